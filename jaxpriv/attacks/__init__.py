@@ -1,0 +1,1 @@
+"""Membership attacks. Every score is oriented so that higher means member."""

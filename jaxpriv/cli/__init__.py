@@ -1,0 +1,1 @@
+"""Flags in; progress, summary and exit codes out."""

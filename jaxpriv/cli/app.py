@@ -1,0 +1,115 @@
+"""The `jaxpriv` command."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import jaxpriv
+from jaxpriv.cli.summary import say, show_estimate, show_report
+from jaxpriv.errors import InputError, require
+
+_BAD_INPUT = 2
+_VERDICT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
+
+# Rich's tracebacks can print local variables, and those hold records.
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Out = Annotated[str, typer.Option(metavar="DIR", help="The run's folder.")]
+MaxAuc = Annotated[float | None, typer.Option(help="The limit on AUC, such as 0.6.")]
+MaxTpr = Annotated[list[str] | None, typer.Option(metavar="TPR@FPR", help="A limit such as 5%@1%. May repeat.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"jaxpriv {jaxpriv.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Does a trained model leak its training data?
+
+    Exit codes: 0 done or pass, 1 a bug in jaxpriv, 2 bad input, 3 fail, 4 inconclusive. Only `gate` exits with
+    the verdict.
+    """
+
+
+@app.command()
+def demo(out: Out = "runs/demo") -> None:
+    """Run a whole audit on built-in data, with no download."""
+    show_report(jaxpriv.demo(out), out)
+
+
+@app.command()
+def audit(
+    config: Annotated[str, typer.Argument(help="A YAML file.")],
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="The run's folder. Work in it is reused.")] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as train.epochs=5. May repeat.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate time, memory and disk.")] = False,
+) -> None:
+    """Train shadow models, attack, and write a report."""
+    from jaxpriv.config.document import parse_overrides
+
+    overrides = parse_overrides(assignments or [])
+    if dry_run:
+        show_estimate(jaxpriv.estimate(config, out, overrides=overrides))
+    else:
+        require(out, "there is no folder for the results. Add --out DIR.")
+        show_report(jaxpriv.audit(config, out, overrides=overrides), out)
+
+
+@app.command()
+def attack(
+    file: Annotated[str, typer.Argument(help="An .npz file of labels, membership and logits.")],
+    out: Out,
+    attacks: Annotated[str, typer.Option(metavar="NAMES", help="Names with commas between them, or all.")] = "",
+    fpr: Annotated[
+        list[str] | None, typer.Option(metavar="RATE", help="An FPR to show, as 0.01 or 1%. May repeat.")
+    ] = None,
+    max_auc: MaxAuc = None,
+    max_tpr: MaxTpr = None,
+) -> None:
+    """Write the same report from outputs made in any framework."""
+    show_report(jaxpriv.attack(file, out, attacks=attacks, fprs=fpr or (), max_auc=max_auc, max_tpr=max_tpr or ()), out)
+
+
+@app.command()
+def plan(
+    records: Annotated[int, typer.Option(help="How many records there are.")],
+    shadows: Annotated[int, typer.Option(help="How many models to train: an even number.")],
+    out: Annotated[str, typer.Option(metavar="FILE.npz", help="Where to write the plan.")],
+    groups: Annotated[str | None, typer.Option(metavar="FILE", help="Each record's person, one a line.")] = None,
+    population: Annotated[float, typer.Option(help="The share of records to hold out for RMIA.")] = 0.0,
+    seed: Annotated[int, typer.Option(help="Picks the halves.")] = 0,
+) -> None:
+    """Write a balanced table of who trains on what, for shadow models trained elsewhere."""
+    jaxpriv.plan(records, shadows, out, groups=groups, population=population, seed=seed)
+    say(f"Wrote {out}. Train shadow model m on the records where shadow_member[m] is true.")
+
+
+@app.command()
+def gate(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder of a finished run.")],
+    max_auc: MaxAuc = None,
+    max_tpr: MaxTpr = None,
+) -> None:
+    """Judge a finished run, and exit with 0 (pass), 3 (fail) or 4 (inconclusive)."""
+    report = jaxpriv.gate(folder, max_auc=max_auc, max_tpr=max_tpr or ())
+    show_report(report)
+    raise typer.Exit(_VERDICT_CODES[report.verdict])
+
+
+def main() -> None:
+    # Unwinding, unlike the default action, lets a piece that is being written finish.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="jaxpriv")
+    except InputError as error:
+        say(f"error: {error}", error=True)
+        sys.exit(_BAD_INPUT)

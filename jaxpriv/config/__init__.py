@@ -1,0 +1,1 @@
+"""YAML and `--set` into typed settings."""

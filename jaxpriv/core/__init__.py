@@ -1,0 +1,1 @@
+"""Protocols and transforms that the JAX side shares."""

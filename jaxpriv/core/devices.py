@@ -1,0 +1,112 @@
+"""Running one function for a group of models at once, over the local devices."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxpriv.core.convolutions import channels_last, cpu_compiler_options, has_convolution
+from jaxpriv.core.model import PyTree
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def free_device_bytes() -> int:
+    """Free memory per device. CPU devices share the host's."""
+    if stats := jax.local_devices()[0].memory_stats():
+        return stats["bytes_limit"] - stats["bytes_in_use"]
+    return psutil.virtual_memory().available // jax.local_device_count()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A group of models is spread over `devices`, and each device takes `per_device` of them under `vmap`."""
+
+    devices: int
+    per_device: int
+
+    @property
+    def size(self) -> int:
+        return self.devices * self.per_device
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        return Mesh(np.array(jax.local_devices()[: self.devices])[:, None], ("models", "data"))
+
+    def spread(self, tree: PyTree) -> PyTree:
+        """Places arrays whose first axis is the group's models."""
+        return jax.device_put(tree, NamedSharding(self.mesh, P("models")))
+
+    def share(self, tree: PyTree) -> PyTree:
+        """Places a whole copy on each device."""
+        return jax.device_put(tree, NamedSharding(self.mesh, P()))
+
+
+@dataclass(frozen=True)
+class Program:
+    """A compiled `run(own, shared)`, and the memory that a call takes on each device beside its inputs."""
+
+    run: Any
+    working_bytes: int
+
+
+def compile_for_group(
+    function: Callable[[PyTree, PyTree], PyTree], own: PyTree, shared: PyTree, layout: Layout, *, donate: bool = False
+) -> Program:
+    """Compiles one model's `function(own, shared)` for a group: `own` and the result gain a first axis of models.
+
+    Args:
+        function: What one model does.
+        own: Shapes of the arguments that differ between models, without that axis.
+        shared: Shapes of the arguments that all have in common.
+        layout: The group's place on the devices.
+        donate: Whether the result may overwrite `own`.
+    """
+    options: dict[str, Any] = {}
+
+    def on_device(own: PyTree, shared: PyTree) -> PyTree:
+        if layout.per_device > 1:
+            return jax.vmap(function, in_axes=(0, None))(own, shared)
+        # A vmap of one would still turn plain kernels into slower batched ones.
+        return jax.tree.map(lambda leaf: leaf[None], function(jax.tree.map(lambda leaf: leaf[0], own), shared))
+
+    def tuned(own: PyTree, shared: PyTree) -> PyTree:
+        traced, result = jax.make_jaxpr(on_device, return_shape=True)(own, shared)
+        if has_convolution(traced.jaxpr):
+            options.update(cpu_compiler_options())
+        leaves = jax.core.eval_jaxpr(channels_last(traced.jaxpr), traced.consts, *jax.tree.leaves((own, shared)))
+        return jax.tree.structure(result).unflatten(leaves)
+
+    def placed(tree: PyTree, spec: P, leading: tuple[int, ...]) -> PyTree:
+        sharding = NamedSharding(layout.mesh, spec)
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((*leading, *leaf.shape), leaf.dtype, sharding=sharding), tree
+        )
+
+    mapped = jax.shard_map(
+        tuned if on_cpu() else on_device,
+        mesh=layout.mesh,
+        in_specs=(P("models"), P()),
+        out_specs=P("models"),
+        check_vma=False,
+    )
+    jitted = jax.jit(
+        mapped, donate_argnums=(0,) if donate else (), out_shardings=NamedSharding(layout.mesh, P("models"))
+    )
+    lowered = jitted.lower(placed(own, P("models"), (layout.size,)), placed(shared, P(), ()))
+    compiled = lowered.compile(options)
+    memory = compiled.memory_analysis()
+    return Program(compiled, memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0)

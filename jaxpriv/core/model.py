@@ -1,0 +1,41 @@
+"""What the rest of jaxpriv knows about a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+PyTree = Any
+
+
+class Weights(NamedTuple):
+    """`params` are trained by gradients. `state` is the rest, such as BatchNorm's running statistics."""
+
+    params: PyTree
+    state: PyTree
+
+
+@dataclass(frozen=True)
+class Model:
+    """Two pure functions.
+
+    Attributes:
+        init: (key, batch of inputs) to fresh weights.
+        apply: (weights, batch of inputs, key) to outputs and the next state. Training mode takes a key; None
+            means evaluation mode.
+    """
+
+    init: Callable[[jax.Array, jax.Array], Weights]
+    apply: Callable[[Weights, jax.Array, jax.Array | None], tuple[jax.Array, PyTree]]
+
+    def logits(self, weights: Weights, x: jax.Array) -> jax.Array:
+        """[B, K] logits in evaluation mode."""
+        return as_logits(self.apply(weights, x, None)[0])
+
+
+def as_logits(outputs: jax.Array) -> jax.Array:
+    """Float32 [B, K]. A binary model's single logit z is the pair (0, z)."""
+    outputs = outputs.reshape(len(outputs), -1).astype(jnp.float32)
+    return jnp.pad(outputs, ((0, 0), (1, 0))) if outputs.shape[1] == 1 else outputs

@@ -1,0 +1,1 @@
+"""Records, and who trains on which of them."""

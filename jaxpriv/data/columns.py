@@ -1,0 +1,131 @@
+"""A table's columns into features, labels, ids and groups."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxpriv.data.table import Table, column_key
+from jaxpriv.errors import InputError, listing, require, suggest
+
+_USUAL_NAMES = {"label": ("label", "labels", "y", "target", "class"), "id": ("id", ""), "group": ("group",)}
+_MISSING = {"", "nan", "na", "n/a", "#n/a", "null"}
+_MOST_CATEGORIES = 256
+_COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+
+
+def table_arrays(
+    table: Table, *, roles: dict[str, str | None], drop: Sequence[str], decimal: str | None
+) -> dict[str, np.ndarray]:
+    """Returns `x`, `y` and, where the table has them, `ids` and `groups`.
+
+    Args:
+        table: The cells.
+        roles: The names of the `label`, `id` and `group` columns; None looks for the usual ones.
+        drop: Columns to leave out.
+        decimal: The decimal mark, or None to tell it from the cells.
+    """
+    dropped = {_named(table, name, "drop") for name in drop}
+    found = {role: _find(table, role, name, dropped) for role, name in roles.items()}
+    if found["label"] is None:
+        raise InputError(f"none of the columns ({listing(table.columns, 12)}) is named 'label'. Set data.label.")
+    # A nameless column holds row numbers, which would let a model tell every record apart.
+    features = [name for name in table.columns if name not in {*dropped, *found.values(), ""}]
+    require(features, "no column is left to train on. Check data.label and data.drop.")
+    decimal = decimal or _decimal_mark(table, features)
+    arrays = {
+        "x": np.concatenate([_feature(table, name, decimal) for name in features], axis=1),
+        "y": _label(table, found["label"], decimal),
+    }
+    for key, name in (("ids", found["id"]), ("groups", found["group"])):
+        if name is not None:
+            arrays[key] = np.array(_complete(table, name, missing={""}))
+    return arrays
+
+
+def _named(table: Table, name: str, setting: str) -> str:
+    key = column_key(name)
+    require(
+        key in table.columns,
+        f"data.{setting} names '{name}', but no column has that name. {suggest(key, table.columns)}",
+    )
+    return key
+
+
+def _find(table: Table, role: str, name: str | None, dropped: set[str]) -> str | None:
+    if name is not None:
+        return _named(table, name, role)
+    present = [usual for usual in _USUAL_NAMES[role] if usual in table.columns and usual not in dropped]
+    require(
+        len(present) < 2 or present[0] == role,
+        f"the columns {listing(present)} could each be the {role}. Set data.{role}.",
+    )
+    return present[0] if present else None
+
+
+def _complete(table: Table, name: str, missing: set[str] = _MISSING) -> list[str]:
+    cells = table.columns[name]
+    if gaps := {cell for cell in set(cells) if cell.lower() in missing}:
+        row = next(row for row, cell in enumerate(cells) if cell in gaps)
+        raise InputError(
+            f"line {table.lines[row]}, column '{name}': the value is missing ('{cells[row]}'). "
+            "Fill it in, or remove the row."
+        )
+    return cells
+
+
+def _decimal_mark(table: Table, names: list[str]) -> str:
+    cells = {cell for name in names for cell in table.columns[name] if "," in cell and _COMMA_NUMBER.fullmatch(cell)}
+    if cells and all(_THOUSANDS.fullmatch(cell) for cell in cells):
+        raise InputError(
+            f'the comma in \'{min(cells)}\' could mark decimals or thousands. Set data.decimal to "," or ".".'
+        )
+    return "," if cells else "."
+
+
+def _number(cell: str, decimal: str) -> float:
+    """The cell's value, or NaN if it is no number."""
+    if decimal == ",":
+        cell = "?" if "." in cell else cell.replace(",", ".")
+    elif "," in cell and _THOUSANDS.fullmatch(cell.partition(".")[0]):
+        cell = cell.replace(",", "")
+    try:
+        return float(cell.replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return math.nan
+
+
+def _numbers(cells: list[str], decimal: str) -> np.ndarray:
+    values = {cell: _number(cell, decimal) for cell in set(cells)}
+    return np.array([values[cell] for cell in cells])
+
+
+def _label(table: Table, name: str, decimal: str) -> np.ndarray:
+    cells = _complete(table, name)
+    numbers = _numbers(cells, decimal)
+    return np.array(cells) if np.isnan(numbers).any() else numbers
+
+
+def _feature(table: Table, name: str, decimal: str) -> np.ndarray:
+    """A column of numbers as [N, 1], and one of words as one-hot [N, categories]."""
+    cells = _complete(table, name)
+    numbers = _numbers(cells, decimal)
+    unread = ~np.isfinite(numbers)
+    if not unread.any():
+        return numbers[:, None]
+    # Amounts with a unit or an unknown separator must not pass for categories.
+    if not unread.all() or re.fullmatch(r"[-+($€£\s]*\d[\d.,'\s]*[%)€]?", cells[0]):
+        row = int(unread.argmax())
+        raise InputError(
+            f"line {table.lines[row]}, column '{name}': '{cells[row]}' is not a plain number with '{decimal}' as "
+            "its decimal mark. Mend the cell, or list the column in data.drop."
+        )
+    categories, codes = np.unique([cell.casefold() for cell in cells], return_inverse=True)
+    require(
+        len(categories) <= min(_MOST_CATEGORIES, len(cells) / 2),
+        f"column '{name}' holds {len(categories)} different texts, too many for a category. "
+        "List it in data.drop, or name it as data.id or data.group.",
+    )
+    return np.eye(len(categories))[codes]

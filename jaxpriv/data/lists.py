@@ -1,0 +1,77 @@
+"""Short lists beside the data: the members of a model, or the group of each record."""
+
+import json
+
+import numpy as np
+from etils import epath
+
+from jaxpriv.data.arrays import as_names
+from jaxpriv.data.table import column_key, parse_table, split_rows
+from jaxpriv.errors import blamed_on, listing, require
+from jaxpriv.storage import read_text, reading
+
+_YES, _NO = {"1", "true", "yes"}, {"0", "false", "no"}
+
+
+def read_list(path: epath.Path, name: str) -> np.ndarray:
+    """Reads a `.npy` array, a JSON array, one value a line, or a table's column `name` (or its plural).
+
+    Of a table's ids, only those marked in its `member` column count, if it has one.
+    """
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        with (
+            reading(path),
+            path.open("rb") as stream,
+            blamed_on("cannot read it", "Save numbers or text with numpy.save."),
+        ):
+            return np.lib.format.read_array(stream, allow_pickle=False)
+    text = read_text(path)
+    if suffix == ".json":
+        with blamed_on("this is not JSON", "Write one array."):
+            values = json.loads(text)
+        values = values.get("members") if isinstance(values, dict) and name == "id" else values
+        require(
+            isinstance(values, list) and all(isinstance(value, str | int | float) for value in values),
+            f"it must hold one array of {name}s.",
+        )
+        return np.array(values)
+    rows = split_rows(text)
+    headers = {name, f"{name}s", "member", "members"} if name == "id" else {name, f"{name}s"}
+    if all(not any(cells[1:]) for _, cells in rows):
+        values = [cells[0] for _, cells in rows]
+        start = next((row + 1 for row, value in enumerate(values[:5]) if column_key(value) in headers), 0)
+        return np.array(values[start:], str)
+    columns = parse_table(rows).columns
+    column = columns.get(name, columns.get(f"{name}s"))
+    require(
+        column, f"none of its columns ({listing(columns)}) is named '{name}'. Name one so, or give one {name} a line."
+    )
+    if name == "id" and "member" in columns:
+        marks = [cell.lower() for cell in columns["member"]]
+        require(set(marks) <= _YES | _NO, "the column 'member' must hold 0 and 1, or true and false.")
+        return np.array(column)[[mark in _YES for mark in marks]]
+    return np.array(column)
+
+
+def member_mask(members: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Returns [N] booleans, from a list of ids or from one boolean per record."""
+    if members.dtype == bool:
+        require(members.shape == ids.shape, f"there are {members.size} booleans for {len(ids)} records. Give one each.")
+        mask = members
+    else:
+        names = as_names(members, "members", members.size)
+        require(
+            len(names) < 3 or not set(names) <= {"0", "1"},
+            "it holds only 0 and 1. List the members' ids, or give booleans.",
+        )
+        unknown = names[~np.isin(names, ids)]
+        require(
+            not len(unknown),
+            f"{len(unknown)} of these ids are not in the data ({listing(unknown)}). The data's ids begin "
+            f"{listing(ids[:3])}; without ids of its own, they are row numbers from 0.",
+        )
+        mask = np.isin(ids, names)
+    require(mask.any(), "it lists no member. List the ids of the records that the model trained on.")
+    require(not mask.all(), "every record is a member. Add records from the same source that the model never saw.")
+    return mask

@@ -1,0 +1,54 @@
+"""The errors that users see."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """Something the user supplied cannot be used. The message gives the place, the cause and the remedy."""
+
+
+class DivergedError(InputError):
+    """A model's training broke down, so its outputs say nothing about privacy."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raises `InputError` with `message` unless `condition` holds."""
+    if not condition:
+        raise InputError(message)
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Returns a sentence that names the nearest choice, or all of them if none is near."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {listing(choices, 20)}."
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """Joins the first few items and counts the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Puts `place`, such as a file's name, before the message of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from error.__cause__
+
+
+@contextmanager
+def blamed_on(what: str, remedy: str) -> Iterator[None]:
+    """Turns any failure inside, where the user's own code or file is at work, into an `InputError`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = next(iter(str(error).strip().splitlines()), "").rstrip(".")
+        raise InputError(f"{what} ({type(error).__name__}: {cause}). {remedy}") from error

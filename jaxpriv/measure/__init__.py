@@ -1,0 +1,1 @@
+"""From weights and records to signals."""

@@ -1,0 +1,1 @@
+"""ROC curves and their confidence intervals."""

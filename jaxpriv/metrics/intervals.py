@@ -1,0 +1,114 @@
+"""Confidence bounds for AUC and for TPR at a fixed FPR.
+
+`level` is always the chance of error on each side: 0.025 gives a 95% interval.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from jaxpriv.metrics.dependence import Side, variance
+from jaxpriv.metrics.roc import Ranking
+
+LEVEL_95 = 0.025
+
+_THRESHOLD_BINS = 200
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Sides:
+    members: Side
+    non_members: Side
+
+
+def split_sides(member: np.ndarray, groups: np.ndarray | None = None) -> Sides:
+    """`member` is [N] or [T, N]; `groups` is [N], and by default every record stands alone."""
+    member = np.atleast_2d(member)
+    numbers = np.arange(member.shape[1]) if groups is None else np.unique(groups, return_inverse=True)[1]
+    return Sides(Side(member, numbers), Side(~member, numbers))
+
+
+def auc_interval(ranking: Ranking, sides: Sides, level: float = LEVEL_95) -> Interval:
+    """The union of two intervals, each of which holds where the other fails.
+
+    DeLong's, on the logit scale, follows the data, but shrinks to nothing as the two sides separate. Newcombe's
+    assumes a shape for the scores, and keeps its width there.
+    """
+    auc, z = ranking.auc, -float(special.ndtri(level))
+    both = (sides.members, sides.non_members)
+    members, non_members = (side.effective_size(ranking.wins, level) for side in both)
+    low, high = _newcombe(auc, members, non_members, z)
+    if 0 < auc < 1:
+        errors = [side.errors(ranking.wins) for side in both]
+        spread = variance(errors[0][0] + errors[1][0], errors[0][1] + errors[1][1], 0.0, level)
+        reach = z * math.sqrt(spread) / (auc * (1 - auc))
+        low = min(low, float(special.expit(special.logit(auc) - reach)))
+        high = max(high, float(special.expit(special.logit(auc) + reach)))
+    return Interval(auc, low, high)
+
+
+def tpr_interval(ranking: Ranking, sides: Sides, fpr: float, level: float = LEVEL_95) -> Interval:
+    """Bounds that allow for the threshold being estimated too.
+
+    The number J of non-members above the true threshold is binomial, and given J that threshold lies between
+    the non-members in places J and J + 1. Each bound is a quantile of the Clopper-Pearson distribution at the
+    less favourable of the two places, mixed over J.
+    """
+    flagged = ranking.scores > ranking.threshold(fpr)
+    members = sides.members.effective_size(flagged, level)
+    non_members = math.floor(sides.non_members.effective_size(flagged, level) + 1e-9)
+    fewest, most, weights = _binomial_bins(non_members, fpr)
+    guesses_per_place = len(ranking.non_member_scores) / non_members
+    strict = ranking.highest_non_member(np.floor(fewest * guesses_per_place).astype(int))
+    lenient = ranking.highest_non_member(np.ceil((most + 1) * guesses_per_place).astype(int))
+    low = _lower_bound(members * ranking.members_above(strict), members, weights, level)
+    high = 1 - _lower_bound(members * (1 - ranking.members_above(lenient)), members, weights, level)
+    tpr = ranking.tpr(fpr)
+    return Interval(tpr, min(low, tpr), max(high, tpr))
+
+
+def _newcombe(auc: float, members: float, non_members: float, z: float) -> tuple[float, float]:
+    """The true AUCs that lie within z of their own standard errors of the observed one."""
+    others = (members + non_members) / 2 - 1
+
+    def lower(observed: float) -> float:
+        def excess(truth: float) -> float:
+            shape = 1 + others * ((1 - truth) / (2 - truth) + truth / (1 + truth))
+            return observed - truth - z * math.sqrt(truth * (1 - truth) * shape / (members * non_members))
+
+        top = min(observed, 1 - 1e-15)
+        return float(optimize.brentq(excess, 0, top)) if observed > 1e-12 else 0.0
+
+    return lower(auc), 1 - lower(1 - auc)
+
+
+def _binomial_bins(trials: int, chance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Splits 0..trials into bins (first, last, probability), of one count each where that is few enough."""
+    reach = 6 * math.sqrt(trials * chance * (1 - chance)) + 6
+    likely = np.linspace(trials * chance - reach, trials * chance + reach, _THRESHOLD_BINS)
+    last = np.unique(np.append(np.clip(likely, 0, trials).astype(int), trials))
+    first = np.concatenate([[0], last[:-1] + 1])
+    return first, last, np.diff(special.bdtr(last, trials, chance), prepend=0)
+
+
+def _lower_bound(hits: np.ndarray, trials: float, weights: np.ndarray, level: float) -> float:
+    """The `level` quantile of a mixture of Beta(hits, trials - hits + 1), which for no hits sits at 0."""
+    some = hits > 1e-9
+    at_zero = weights[~some].sum()
+    if at_zero >= level:
+        return 0.0
+    hits, weights = hits[some], weights[some]
+
+    def excess(rate: float) -> float:
+        return float(at_zero + weights @ special.betainc(hits, trials - hits + 1, rate) - level)
+
+    return float(optimize.brentq(excess, 0, 1, xtol=1e-10))

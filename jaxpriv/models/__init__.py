@@ -1,0 +1,1 @@
+"""Built-in architectures, and adapters for any Flax module."""

@@ -1,0 +1,68 @@
+"""The table of built-in models, and the way from whatever the user gives to a checked `Model`."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax
+from flax import nnx
+
+from jaxpriv.core.model import Model, Weights
+from jaxpriv.data.examples import Examples
+from jaxpriv.errors import InputError, blamed_on, require
+from jaxpriv.models import cnn, mlp, resnet, vit
+from jaxpriv.models.adapters import from_linen, from_nnx
+
+# Each has `Settings`, and a `Network(settings, num_classes)`.
+ARCHITECTURES: dict[str, Any] = {"mlp": mlp, "cnn": cnn, "resnet18": resnet, "vit": vit}
+
+ModelSource = nn.Module | nnx.Module | Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class BuiltModel:
+    """`shapes` are those of the weights. `fixed_start` is true if `init` ignores its key."""
+
+    model: Model
+    shapes: Weights
+    fixed_start: bool
+
+
+def build_model(source: ModelSource, examples: Examples) -> BuiltModel:
+    """`source` is a module, or a function of `num_classes` (and, for NNX, `rngs`) that returns one."""
+    classes = len(examples.class_names)
+    with blamed_on("the model could not be built", "A factory takes num_classes and returns a Flax module."):
+        model, fixed_start = _adapt(source, classes)
+    batch = jax.ShapeDtypeStruct((2, *examples.x.shape[1:]), examples.x.dtype)
+    with blamed_on(
+        f"the model cannot evaluate records of shape {list(batch.shape[1:])}",
+        "Check that shape, and that dropout and BatchNorm follow an argument named `train`.",
+    ):
+        shapes = jax.eval_shape(model.init, jax.random.key(0), batch)
+        outputs = jax.eval_shape(lambda weights, x: model.apply(weights, x, None)[0], shapes, batch)
+    require(jax.tree.leaves(shapes.params), "the model has no trainable weights.")
+    require(
+        isinstance(outputs, jax.ShapeDtypeStruct), "the model must return one array of logits, not a tuple or a dict."
+    )
+    require(
+        outputs.shape == (2, classes) or (classes == 2 and outputs.shape in ((2,), (2, 1))),
+        f"the model gives outputs of shape {list(outputs.shape[1:])} per record, but the data has {classes} classes. "
+        f"It must give {classes} logits.",
+    )
+    return BuiltModel(model, shapes, fixed_start)
+
+
+def _adapt(source: ModelSource, classes: int) -> tuple[Model, bool]:
+    if not isinstance(source, nn.Module | nnx.Module) and callable(source):
+        factory = source
+        if "rngs" in inspect.signature(factory).parameters:
+            return from_nnx(lambda rngs: factory(classes, rngs=rngs)), False
+        source = factory(classes)
+    if isinstance(source, nn.Module):
+        return from_linen(source), False
+    if isinstance(source, nnx.Module):
+        module = source
+        return from_nnx(lambda rngs: nnx.clone(module)), True
+    raise InputError(f"the model is a {type(source).__name__}. It must be a Flax linen or NNX module.")

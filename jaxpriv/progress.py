@@ -1,0 +1,58 @@
+"""Progress on standard error: a bar in a terminal or notebook, an occasional line in a log."""
+
+import datetime
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+Advance = Callable[[float], None]
+
+_LOG_INTERVAL_SECONDS = 10
+
+
+@contextmanager
+def track(label: str, total: float | None, *, shown: bool) -> Iterator[Advance]:
+    """Yields a function that any thread may call with the work it has just finished. None is an unknown total."""
+    console = Console(stderr=True, highlight=False, markup=False)
+    if not shown:
+        yield lambda amount: None
+    elif console.is_terminal or console.is_jupyter:
+        columns = (
+            bars.TextColumn(label, markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("left" if total else ""),
+        )
+        with bars.Progress(*columns, console=console, speed_estimate_period=600, transient=not total) as bar:
+            task = bar.add_task(label, total=total)
+            yield lambda amount: bar.advance(task, amount)
+    else:
+        yield _log_lines(console, label, total or 0)
+
+
+def clock(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+def _log_lines(console: Console, label: str, total: float) -> Advance:
+    console.print(label, soft_wrap=True)
+    lock = threading.Lock()
+    started = logged = time.monotonic()
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, logged
+        with lock:
+            done += amount
+            now = time.monotonic()
+            if done and now - logged >= _LOG_INTERVAL_SECONDS:
+                logged = now
+                left = (now - started) * max(total - done, 0) / done
+                console.print(f"{label}: {done / total:.0%}, {clock(left)} left", soft_wrap=True)
+
+    return advance

@@ -1,0 +1,1 @@
+"""Findings, the verdict, and the files that hold them."""

@@ -1,0 +1,97 @@
+"""From a classifier's signals to its report."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from jaxpriv.attacks.catalog import ATTACKS
+from jaxpriv.attacks.settings import AttackSettings
+from jaxpriv.data.plan import group_numbers
+from jaxpriv.progress import track
+from jaxpriv.report import checks
+from jaxpriv.report.findings import class_findings, most_exposed, strongest_first
+from jaxpriv.report.guesses import Guesses
+from jaxpriv.report.limits import Limits, ReportSettings
+from jaxpriv.report.report import Report, Subject
+from jaxpriv.report.verdict import judge
+from jaxpriv.signals.table import Signals
+
+
+@dataclass(frozen=True)
+class Records:
+    """What a report knows of the N records, which is nothing of their content. The arrays are [N]."""
+
+    ids: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray | None
+    canary: np.ndarray
+    class_names: Sequence[str]
+
+
+def run_attacks(
+    signals: Signals, records: Records, names: Sequence[str], settings: AttackSettings, *, progress: bool
+) -> Guesses:
+    scores = {}
+    with track("Attacking", len(names), shown=progress) as advance:
+        for name in names:
+            scores[name] = ATTACKS[name].score(signals, settings)
+            advance(1)
+    audited = signals.audited
+    groups = group_numbers(records.groups, len(records.ids))[audited]
+    return Guesses(
+        scores, signals.member[: signals.targets, audited], records.ids[audited], groups, records.canary[audited]
+    )
+
+
+def build_report(
+    signals: Signals,
+    records: Records,
+    guesses: Guesses,
+    *,
+    limits: Limits,
+    settings: ReportSettings,
+    notes: Sequence[str],
+    provenance: Mapping[str, Any],
+    more_checks: Sequence[checks.Check] = (),
+) -> Report:
+    ordinary = ~signals.population & ~records.canary
+    labels = records.labels[ordinary]
+    fit = checks.measure_fit(signals, records.labels, ordinary)
+    utility = {
+        "train_accuracy": float(np.nanmean(fit.train_accuracy[: signals.targets])),
+        "test_accuracy": float(np.nanmean(fit.test_accuracy[: signals.targets])),
+    }
+    name = "plain" if signals.paired else "target"
+    subject = Subject(name, "recipe" if signals.paired else "weights", signals.shadows, utility)
+
+    made = [checks.check_learning(fit, signals.targets), checks.check_shadows(signals, fit)]
+    made.append(checks.check_attacks(list(guesses.scores)))
+    # In a paired sweep each record is a member as often as not, and groups stay whole, by construction.
+    if not signals.paired:
+        made.append(checks.check_class_mix(guesses.member[0], labels, guesses.groups))
+        if records.groups is not None:
+            made.append(checks.check_groups(guesses.member[0], guesses.groups))
+    made.extend(more_checks)
+
+    judgement = judge(name, guesses, made, limits, settings.rates(limits))
+    strongest = strongest_first(judgement.findings)[0]
+    return Report(
+        **vars(judgement),
+        limits=limits,
+        subjects=[subject],
+        class_findings=class_findings(strongest, guesses.ordinary, labels, records.class_names),
+        most_exposed=most_exposed(strongest, guesses.ordinary, settings.most_exposed),
+        checks=made,
+        notes=list(notes),
+        provenance={**provenance, "queries": signals.values["correct"].shape[-1], "versions": _versions()},
+        _guesses=guesses,
+    )
+
+
+def _versions() -> dict[str, str]:
+    packages = ("jaxpriv", "jax", "flax", "optax", "numpy", "scipy")
+    return {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}

@@ -1,0 +1,128 @@
+"""From guesses to figures with intervals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxpriv.metrics.intervals import LEVEL_95, Interval, auc_interval, tpr_interval
+from jaxpriv.metrics.roc import Ranking, non_members_needed, rank
+from jaxpriv.report.guesses import Guesses
+
+_FEWEST_IN_A_CLASS = 10
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The TPR at one FPR. The figures are None if there are fewer non-members than `non_members_needed`."""
+
+    fpr: float
+    value: float | None
+    low: float | None
+    high: float | None
+    non_members_needed: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One attack's result with 95% intervals, pooled over `targets` models.
+
+    `members` and `non_members` are those of the first target. `distinct_non_members` counts the records that
+    are a non-member of any target, and sets how low an FPR can be measured.
+    """
+
+    subject: str
+    attack: str
+    members: int
+    non_members: int
+    targets: int
+    distinct_non_members: int
+    auc: Interval
+    tpr: list[Rate]
+
+
+@dataclass(frozen=True)
+class ClassFinding(Finding):
+    label: str
+
+
+@dataclass(frozen=True)
+class ExposedRecord:
+    """A member's mean score, and the share of non-members that it outscores."""
+
+    subject: str
+    attack: str
+    id: str
+    score: float
+    outscores: float
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A finding, with the wider bounds that a fail must rest on because many attacks were tried."""
+
+    finding: Finding
+    strict_auc: Interval
+    strict_tpr: dict[float, Interval]
+
+
+def assess(subject: str, attack: str, guesses: Guesses, fprs: Sequence[float], strict_level: float) -> Assessment:
+    ranking = rank(guesses.scores[attack], guesses.member)
+    return Assessment(
+        _finding(subject, attack, ranking, guesses, fprs),
+        auc_interval(ranking, guesses.sides, strict_level),
+        {fpr: tpr_interval(ranking, guesses.sides, fpr, strict_level) for fpr in fprs},
+    )
+
+
+def strongest_first(findings: Sequence[Finding]) -> list[Finding]:
+    """Orders by TPR at the measurable FPR nearest to 1%, then by AUC."""
+
+    def strength(finding: Finding) -> tuple[float, float]:
+        measured = [(abs(np.log(rate.fpr / 0.01)), rate.value) for rate in finding.tpr if rate.value is not None]
+        return min(measured, default=(0.0, 0.0))[1], finding.auc.value
+
+    return sorted(findings, key=strength, reverse=True)
+
+
+def class_findings(
+    like: Finding, guesses: Guesses, labels: np.ndarray, class_names: Sequence[str]
+) -> list[ClassFinding]:
+    """Repeats a finding within each class that has enough records on both sides."""
+    findings = []
+    for number, name in enumerate(class_names):
+        own = guesses.of(labels == number)
+        if min(own.sides.members.records, own.sides.non_members.records) >= _FEWEST_IN_A_CLASS:
+            ranking = rank(own.scores[like.attack], own.member)
+            finding = _finding(like.subject, like.attack, ranking, own, [rate.fpr for rate in like.tpr])
+            findings.append(ClassFinding(**vars(finding), label=name))
+    return findings
+
+
+def most_exposed(like: Finding, guesses: Guesses, count: int) -> list[ExposedRecord]:
+    """The members that outscore most non-members, averaged over the targets that trained on them."""
+    ranking = rank(guesses.scores[like.attack], guesses.member)
+    times = guesses.member.sum(axis=0)
+    score, wins = (
+        (values * guesses.member).sum(axis=0) / np.maximum(times, 1) for values in (ranking.scores, ranking.wins)
+    )
+    order = np.lexsort((-score, -wins))
+    return [
+        ExposedRecord(like.subject, like.attack, str(guesses.ids[record]), float(score[record]), float(wins[record]))
+        for record in order[times[order] > 0][:count]
+    ]
+
+
+def _finding(subject: str, attack: str, ranking: Ranking, guesses: Guesses, fprs: Sequence[float]) -> Finding:
+    distinct = guesses.sides.non_members.records
+
+    def rate(fpr: float) -> Rate:
+        needed = non_members_needed(fpr)
+        if distinct < needed:
+            return Rate(fpr, None, None, None, needed)
+        found = tpr_interval(ranking, guesses.sides, fpr, LEVEL_95)
+        return Rate(fpr, found.value, found.low, found.high, needed)
+
+    first = guesses.member[0]
+    counts = int(first.sum()), int((~first).sum()), len(guesses.member), distinct
+    return Finding(subject, attack, *counts, auc_interval(ranking, guesses.sides), [rate(fpr) for fpr in fprs])

@@ -1,0 +1,131 @@
+"""A run's folder: writing the report into it, and reading a finished one back."""
+
+import csv
+import hashlib
+import io
+import json
+import re
+from typing import Any
+
+from etils import epath
+
+from jaxpriv.errors import blamed_on, located, require
+from jaxpriv.metrics.intervals import Interval
+from jaxpriv.report.checks import Check
+from jaxpriv.report.findings import ClassFinding, ExposedRecord, Finding, Rate
+from jaxpriv.report.guesses import Guesses, decode_guesses, encode_guesses
+from jaxpriv.report.limits import Limits
+from jaxpriv.report.report import REPORT_SCHEMA, Report, Subject
+from jaxpriv.storage import check_format, write_whole
+
+RUN_FORMAT = 1
+
+_STATE = "run.json"
+_CANARY_SCORES = "canary_scores.csv"
+
+
+def begin_run(folder: epath.Path) -> None:
+    """Marks the folder as unfinished, so that an earlier report there is not mistaken for this run's."""
+    _write_state(folder, finished=False, files=_read_state(folder).get("files", {}))
+
+
+def write_report(folder: epath.Path, report: Report) -> None:
+    guesses = report._guesses
+    files = {
+        "guesses.npz": encode_guesses(guesses),
+        "scores.csv": _scores_csv(guesses.ordinary),
+        "report.html": report.to_html().encode(),
+        "report.json": _json_bytes(report.to_dict()),
+    }
+    if guesses.canaries:
+        files[_CANARY_SCORES] = _scores_csv(guesses.canaries)
+    begin_run(folder)
+    for name, content in files.items():
+        write_whole(folder / name, content)
+    if _CANARY_SCORES in _read_state(folder)["files"] and _CANARY_SCORES not in files:
+        (folder / _CANARY_SCORES).unlink(missing_ok=True)
+    _write_state(folder, finished=True, files={name: _digest(content) for name, content in files.items()})
+
+
+def read_report(folder: epath.Path) -> Report:
+    require(folder.is_dir(), f"{folder}: there is no such folder. Give the --out folder of a finished run.")
+    state = _read_state(folder)
+    require(state, f"{folder}: it holds no {_STATE}. Give the whole --out folder of a finished run.")
+    require(
+        state["finished"],
+        f"{folder}: the last run here did not finish, so any report in it is from an earlier one. Run it again.",
+    )
+
+    def read(name: str) -> bytes:
+        content = (folder / name).read_bytes() if (folder / name).exists() else b""
+        require(
+            _digest(content) == state["files"].get(name), "it is missing, or has changed since the run. Run it again."
+        )
+        return content
+
+    with located(folder / "guesses.npz"):
+        guesses = decode_guesses(read("guesses.npz"))
+    with located(folder / "report.json"):
+        return _decode_report(json.loads(read("report.json")), guesses)
+
+
+def _decode_report(content: dict[str, Any], guesses: Guesses) -> Report:
+    check_format(content.pop("schema"), REPORT_SCHEMA)
+
+    def findings(key: str, kind: type[Finding]) -> list[Finding]:
+        return [
+            kind(**each | {"auc": Interval(**each["auc"]), "tpr": [Rate(**rate) for rate in each["tpr"]]})
+            for each in content[key]
+        ]
+
+    typed: dict[str, Any] = {
+        "limits": Limits(content["limits"]["max_auc"], tuple(content["limits"]["max_tpr"])),
+        "subjects": [Subject(**each) for each in content["subjects"]],
+        "findings": findings("findings", Finding),
+        "canary_findings": findings("canary_findings", Finding),
+        "class_findings": findings("class_findings", ClassFinding),
+        "most_exposed": [ExposedRecord(**each) for each in content["most_exposed"]],
+        "checks": [Check(**each) for each in content["checks"]],
+    }
+    return Report(**content | typed, _guesses=guesses)
+
+
+def _read_state(folder: epath.Path) -> dict[str, Any]:
+    path = folder / _STATE
+    if not path.exists():
+        return {}
+    with located(path), blamed_on("this is not jaxpriv's record of a run", "Move it away, or choose another folder."):
+        state = json.loads(path.read_bytes())
+        check_format(state["jaxpriv_run_format"], RUN_FORMAT)
+        return {"finished": state["finished"] is True, "files": dict(state["files"])}
+
+
+def _write_state(folder: epath.Path, *, finished: bool, files: dict[str, str]) -> None:
+    write_whole(folder / _STATE, _json_bytes({"jaxpriv_run_format": RUN_FORMAT, "finished": finished, "files": files}))
+
+
+def _json_bytes(content: dict[str, Any]) -> bytes:
+    return (json.dumps(content, indent=1, allow_nan=False) + "\n").encode()
+
+
+def _digest(content: bytes) -> str:
+    # Version control may change a text file's line ends, and that changes no figure.
+    return hashlib.sha256(content.replace(b"\r\n", b"\n") if content.startswith(b"{") else content).hexdigest()
+
+
+def _scores_csv(guesses: Guesses) -> bytes:
+    """The first target's scores, at full precision."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["id", "member", *guesses.scores])
+    scores = (values[0].tolist() for values in guesses.scores.values())
+    writer.writerows(
+        zip(map(_inert, guesses.ids.tolist()), guesses.member[0].astype(int).tolist(), *scores, strict=True)
+    )
+    return text.getvalue().encode(errors="replace")
+
+
+def _inert(cell: str) -> str:
+    """Keeps a spreadsheet from running an id as a formula."""
+    risky = cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) and not re.fullmatch(r"-\d+", cell)
+    return f"'{cell}" if risky else cell

@@ -1,0 +1,65 @@
+"""Every score of an audit beside the truth: all that findings and a verdict are computed from."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxpriv.metrics.intervals import Sides, split_sides
+from jaxpriv.storage import check_format, npz_bytes
+
+GUESSES_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """T targets and N audited records.
+
+    Attributes:
+        scores: [T, N] for each attack.
+        member: [T, N].
+        ids: [N] texts.
+        groups: [N] numbers, one per person.
+        canary: [N], true for the records that were given a wrong label.
+    """
+
+    scores: Mapping[str, np.ndarray]
+    member: np.ndarray
+    ids: np.ndarray
+    groups: np.ndarray
+    canary: np.ndarray
+
+    @cached_property
+    def sides(self) -> Sides:
+        return split_sides(self.member, self.groups)
+
+    @cached_property
+    def ordinary(self) -> "Guesses":
+        return self.of(~self.canary)
+
+    @cached_property
+    def canaries(self) -> "Guesses | None":
+        return self.of(self.canary) if self.canary.any() else None
+
+    def of(self, records: np.ndarray) -> "Guesses":
+        """The guesses on the records that [N] booleans select."""
+        if records.all():
+            return self
+        scores = {name: values.compress(records, axis=1) for name, values in self.scores.items()}
+        member = self.member.compress(records, axis=1)
+        return Guesses(scores, member, self.ids[records], self.groups[records], self.canary[records])
+
+
+def encode_guesses(guesses: Guesses) -> bytes:
+    truth = {name: getattr(guesses, name) for name in ("member", "ids", "groups", "canary")}
+    scores = {f"score_{name}": values for name, values in guesses.scores.items()}
+    return npz_bytes({"format_version": GUESSES_FORMAT} | truth | scores)
+
+
+def decode_guesses(content: bytes) -> Guesses:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        check_format(arrays["format_version"], GUESSES_FORMAT)
+        scores = {key.removeprefix("score_"): arrays[key] for key in arrays if key.startswith("score_")}
+        return Guesses(scores, arrays["member"], arrays["ids"], arrays["groups"], arrays["canary"])

@@ -1,0 +1,54 @@
+"""The limits that a verdict applies, and the rates that a report shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxpriv.errors import require
+from jaxpriv.metrics.shares import parse_share, percent
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`max_auc` is two-sided: a score that is reliably wrong leaks too. Each of `max_tpr` is `TPR@FPR`."""
+
+    max_auc: float = 0.6
+    max_tpr: tuple[str, ...] = ("5%@1%", "1%@0.1%")
+
+    def __post_init__(self) -> None:
+        require(0.5 < self.max_auc < 1, f"max_auc is {self.max_auc}. It must lie between 0.5, which is chance, and 1.")
+        require(self.max_tpr, "max_tpr is empty. Give at least one limit, such as 5%@1%.")
+        require(len(self.tpr_by_fpr()) == len(self.max_tpr), "max_tpr has two limits for one FPR. Keep one.")
+
+    def replaced(self, max_auc: float | None, max_tpr: str | Sequence[str]) -> "Limits":
+        """These limits, with whichever are given in their place."""
+        rates = (max_tpr,) if isinstance(max_tpr, str) else tuple(max_tpr)
+        return Limits(self.max_auc if max_auc is None else max_auc, rates or self.max_tpr)
+
+    def tpr_by_fpr(self) -> dict[float, float]:
+        return dict(map(_parse_limit, self.max_tpr))
+
+    def describe(self) -> str:
+        rates = [f"TPR at most {percent(tpr)} at {percent(fpr)} FPR" for fpr, tpr in self.tpr_by_fpr().items()]
+        return "; ".join([f"AUC from {1 - self.max_auc:g} to {self.max_auc:g}", *rates])
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    """The false-positive rates to show besides those of the limits, and how many records to list."""
+
+    fprs: tuple[float | str, ...] = (0.01, 0.001)
+    most_exposed: int = 20
+
+    def __post_init__(self) -> None:
+        self.rates(Limits())
+        require(self.most_exposed >= 0, "most_exposed must be 0 or more.")
+
+    def rates(self, limits: Limits) -> list[float]:
+        return sorted({*map(parse_share, self.fprs), *limits.tpr_by_fpr()}, reverse=True)
+
+
+def _parse_limit(text: str) -> tuple[float, float]:
+    require(text.count("@") == 1, f"'{text}' is not a TPR limit. Write it as TPR@FPR, such as 5%@1%.")
+    tpr, fpr = map(parse_share, text.split("@"))
+    require(tpr > fpr, f"'{text}' asks for a TPR no higher than guessing gives. Write the TPR first, as in 5%@1%.")
+    return fpr, tpr

@@ -1,0 +1,89 @@
+"""The report's figures, as SVG. They hold attack names and numbers, and none of the user's text."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from jaxpriv.metrics.intervals import tpr_interval
+from jaxpriv.metrics.roc import non_members_needed, rank
+from jaxpriv.metrics.shares import percent
+from jaxpriv.report.guesses import Guesses
+from jaxpriv.report.limits import Limits
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7")
+_CURVE_POINTS, _BAND_POINTS, _BINS = 150, 18, 50
+
+
+def roc_plot(guesses: Guesses, featured: Sequence[str], limits: Limits) -> str:
+    """Log-log ROC curves, with 95% bands for the featured attacks and thin lines for the rest."""
+    figure = Figure(figsize=(8.4, 4.8), layout="constrained")
+    axes = figure.subplots()
+    distinct = guesses.sides.non_members.records
+    lowest = min(1 / distinct, 0.1)
+    curve, band = np.geomspace(lowest, 1, _CURVE_POINTS), np.geomspace(lowest, 0.999, _BAND_POINTS)
+    others = "other attacks"
+    for attack in [*featured, *(name for name in guesses.scores if name not in featured)]:
+        ranking = rank(guesses.scores[attack], guesses.member)
+        rates = [ranking.tpr(fpr) for fpr in curve]
+        if attack not in featured:
+            axes.plot(curve, rates, color="0.65", linewidth=0.7, label=others, zorder=1)
+            others = "_nolegend_"
+            continue
+        colour = _COLOURS[featured.index(attack)]
+        bounds = [tpr_interval(ranking, guesses.sides, fpr) for fpr in band]
+        axes.plot(curve, rates, color=colour, linewidth=1.8, label=attack)
+        axes.fill_between(
+            band, [each.low for each in bounds], [each.high for each in bounds], color=colour, alpha=0.14, linewidth=0
+        )
+    axes.plot([lowest, 1], [lowest, 1], color="0.2", linestyle=":", linewidth=1, label="guessing")
+    axes.plot(*zip(*limits.tpr_by_fpr().items(), strict=True), "kv", label="limits")
+    axes.axvspan(
+        lowest, min(non_members_needed(1) / distinct, 1), color="0.5", alpha=0.1, linewidth=0, label="too few records"
+    )
+    axes.set(xscale="log", yscale="log", xlim=(lowest, 1), ylim=(lowest, 1.05))
+    axes.set(xlabel="Non-members wrongly flagged (FPR)", ylabel="Members found (TPR)")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda share, _: percent(share)))
+        axis.set_minor_formatter(NullFormatter())
+    axes.grid(color="0.9")
+    figure.legend(loc="outside right upper", frameon=False)
+    return _data_uri(figure)
+
+
+def score_plot(guesses: Guesses, featured: Sequence[str]) -> str:
+    """Members' and non-members' scores, one panel per attack."""
+    figure = Figure(figsize=(8.4, 2.9), layout="constrained")
+    panels = figure.subplots(1, len(featured), squeeze=False, sharey=True)[0]
+    for axes, attack in zip(panels, featured, strict=True):
+        _histograms(axes, guesses.scores[attack], guesses.member)
+        axes.set(xlabel=f"{attack} score", yscale="log")
+    panels[0].set_ylabel("Share of each side")
+    panels[0].yaxis.set_major_formatter(FuncFormatter(lambda share, _: percent(share)))
+    panels[0].yaxis.set_minor_formatter(NullFormatter())
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    return _data_uri(figure)
+
+
+def _histograms(axes: Axes, scores: np.ndarray, member: np.ndarray) -> None:
+    low, high = np.quantile(scores, [0.002, 0.998])
+    margin = max(abs(high), 1) * 1e-9
+    edges = np.linspace(low - margin, high + margin, _BINS + 1)
+    for side, colour, label in ((member, _COLOURS[0], "members"), (~member, _COLOURS[1], "non-members")):
+        shares = np.histogram(np.clip(scores[side], low, high), edges)[0] / side.sum()
+        axes.stairs(shares, edges, fill=True, alpha=0.5, color=colour, label=label)
+
+
+def _data_uri(figure: Figure) -> str:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    svg = io.BytesIO()
+    with mpl.rc_context({"svg.hashsalt": "jaxpriv", "svg.fonttype": "path"}):
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,69 @@
+"""The one result type."""
+
+import dataclasses
+import html
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from jaxpriv.report.checks import Check
+from jaxpriv.report.findings import ClassFinding, ExposedRecord, Finding
+from jaxpriv.report.guesses import Guesses
+from jaxpriv.report.limits import Limits
+from jaxpriv.report.verdict import Verdict
+
+REPORT_SCHEMA = 1
+
+_SCOPES = {
+    "recipe": "This verdict is about the training recipe: it pools the scores of all the models trained with it.",
+    "weights": "This verdict is about the supplied model: it rests on that model's own scores.",
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What was audited. `scope` says whether the verdict judges a recipe or one set of weights."""
+
+    name: str
+    scope: Literal["recipe", "weights"]
+    shadows: int
+    utility: dict[str, float]
+    dp: None = None
+
+    def describe(self) -> str:
+        return _SCOPES[self.scope]
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of an audit. Its attributes are the keys of `report.json`, and it draws itself in a notebook."""
+
+    verdict: Verdict
+    reasons: list[str]
+    limits: Limits
+    subjects: list[Subject]
+    findings: list[Finding] = field(repr=False)
+    canary_findings: list[Finding] = field(repr=False)
+    class_findings: list[ClassFinding] = field(repr=False)
+    most_exposed: list[ExposedRecord] = field(repr=False)
+    checks: list[Check] = field(repr=False)
+    notes: list[str] = field(repr=False)
+    provenance: dict[str, Any] = field(repr=False)
+    _guesses: Guesses = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of `report.json`."""
+        content = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return json.loads(json.dumps({"schema": REPORT_SCHEMA} | content, default=dataclasses.asdict, allow_nan=False))
+
+    def to_html(self) -> str:
+        """One page that loads nothing."""
+        from jaxpriv.report.page import render_page  # Matplotlib is slow to import, and `gate` draws nothing.
+
+        return render_page(self, self._guesses)
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles away from the notebook's.
+        return (
+            f'<iframe sandbox srcdoc="{html.escape(self.to_html())}" style="width:100%;height:48rem;border:0"></iframe>'
+        )

@@ -1,0 +1,138 @@
+"""Pass, fail or inconclusive, and why."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxpriv.errors import listing
+from jaxpriv.metrics.shares import percent
+from jaxpriv.report.checks import Check
+from jaxpriv.report.findings import Assessment, Finding, Rate, assess
+from jaxpriv.report.guesses import Guesses
+from jaxpriv.report.limits import Limits
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+_FALSE_ALARMS = 0.05
+# An attack this far above the blind baseline is beyond what a shift in the split can explain.
+_BEYOND_BLIND = 0.2
+# A limit at a lower FPR than this may go unmeasured in a pass, since it takes so many records.
+_LOWEST_REQUIRED_FPR = 0.01
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reasons: list[str]
+    findings: list[Finding]
+    canary_findings: list[Finding]
+
+
+def judge(subject: str, guesses: Guesses, checks: Sequence[Check], limits: Limits, fprs: Sequence[float]) -> Judgement:
+    """Measures every attack on ordinary records and on canaries, and holds both to the limits.
+
+    `fprs` must include those of the limits.
+    """
+    parts = {"": guesses.ordinary} | ({"On canaries: ": guesses.canaries} if guesses.canaries else {})
+    level = _FALSE_ALARMS / (len(guesses.scores) * len(parts))
+    assessed = {
+        prefix: [assess(subject, attack, part, fprs, level) for attack in part.scores] for prefix, part in parts.items()
+    }
+    findings = [[each.finding for each in part] for part in assessed.values()]
+    return Judgement(*_decide(assessed, checks, limits), findings[0], findings[1] if guesses.canaries else [])
+
+
+def _decide(
+    assessed: dict[str, list[Assessment]], checks: Sequence[Check], limits: Limits
+) -> tuple[Verdict, list[str]]:
+    unmet = [check.detail for check in checks if not check.passed]
+    blind = max((check.blind_auc_high for check in checks if check.blind_auc_high is not None), default=None)
+    if blind is not None and max(each.strict_auc.low for each in assessed[""]) < blind + _BEYOND_BLIND:
+        return "inconclusive", unmet
+    breaches = [prefix + reason for prefix, part in assessed.items() for reason in _breaches(part, limits)]
+    if breaches:
+        return "fail", breaches
+
+    findings = {prefix: [each.finding for each in part] for prefix, part in assessed.items()}
+    first = findings[""][0]
+    unmeasured = [rate for rate in _limited_rates(first, limits) if rate.value is None]
+    required = min(_LOWEST_REQUIRED_FPR, max(limits.tpr_by_fpr()))
+    unmet += [
+        f"{_too_few(rate, first)} Add records, or set a limit at a higher FPR."
+        for rate in unmeasured
+        if rate.fpr >= required
+    ]
+    unmet += [prefix + reason for prefix, part in findings.items() for reason in _doubts(part, limits)]
+    if unmet:
+        return "inconclusive", unmet
+    return "pass", [
+        f"Every 95% interval that could be measured, for all {len(findings[''])} attacks, is within the limits: "
+        f"{limits.describe()}.",
+        *(f"{_too_few(rate, first)} The pass does not cover that limit." for rate in unmeasured),
+        "This shows that these attacks failed, not that no attack can succeed.",
+    ]
+
+
+def _breaches(part: list[Assessment], limits: Limits) -> Iterator[str]:
+    """One sentence per limit that is surely exceeded, led by the attack that exceeds it most."""
+
+    def others(guilty: list[Assessment], worst: Assessment) -> str:
+        names = [each.finding.attack for each in guilty if each is not worst]
+        return f" Also beyond it: {listing(names, 12)}." if names else ""
+
+    for fpr, most in limits.tpr_by_fpr().items():
+        if guilty := [each for each in part if each.strict_tpr[fpr].low > most]:
+            worst = max(guilty, key=lambda each: each.strict_tpr[fpr].low)
+            yield (
+                f"{worst.finding.attack} picks out at least {percent(worst.strict_tpr[fpr].low)} of the training "
+                f"records while wrongly flagging {percent(fpr)} of the others. The limit is {percent(most)}."
+                + others(guilty, worst)
+            )
+    if guilty := [each for each in part if each.strict_auc.low > limits.max_auc]:
+        worst = max(guilty, key=lambda each: each.strict_auc.low)
+        yield (
+            f"{worst.finding.attack} tells training records from others with an AUC of at least "
+            f"{worst.strict_auc.low:.3f}, where 0.5 is chance. The limit is {limits.max_auc:g}." + others(guilty, worst)
+        )
+    if guilty := [each for each in part if each.strict_auc.high < 1 - limits.max_auc]:
+        worst = min(guilty, key=lambda each: each.strict_auc.high)
+        yield (
+            f"{worst.finding.attack} scores training records below the others, with an AUC of at most "
+            f"{worst.strict_auc.high:.3f}. Either that gives membership away, or members and non-members were "
+            f"swapped. The limit is {1 - limits.max_auc:g}." + others(guilty, worst)
+        )
+
+
+def _doubts(findings: list[Finding], limits: Limits) -> Iterator[str]:
+    """One sentence per limit that a 95% interval reaches beyond."""
+    unsure = "More records would narrow it."
+    worst = max(findings, key=lambda each: max(each.auc.high, 1 - each.auc.low))
+    if worst.auc.high > limits.max_auc or worst.auc.low < 1 - limits.max_auc:
+        yield (
+            f"The AUC of {worst.attack} may be anywhere from {worst.auc.low:.3f} to {worst.auc.high:.3f}, which "
+            f"reaches beyond the limits of {1 - limits.max_auc:g} and {limits.max_auc:g}. {unsure}"
+        )
+    for fpr, most in limits.tpr_by_fpr().items():
+        bounds = [
+            (rate.high, rate.low, each.attack)
+            for each in findings
+            for rate in each.tpr
+            if rate.fpr == fpr and rate.high is not None and rate.low is not None and rate.high > most
+        ]
+        if bounds:
+            high, low, attack = max(bounds)
+            yield (
+                f"The TPR of {attack} at {percent(fpr)} FPR may be anywhere from {percent(low)} to {percent(high)}, "
+                f"which reaches beyond the limit of {percent(most)}. {unsure}"
+            )
+
+
+def _limited_rates(finding: Finding, limits: Limits) -> list[Rate]:
+    return [rate for rate in finding.tpr if rate.fpr in limits.tpr_by_fpr()]
+
+
+def _too_few(rate: Rate, finding: Finding) -> str:
+    return (
+        f"Measuring the TPR at {percent(rate.fpr)} FPR takes {rate.non_members_needed:,} non-members, and there are "
+        f"{finding.distinct_non_members:,}."
+    )

@@ -1,0 +1,1 @@
+"""Training and measuring many models, and reusing what is stored."""

@@ -1,0 +1,37 @@
+"""The `shadows` and `target` sections of a config."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxpriv.data.plan import check_shadow_count
+from jaxpriv.errors import require
+
+
+@dataclass(frozen=True)
+class ShadowSettings:
+    """How many models to train, and how.
+
+    Attributes:
+        count: Models, in pairs.
+        population: The share of the records that no model trains on, for RMIA.
+        per_device: Models that each device trains at once under `vmap`.
+        keep_weights: Whether to store each model's weights, so that a new measurement needs no training.
+    """
+
+    count: int = 16
+    population: float = 0.1
+    per_device: int | Literal["auto"] = "auto"
+    keep_weights: bool = True
+
+    def __post_init__(self) -> None:
+        check_shadow_count(self.count)
+        require(0 <= self.population <= 0.5, f"population is {self.population}. It must be a share from 0 to 0.5.")
+        require(self.per_device == "auto" or self.per_device > 0, "per_device must be auto, or 1 or more.")
+
+
+@dataclass(frozen=True)
+class TargetSettings:
+    """A model that was trained elsewhere: an Orbax checkpoint's folder, and a file that lists its members."""
+
+    checkpoint: str | None = None
+    members: str | None = None

@@ -1,0 +1,107 @@
+"""Weights that were trained elsewhere. Every tensor must find its place, or they are refused."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from flax import nnx
+
+from jaxpriv.core.model import PyTree, Weights
+from jaxpriv.core.trees import by_path, from_paths
+from jaxpriv.data.arrays import check_finite
+from jaxpriv.errors import blamed_on, listing, require
+from jaxpriv.models.adapters import nnx_weights
+
+# What a training script keeps beside the weights, and which plays no part in a prediction.
+_BOOKKEEPING = {"opt_state", "optimizer", "step", "epoch", "rng", "rngs", "key", "metrics"}
+
+
+def read_checkpoint(folder: epath.Path) -> PyTree:
+    """Reads an Orbax checkpoint, or the latest step of a `CheckpointManager`'s folder, whatever devices wrote it."""
+    import orbax.checkpoint as ocp  # Slow to import, and few runs need it.
+
+    require(folder.is_dir(), "there is no such folder. Give the folder that Orbax wrote.")
+    if not (folder / "_METADATA").exists():
+        if steps := [child for child in folder.iterdir() if child.name.isdigit() and child.is_dir()]:
+            folder = max(steps, key=lambda step: int(step.name))
+        items = sorted(marker.parent for marker in [*folder.glob("_METADATA"), *folder.glob("*/_METADATA")])
+        require(items, "this is not an Orbax checkpoint: it has no _METADATA file. Save one with StandardCheckpointer.")
+        require(
+            len(items) == 1,
+            f"it holds several checkpoints ({listing(item.name for item in items)}). Give the path of one.",
+        )
+        folder = items[0]
+    with blamed_on("the checkpoint cannot be read", "Save or copy it again."), ocp.PyTreeCheckpointer() as checkpointer:
+        layout = checkpointer.metadata(folder.resolve()).item_metadata.tree
+        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), layout)
+        return checkpointer.restore(folder.resolve(), restore_args=as_numpy)
+
+
+def fit_weights(supplied: PyTree, shapes: Weights) -> Weights:
+    """Finds a model's weights in linen variables, bare params, a train state, or an NNX module or its state."""
+    if isinstance(supplied, nnx.Module):
+        params, state = nnx_weights(supplied)
+        supplied = {"params": params, **state}
+    found = _without_boxes(supplied)
+    params, state = _without_boxes(shapes.params), _without_boxes(shapes.state)
+
+    first = next(iter(params))
+    prefixes = [
+        path.removesuffix(first)
+        for path in found
+        if f"/{path}".endswith(f"/{first}") and not _BOOKKEEPING & set(path.removesuffix(first).split("/"))
+    ]
+    require(
+        prefixes,
+        f"the weights lack '{first}'; they hold {listing(found)}. Check that `model` is the one that was trained.",
+    )
+    prefix = min(prefixes, key=lambda prefix: (-sum(prefix + path in found for path in params), len(prefix)))
+    rivals = [other for other in prefixes if other != prefix and all(other + path in found for path in params)]
+    require(
+        not rivals,
+        f"it holds several sets of weights ({listing([prefix, *rivals])}). Save alone the one to be released.",
+    )
+    outer = prefix
+    while f"/{outer}".endswith("/params/"):
+        outer = outer.removesuffix("params/")
+
+    def place(path: str) -> str:
+        return next(
+            (each + path for each in (prefix, prefix.removesuffix("params/")) if each + path in found), outer + path
+        )
+
+    wanted = {prefix + path: leaf for path, leaf in params.items()} | {
+        place(path): leaf for path, leaf in state.items()
+    }
+    _check_tensors(found, wanted, prefix)
+    return from_paths(
+        {path: np.asarray(found[source]) for path, source in zip(by_path(shapes), wanted, strict=True)}, shapes
+    )
+
+
+def _without_boxes(tree: PyTree) -> dict[str, Any]:
+    """Flax wraps some arrays in a box whose one field is `value`."""
+    return {path.removesuffix("/value").removesuffix("/.value"): leaf for path, leaf in by_path(tree).items()}
+
+
+def _check_tensors(found: Mapping[str, Any], wanted: Mapping[str, jax.ShapeDtypeStruct], prefix: str) -> None:
+    remedy = "Check that `model` is the one that was trained."
+    missing = [path for path in wanted if path not in found]
+    require(not missing, f"the weights lack {listing(missing)}. {remedy} Save BatchNorm's statistics too.")
+    unused = [
+        path
+        for path in found
+        if (path.startswith(prefix) or "batch_stats" in path.split("/"))
+        and path not in wanted
+        and not _BOOKKEEPING & {path.removeprefix(prefix).split("/")[0], *path.split("/")[-3:-2]}
+    ]
+    require(not unused, f"the model has no place for {listing(unused)}. {remedy}")
+    for path, shape in wanted.items():
+        tensor = np.asarray(found[path])
+        require(
+            tensor.shape == shape.shape,
+            f"'{path}' has shape {list(tensor.shape)}, but the model needs {list(shape.shape)}. {remedy}",
+        )
+        check_finite(tensor, f"'{path}'", "The model diverged, which says nothing about privacy. Train it again.")

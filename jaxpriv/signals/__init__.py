@@ -1,0 +1,1 @@
+"""What was measured on each model, stored or imported."""

@@ -1,0 +1,90 @@
+"""The signals of all the models of an audit, with who trained on what."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxpriv.signals.logits import entropies, scaled_logit
+
+
+@dataclass(frozen=True)
+class Signals:
+    """M models, N records, A queries of each record. The first T models are targets.
+
+    Either model 0 is the only target and the others are its shadows, or the models are complementary pairs and
+    each is a target in turn, with the other pairs as its shadows. The partner is left out too, or the count of
+    shadows that trained on a record would give its membership away.
+
+    Attributes:
+        member: [M, N], true where the model trained on the record.
+        population: [N], true for records that serve only as RMIA's population.
+        paired: Whether every model is a target.
+        values: `scaled_logit` and `correct`, [M, N, A]; `entropy`, `modified_entropy` and, where it was
+            measured, `gradnorm`, [T, N].
+    """
+
+    member: np.ndarray
+    population: np.ndarray
+    paired: bool
+    values: Mapping[str, np.ndarray]
+
+    @property
+    def targets(self) -> int:
+        return len(self.member) if self.paired else 1
+
+    @property
+    def shadows(self) -> int:
+        """Shadow models per target."""
+        return len(self.member) - (2 if self.paired else 1)
+
+    @cached_property
+    def audited(self) -> np.ndarray:
+        """The positions of the records that get a score."""
+        return np.flatnonzero(~self.population)
+
+    def rounds(self) -> list[list[int]]:
+        """The targets, in sets that have the same shadows."""
+        return [[first, first + 1] for first in range(0, len(self.member), 2)] if self.paired else [[0]]
+
+    def shadow_sums(self, term: Callable[[int], np.ndarray]) -> Iterator[tuple[list[int], np.ndarray]]:
+        """Yields each round's targets with the sum of `term(model)` over their shadows, in linear time.
+
+        It adds the pairs before to the pairs after. Subtracting a pair from the total would lose tiny
+        probabilities to rounding, and by an amount that depends on the target.
+        """
+        if not self.paired:
+            yield [0], sum((term(model) for model in range(2, len(self.member))), term(1))
+            return
+        pairs = self.rounds()
+        after = [np.zeros_like(term(0))]
+        for first, second in pairs[:0:-1]:
+            after.append(after[-1] + term(first) + term(second))
+        before = after[0]
+        for pair in pairs:
+            yield pair, before + after.pop()
+            before = before + term(pair[0]) + term(pair[1])
+
+
+def collect_signals(
+    logits: Iterable[np.ndarray],
+    labels: np.ndarray,
+    member: np.ndarray,
+    population: np.ndarray,
+    *,
+    paired: bool,
+    measured: Mapping[str, np.ndarray] | None = None,
+) -> Signals:
+    """Reduces each model's [N, A, K] logits as it arrives, so that only one model's are in memory."""
+    targets = len(member) if paired else 1
+    values = {name: np.empty((targets, len(labels))) for name in ("entropy", "modified_entropy")}
+    for model, outputs in zip(range(len(member)), logits, strict=True):
+        if model == 0:
+            shape = (len(member), *outputs.shape[:2])
+            values |= {"scaled_logit": np.empty(shape), "correct": np.empty(shape, bool)}
+        values["scaled_logit"][model] = scaled_logit(outputs, labels)
+        values["correct"][model] = outputs.argmax(axis=-1) == labels[:, None]
+        if model < targets:
+            values["entropy"][model], values["modified_entropy"][model] = entropies(outputs[:, 0], labels)
+    return Signals(member, population, paired, values | dict(measured or {}))

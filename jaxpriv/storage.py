@@ -1,0 +1,87 @@
+"""Reading and writing files, on a local disk or in a bucket."""
+
+import io
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+from etils import epath
+
+from jaxpriv.errors import InputError, require
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> epath.Path:
+    return epath.Path(path).expanduser()
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+@contextmanager
+def reading(path: epath.Path) -> Iterator[None]:
+    """Explains why the file cannot be read, if it cannot."""
+    require(path.exists(), "there is no such file. Check the path.")
+    require(not path.is_dir(), "this is a folder. Give a file.")
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror or error}.") from error
+
+
+@contextmanager
+def writing(path: epath.Path) -> Iterator[None]:
+    """Makes the file's folder, and explains why the file cannot be written, if it cannot."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot write it: {error.strerror or error}. Choose a writable folder with free space."
+        ) from error
+
+
+def read_text(path: epath.Path) -> str:
+    """Reads a text file in any of the encodings that editors and spreadsheets save."""
+    with reading(path):
+        content = path.read_bytes()
+    decoded = charset_normalizer.from_bytes(
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
+    ).best()
+    require(decoded is not None and "\0" not in str(decoded), "this is not a text file. Save it as UTF-8.")
+    return str(decoded)
+
+
+def write_whole(path: epath.Path, content: bytes) -> None:
+    """Writes a file so that a reader sees the old content or the new, never a part."""
+    with writing(path):
+        if is_remote(path):  # A bucket has no rename, and shows an object only once it is complete.
+            path.write_bytes(content)
+            return
+        scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+        try:
+            scratch.write_bytes(content)
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def npz_bytes(arrays: Mapping[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()
+
+
+def check_format(found: object, known: int) -> None:
+    """Refuses a stored file whose format version this release cannot read."""
+    require(
+        found == known,
+        f"its format version is {found}, and this jaxpriv reads version {known}. "
+        "Upgrade jaxpriv, or choose another folder.",
+    )

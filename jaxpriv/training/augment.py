@@ -1,0 +1,70 @@
+"""Augmentation on the device, and the fixed views of a record that attacks query."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from jaxpriv.errors import require
+
+Augment = Callable[[jax.Array, jax.Array], jax.Array]
+View = Callable[[jax.Array], jax.Array]
+
+_MOST_OWN_VIEWS = 64
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """`random` maps (key, batch) to a batch. Each of `views` maps one record to one, and the first is the identity."""
+
+    random: Augment
+    views: Sequence[View]
+
+
+def built_in(*, crop: bool, mirror: bool, padding: int) -> Augmentation:
+    """Random crops of the zero-padded image, and left-right mirroring of half the batch."""
+
+    def random(key: jax.Array, x: jax.Array) -> jax.Array:
+        require(
+            x.ndim in (3, 4) or not (crop or mirror),
+            f"train.augment needs images, but records have shape {list(x.shape[1:])}.",
+        )
+        if crop:
+            require(padding < min(x.shape[1:3]), f"train.crop_padding ({padding}) must be smaller than the images.")
+            offsets = jax.random.randint(jax.random.fold_in(key, 0), (len(x), 2), -padding, padding + 1)
+            x = jax.vmap(functools.partial(_shift, padding=padding))(x, offsets)
+        if mirror:
+            flipped = jax.random.bernoulli(jax.random.fold_in(key, 1), shape=(len(x),) + (1,) * (x.ndim - 1))
+            x = jnp.where(flipped, x[:, :, ::-1], x)
+        return x
+
+    def view(record: jax.Array, offset: tuple[int, int], flipped: bool) -> jax.Array:
+        record = _shift(record, offset, padding) if any(offset) else record
+        return record[:, ::-1] if flipped else record
+
+    shifts = (0, -padding, padding) if crop else (0,)
+    views = [
+        functools.partial(view, offset=(down, right), flipped=flipped)
+        for down in shifts
+        for right in shifts
+        for flipped in ((False, True) if mirror else (False,))
+    ]
+    return Augmentation(random, views)
+
+
+def own(augment: Augment) -> Augmentation:
+    """The user's function. Its views use fixed keys on one record at a time, so no batch affects them."""
+
+    def view(record: jax.Array, index: int) -> jax.Array:
+        return augment(jax.random.key(index), record[None])[0] if index else record
+
+    return Augmentation(augment, [functools.partial(view, index=index) for index in range(_MOST_OWN_VIEWS)])
+
+
+def _shift(image: jax.Array, offset: jax.Array | tuple[int, int], padding: int) -> jax.Array:
+    channels = image.ndim - 2
+    padded = jnp.pad(image, [(padding, padding)] * 2 + [(0, 0)] * channels)
+    corner = [offset[0] + padding, offset[1] + padding] + [0] * channels
+    return jax.lax.dynamic_slice(padded, corner, image.shape)

@@ -1,0 +1,51 @@
+"""The user's whole training function as a recipe."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import jax
+
+from jaxpriv.core.devices import Layout
+from jaxpriv.core.model import PyTree, Weights
+from jaxpriv.core.recipe import Job
+from jaxpriv.core.trees import stack
+from jaxpriv.data.examples import Examples
+from jaxpriv.errors import blamed_on
+from jaxpriv.progress import Advance
+
+TrainFunction = Callable[[jax.Array, jax.Array, jax.Array], PyTree]
+
+
+@dataclass(frozen=True)
+class OwnRecipe:
+    """Calls `function(key, x, y)` on each model's members, and `as_weights` on what it returns."""
+
+    function: TrainFunction
+    as_weights: Callable[[PyTree], Weights]
+    examples: Examples
+    steps: None = None
+    working_bytes: int = 0
+    # The user's code need not be safe to run in two threads.
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def records_seen(self) -> int:
+        return 100 * len(self.examples)
+
+    def fingerprint(self, data: PyTree) -> None:
+        return None
+
+    def prepare(self, layout: Layout, data: PyTree) -> "OwnRecipe":
+        return self
+
+    def train(self, jobs: Sequence[Job], advance: Advance, *, steps: int | None = None) -> Weights:
+        distinct = {job.index: job for job in jobs}
+        trained = {}
+        for index, job in distinct.items():
+            x, y = (jax.numpy.asarray(column[job.members]) for column in (self.examples.x, self.examples.y))
+            with self._lock, blamed_on("the training function failed", "It takes (key, x, y) and returns the weights."):
+                advance(0)
+                trained[index] = self.as_weights(self.function(jax.random.wrap_key_data(job.random()[0]), x, y))
+            advance(1 / len(distinct))
+        return stack([trained[job.index] for job in jobs])

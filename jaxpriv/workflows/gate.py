@@ -1,0 +1,28 @@
+"""`jaxpriv gate`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxpriv.report.folder import read_report
+from jaxpriv.report.limits import ReportSettings
+from jaxpriv.report.report import Report
+from jaxpriv.report.verdict import judge
+from jaxpriv.storage import PathLike, as_path
+
+
+def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str | Sequence[str] = ()) -> Report:
+    """Judges a finished run again from its stored scores. Writes nothing.
+
+    Args:
+        run: The run's folder, or its report.
+        max_auc: Replaces the run's limit on AUC.
+        max_tpr: Limits such as `5%@1%`, which replace all of the run's limits on TPR.
+
+    Raises:
+        InputError: If the run is unfinished or damaged, or a limit is malformed.
+    """
+    report = run if isinstance(run, Report) else read_report(as_path(run))
+    limits = report.limits.replaced(max_auc, max_tpr)
+    fprs = ReportSettings(tuple(rate.fpr for rate in report.findings[0].tpr)).rates(limits)
+    judgement = judge(report.subjects[0].name, report._guesses, report.checks, limits, fprs)
+    return replace(report, limits=limits, **vars(judgement))
