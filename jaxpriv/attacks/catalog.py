@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def choose_attacks(
     wanted = [name for name, attack in ATTACKS.items() if (name in named if named else attack.by_default or everything)]
 
     shadows = member[2 if paired else 1 :, ~population]
-    covered = {"trained": shadows.any(axis=0), "untrained": (~shadows).any(axis=0)}
+    covered: dict[str, Any] = {"trained": shadows.any(axis=0), "untrained": (~shadows).any(axis=0)}
     available = {side: records.any() for side, records in covered.items()}
     available |= {"population": population.any(), "gradnorm": has_weights}
     chosen: list[str] = []

@@ -13,7 +13,7 @@ import pydantic
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.data.plan import CanarySettings
 from jaxpriv.data.sources import DataSettings
-from jaxpriv.errors import InputError, located, require, suggest
+from jaxpriv.errors import InputError, listing, located, require, suggest
 from jaxpriv.models.catalog import ARCHITECTURES
 from jaxpriv.report.limits import Limits, ReportSettings
 from jaxpriv.shadows.settings import ShadowSettings, TargetSettings
@@ -65,7 +65,7 @@ def _model(section: Any) -> ModelSettings:
         return ModelSettings()
     if "name" not in options:
         raise InputError(
-            f"model needs a name or a factory, and has only {', '.join(map(str, options))}. {suggest('', ARCHITECTURES)}"
+            f"model has {listing(options)}, but no name. Add one of {listing(ARCHITECTURES)}, or a factory."
         )
     name = str(options.pop("name"))
     require(name in ARCHITECTURES, f"model.name: there is no model '{name}'. {suggest(name, ARCHITECTURES)}")

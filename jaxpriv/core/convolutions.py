@@ -14,8 +14,6 @@ from jax import lax
 from jax.extend import core
 
 _CONVOLUTION = core.primitives.conv_general_dilated_p
-# The library kernel that XLA prefers computes a weight gradient at a tenth of the speed of its own.
-_OWN_KERNELS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def has_convolution(jaxpr: core.Jaxpr) -> bool:
@@ -40,16 +38,6 @@ def channels_last(jaxpr: core.Jaxpr) -> core.Jaxpr:
         return call.replace(invars=eqn.invars, outvars=eqn.outvars)
 
     return jaxpr.replace(eqns=[rewrite(eqn) for eqn in jaxpr.eqns]) if has_convolution(jaxpr) else jaxpr
-
-
-@functools.cache
-def cpu_compiler_options() -> dict[str, Any]:
-    """The experimental option above, if this release of XLA has it."""
-    try:
-        jax.jit(lambda: 0).lower().compile(_OWN_KERNELS)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return _OWN_KERNELS
 
 
 def _inner(eqn: core.JaxprEqn) -> Iterator[core.Jaxpr]:

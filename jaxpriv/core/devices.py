@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -12,8 +12,12 @@ import psutil
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxpriv.core.convolutions import channels_last, cpu_compiler_options, has_convolution
+from jaxpriv.core.convolutions import channels_last, has_convolution
 from jaxpriv.core.model import PyTree
+
+# On CPU, the library kernel that XLA prefers computes a convolution's weight gradient at a tenth of its own's speed.
+_OWN_KERNELS = (("xla_cpu_experimental_ynn_fusion_type", ""),)
+_QUICK_COMPILE = (("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_emitters", False))
 
 
 def on_cpu() -> bool:
@@ -64,7 +68,13 @@ class Program:
 
 
 def compile_for_group(
-    function: Callable[[PyTree, PyTree], PyTree], own: PyTree, shared: PyTree, layout: Layout, *, donate: bool = False
+    function: Callable[[PyTree, PyTree], PyTree],
+    own: PyTree,
+    shared: PyTree,
+    layout: Layout,
+    *,
+    donate: bool = False,
+    brief: bool = False,
 ) -> Program:
     """Compiles one model's `function(own, shared)` for a group: `own` and the result gain a first axis of models.
 
@@ -74,8 +84,9 @@ def compile_for_group(
         shared: Shapes of the arguments that all have in common.
         layout: The group's place on the devices.
         donate: Whether the result may overwrite `own`.
+        brief: Whether it runs so briefly that optimising it would cost more than it saves.
     """
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = dict(filter(_is_known, _QUICK_COMPILE)) if brief and on_cpu() else {}
 
     def on_device(own: PyTree, shared: PyTree) -> PyTree:
         if layout.per_device > 1:
@@ -86,9 +97,9 @@ def compile_for_group(
     def tuned(own: PyTree, shared: PyTree) -> PyTree:
         traced, result = jax.make_jaxpr(on_device, return_shape=True)(own, shared)
         if has_convolution(traced.jaxpr):
-            options.update(cpu_compiler_options())
+            options.update(filter(_is_known, _OWN_KERNELS))
         leaves = jax.core.eval_jaxpr(channels_last(traced.jaxpr), traced.consts, *jax.tree.leaves((own, shared)))
-        return jax.tree.structure(result).unflatten(leaves)
+        return jax.tree.unflatten(jax.tree.structure(result), leaves)
 
     def placed(tree: PyTree, spec: P, leading: tuple[int, ...]) -> PyTree:
         sharding = NamedSharding(layout.mesh, spec)
@@ -110,3 +121,13 @@ def compile_for_group(
     compiled = lowered.compile(options)
     memory = compiled.memory_analysis()
     return Program(compiled, memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0)
+
+
+@cache
+def _is_known(option: tuple[str, Any]) -> bool:
+    """Compiler options come and go between releases of XLA."""
+    try:
+        jax.jit(lambda: None).lower().compile(dict([option]))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

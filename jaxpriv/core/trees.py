@@ -27,8 +27,8 @@ def from_paths(leaves: Mapping[str, np.ndarray], like: PyTree) -> PyTree:
             else array.astype(dtype)
         )
 
-    return jax.tree.structure(like).unflatten(
-        [restore(leaves[path], leaf.dtype) for path, leaf in by_path(like).items()]
+    return jax.tree.unflatten(
+        jax.tree.structure(like), [restore(leaves[path], leaf.dtype) for path, leaf in by_path(like).items()]
     )
 
 
@@ -38,7 +38,7 @@ def stack(trees: Sequence[PyTree]) -> PyTree:
 
 def unstack(tree: PyTree, count: int) -> list[PyTree]:
     leaves, structure = jax.tree.flatten(jax.device_get(tree))
-    return [structure.unflatten([leaf[index] for leaf in leaves]) for index in range(count)]
+    return [jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]) for index in range(count)]
 
 
 def shapes(tree: PyTree) -> PyTree:

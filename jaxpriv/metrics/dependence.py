@@ -45,10 +45,11 @@ class Side:
         mean = by_group.sum() / guesses
         return (by_group - mean * group_sizes) / guesses, (by_pair - mean * pair_sizes) / guesses
 
-    def effective_size(self, values: np.ndarray, level: float) -> float:
+    def effective_size(self, values: np.ndarray, level: float, *, over_pairs: bool) -> float:
         """How many independent guesses would give as sure a mean of `values`, which lie in [0, 1].
 
         Never more than the distinct records, so pooling models does not invent evidence about rare records.
+        `over_pairs` also counts the differences between pairs of models.
         """
         group_sizes = self.sizes[0]
         fully_alike = group_sizes.sum() ** 2 / (group_sizes**2).sum()
@@ -62,6 +63,7 @@ class Side:
         group_totals = group_errors * len(own) + own.mean() * group_sizes
         mixed = min((group_totals > 1e-9).sum(), (group_sizes - group_totals > 1e-9).sum())
         floor = spread / (self.records if mixed >= _GROUPS_TO_MEASURE_LIKENESS else fully_alike)
+        pair_errors = pair_errors if over_pairs else np.zeros(1)
         return max(spread / variance(group_errors[group_sizes > 0], pair_errors, floor, level), 1.0)
 
     def _totals(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

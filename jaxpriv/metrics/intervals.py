@@ -45,7 +45,8 @@ def auc_interval(ranking: Ranking, sides: Sides, level: float = LEVEL_95) -> Int
     """
     auc, z = ranking.auc, -float(special.ndtri(level))
     both = (sides.members, sides.non_members)
-    members, non_members = (side.effective_size(ranking.wins, level) for side in both)
+    # A model that shifts all its scores moves the two sides in opposite ways, which only DeLong's sum can see.
+    members, non_members = (side.effective_size(ranking.wins, level, over_pairs=False) for side in both)
     low, high = _newcombe(auc, members, non_members, z)
     if 0 < auc < 1:
         errors = [side.errors(ranking.wins) for side in both]
@@ -64,8 +65,8 @@ def tpr_interval(ranking: Ranking, sides: Sides, fpr: float, level: float = LEVE
     less favourable of the two places, mixed over J.
     """
     flagged = ranking.scores > ranking.threshold(fpr)
-    members = sides.members.effective_size(flagged, level)
-    non_members = math.floor(sides.non_members.effective_size(flagged, level) + 1e-9)
+    members = sides.members.effective_size(flagged, level, over_pairs=True)
+    non_members = math.floor(sides.non_members.effective_size(flagged, level, over_pairs=True) + 1e-9)
     fewest, most, weights = _binomial_bins(non_members, fpr)
     guesses_per_place = len(ranking.non_member_scores) / non_members
     strict = ranking.highest_non_member(np.floor(fewest * guesses_per_place).astype(int))

@@ -47,7 +47,8 @@ def from_linen(module: nn.Module) -> Model:
 
 def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
     """Random streams are no part of the weights: each training step seeds them anew from its key."""
-    graph, _, streams, _ = nnx.split(nnx.eval_shape(lambda: build(nnx.Rngs(0))), nnx.Param, nnx.RngState, ...)
+    outline = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
+    graph, streams = nnx.graphdef(outline), nnx.state(outline, nnx.RngState)
 
     def init(key: jax.Array, x: jax.Array) -> Weights:
         return nnx_weights(build(nnx.Rngs(key)))
@@ -65,7 +66,7 @@ def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
 
 
 def nnx_weights(module: nnx.Module) -> Weights:
-    _, params, _, state = nnx.split(module, nnx.Param, nnx.RngState, ...)
+    params, state = nnx.state(module, nnx.Param), nnx.state(module, nnx.Not((nnx.Param, nnx.RngState)))
     return Weights(nnx.to_pure_dict(params), nnx.to_pure_dict(state))
 
 
@@ -75,9 +76,12 @@ def _mode(names: Iterable[str], training: bool) -> dict[str, Any]:
 
 def _seeded(streams: nnx.State, key: jax.Array) -> PyTree:
     leaves, structure = jax.tree.flatten(nnx.to_pure_dict(streams))
-    return structure.unflatten(
-        jax.random.split(jax.random.fold_in(key, index), leaf.shape)
-        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        else jax.numpy.zeros(leaf.shape, leaf.dtype)
-        for index, leaf in enumerate(leaves)
+    return jax.tree.unflatten(
+        structure,
+        [
+            jax.random.split(jax.random.fold_in(key, index), leaf.shape)
+            if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+            else jax.numpy.zeros(leaf.shape, leaf.dtype)
+            for index, leaf in enumerate(leaves)
+        ],
     )

@@ -26,11 +26,23 @@ class Network(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = as_images(x, smallest=2 ** len(self.settings.channels))
-        for width in self.settings.channels:
-            # Pooling before ReLU gives the same result from a quarter of the work.
-            x = nn.relu(_max_pool(nn.Conv(width, (3, 3))(x)))
+        for index, width in enumerate(self.settings.channels):
+            x = _Stage(width, name=f"Conv_{index}")(x)
         x = nn.relu(nn.Dense(self.settings.hidden)(x.reshape(len(x), -1)))
         return nn.Dense(self.num_classes)(x)
+
+
+class _Stage(nn.Module):
+    """`nn.Conv`, ReLU and pooling. Pooling before the bias and ReLU gives the same from a quarter of the work."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (3, 3, x.shape[-1], self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        return nn.relu(_max_pool(x) + bias[None, None, None])
 
 
 def _max_pool(x: jax.Array) -> jax.Array:

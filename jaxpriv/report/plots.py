@@ -27,7 +27,8 @@ def roc_plot(guesses: Guesses, featured: Sequence[str], limits: Limits) -> str:
     axes = figure.subplots()
     distinct = guesses.sides.non_members.records
     lowest = min(1 / distinct, 0.1)
-    curve, band = np.geomspace(lowest, 1, _CURVE_POINTS), np.geomspace(lowest, 0.999, _BAND_POINTS)
+    measurable = min(non_members_needed(1) / distinct, 0.99)
+    curve, band = np.geomspace(lowest, 1, _CURVE_POINTS), np.geomspace(measurable, 0.999, _BAND_POINTS)
     others = "other attacks"
     for attack in [*featured, *(name for name in guesses.scores if name not in featured)]:
         ranking = rank(guesses.scores[attack], guesses.member)
@@ -44,9 +45,7 @@ def roc_plot(guesses: Guesses, featured: Sequence[str], limits: Limits) -> str:
         )
     axes.plot([lowest, 1], [lowest, 1], color="0.2", linestyle=":", linewidth=1, label="guessing")
     axes.plot(*zip(*limits.tpr_by_fpr().items(), strict=True), "kv", label="limits")
-    axes.axvspan(
-        lowest, min(non_members_needed(1) / distinct, 1), color="0.5", alpha=0.1, linewidth=0, label="too few records"
-    )
+    axes.axvspan(lowest, measurable, color="0.5", alpha=0.1, linewidth=0, label="too few records")
     axes.set(xscale="log", yscale="log", xlim=(lowest, 1), ylim=(lowest, 1.05))
     axes.set(xlabel="Non-members wrongly flagged (FPR)", ylabel="Members found (TPR)")
     for axis in (axes.xaxis, axes.yaxis):
@@ -72,12 +71,23 @@ def score_plot(guesses: Guesses, featured: Sequence[str]) -> str:
 
 
 def _histograms(axes: Axes, scores: np.ndarray, member: np.ndarray) -> None:
+    """On an axis that is linear near 0 and logarithmic beyond, since members' losses span many powers of ten."""
     low, high = np.quantile(scores, [0.002, 0.998])
-    margin = max(abs(high), 1) * 1e-9
-    edges = np.linspace(low - margin, high + margin, _BINS + 1)
+    extent = max(abs(low), abs(high), 1e-12)
+    linear = max(float(np.quantile(np.abs(scores), 0.25)), extent * 1e-7)
+    if extent < 50 * linear:
+        linear = 1000 * extent
+    else:
+        axes.set_xscale("asinh", linear_width=linear)
+        powers = 10.0 ** np.arange(np.floor(np.log10(extent)), np.log10(10 * linear), -2)
+        axes.set_xticks([tick for tick in (*-powers, 0, *powers) if low <= tick <= high])
+        axes.set_xticks([], minor=True)
+    margin = max(abs(high), linear / 1000) * 1e-6
+    first, last = np.arcsinh(np.array([low - margin, high + margin]) / linear)
+    edges = linear * np.sinh(np.linspace(first, last, _BINS + 1))
     for side, colour, label in ((member, _COLOURS[0], "members"), (~member, _COLOURS[1], "non-members")):
         shares = np.histogram(np.clip(scores[side], low, high), edges)[0] / side.sum()
-        axes.stairs(shares, edges, fill=True, alpha=0.5, color=colour, label=label)
+        axes.stairs(shares, edges, fill=True, facecolor=(colour, 0.3), edgecolor=colour, linewidth=1, label=label)
 
 
 def _data_uri(figure: Figure) -> str:

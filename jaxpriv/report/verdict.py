@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from jaxpriv.errors import listing
+from jaxpriv.metrics.roc import non_members_needed, rank
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.checks import Check
 from jaxpriv.report.findings import Assessment, Finding, Rate, assess
@@ -39,7 +42,11 @@ def judge(subject: str, guesses: Guesses, checks: Sequence[Check], limits: Limit
         prefix: [assess(subject, attack, part, fprs, level) for attack in part.scores] for prefix, part in parts.items()
     }
     findings = [[each.finding for each in part] for part in assessed.values()]
-    return Judgement(*_decide(assessed, checks, limits), findings[0], findings[1] if guesses.canaries else [])
+    verdict, reasons = _decide(assessed, checks, limits)
+    if verdict == "pass" and len(guesses.member) > 1:
+        hidden = [prefix + reason for prefix, part in parts.items() for reason in _hidden_by_pooling(part, limits)]
+        verdict, reasons = ("inconclusive", hidden[:1]) if hidden else (verdict, reasons)
+    return Judgement(verdict, reasons, findings[0], findings[1] if guesses.canaries else [])
 
 
 def _decide(
@@ -94,7 +101,7 @@ def _breaches(part: list[Assessment], limits: Limits) -> Iterator[str]:
             f"{worst.finding.attack} tells training records from others with an AUC of at least "
             f"{worst.strict_auc.low:.3f}, where 0.5 is chance. The limit is {limits.max_auc:g}." + others(guilty, worst)
         )
-    if guilty := [each for each in part if each.strict_auc.high < 1 - limits.max_auc]:
+    elif guilty := [each for each in part if each.strict_auc.high < 1 - limits.max_auc]:
         worst = min(guilty, key=lambda each: each.strict_auc.high)
         yield (
             f"{worst.finding.attack} scores training records below the others, with an AUC of at most "
@@ -124,6 +131,27 @@ def _doubts(findings: list[Finding], limits: Limits) -> Iterator[str]:
             yield (
                 f"The TPR of {attack} at {percent(fpr)} FPR may be anywhere from {percent(low)} to {percent(high)}, "
                 f"which reaches beyond the limit of {percent(most)}. {unsure}"
+            )
+
+
+def _hidden_by_pooling(guesses: Guesses, limits: Limits) -> Iterator[str]:
+    """Models whose scores lie on different scales can each leak, and yet blur into one curve that does not."""
+    measurable = {
+        fpr: most
+        for fpr, most in limits.tpr_by_fpr().items()
+        if guesses.sides.non_members.records >= non_members_needed(fpr)
+    }
+    for attack, scores in guesses.scores.items():
+        own = [rank(row, member) for row, member in zip(scores, guesses.member, strict=True) if 0 < member.mean() < 1]
+        auc = np.mean([ranking.auc for ranking in own]) if own else 0.5
+        beyond = [f"AUC of {auc:.3f}"] if abs(auc - 0.5) > limits.max_auc - 0.5 else []
+        for fpr, most in measurable.items():
+            if own and (tpr := float(np.mean([ranking.tpr(fpr) for ranking in own]))) > most:
+                beyond.append(f"TPR of {percent(tpr)} at {percent(fpr)} FPR")
+        if beyond:
+            yield (
+                f"Model by model, {attack} has a mean {beyond[0]}, which is beyond the limit. Pooling hides that, "
+                "because the models' scores lie on different scales. Audit the model to be released as a target."
             )
 
 

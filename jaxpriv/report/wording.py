@@ -5,9 +5,9 @@ from jaxpriv.metrics.shares import percent
 from jaxpriv.report.findings import Finding, Rate
 
 HEADLINES = {
-    "fail": "Training records can be told from others, beyond the limits.",
+    "fail": "The model gives away which records it trained on, beyond the limits.",
     "inconclusive": "This audit cannot say whether the leak is within the limits.",
-    "pass": "No attack that was run leaks beyond the limits.",
+    "pass": "No attack that was run found a leak beyond the limits.",
 }
 
 

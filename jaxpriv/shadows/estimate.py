@@ -10,8 +10,8 @@ import psutil
 from jaxpriv.core.devices import on_cpu
 from jaxpriv.core.trees import count_bytes, shapes
 from jaxpriv.errors import require
-from jaxpriv.shadows.schedule import time_in_lanes, time_training
-from jaxpriv.shadows.sweep import Sweep, Work, fill, prepare_work
+from jaxpriv.shadows.schedule import fill, time_in_lanes, time_training
+from jaxpriv.shadows.sweep import Sweep, Work, prepare_work
 
 # Attacks and the report run on one core of the host. These are round figures for a current server core.
 _REPORT_SECONDS, _SECONDS_PER_SCORE = 3.0, 4e-7

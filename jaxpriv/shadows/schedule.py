@@ -16,7 +16,7 @@ from jaxpriv.core.recipe import Job, Recipe, Trainer
 T = TypeVar("T")
 
 _MOST_PER_DEVICE = 64
-_SECONDS_TO_TIME = 0.3
+_SECONDS_TO_TIME = 1.5
 
 
 def choose_layout(recipe: Recipe, data: PyTree, jobs: Sequence[Job], models: int, per_device: int | str) -> Layout:
@@ -47,6 +47,11 @@ def race_layouts(recipe: Recipe, data: PyTree, job: Job, devices: int, most: int
     return wide if together / wide.per_device < alone else single
 
 
+def fill(items: list[T], size: int) -> list[T]:
+    """Repeats the last item, since a compiled program takes only full groups."""
+    return items + items[-1:] * (size - len(items))
+
+
 def count_lanes(layout: Layout, groups: int, working_bytes: int) -> int:
     """How many groups run at once. One model per core beats many cores per model."""
     if not on_cpu():
@@ -63,7 +68,7 @@ def time_training(trainer: Trainer, jobs: Sequence[Job], lanes: int) -> tuple[fl
     seconds(1)  # The first call pays for loading the program.
     start, steps = seconds(0), 2
     while (taken := seconds(steps) - start) < _SECONDS_TO_TIME:
-        steps *= 4
+        steps = math.ceil(steps * min(1.5 * _SECONDS_TO_TIME / max(taken, 1e-6), 16))
     return start, taken / steps
 
 

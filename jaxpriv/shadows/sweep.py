@@ -18,7 +18,7 @@ from jaxpriv.errors import DivergedError, require
 from jaxpriv.measure.measurement import Measurement, Meter
 from jaxpriv.progress import Advance, track
 from jaxpriv.report.checks import exploded_loss
-from jaxpriv.shadows.schedule import choose_layout, count_lanes, run_in_lanes
+from jaxpriv.shadows.schedule import choose_layout, count_lanes, fill, run_in_lanes
 from jaxpriv.shadows.settings import ShadowSettings
 from jaxpriv.signals.logits import log_confidence, look_like_probabilities, scaled_logit
 from jaxpriv.signals.store import MemoryStore, Store
@@ -138,7 +138,10 @@ def prepare_work(sweep: Sweep) -> Work | None:
             name: compilers.submit(sweep.measurements[name].prepare, sweep.shapes, layout, data) for name in names
         }
         return Work(
-            groups, layout, trainer and trainer.result(), {name: meter.result() for name, meter in meters.items()}
+            groups,
+            layout,
+            trainer.result() if trainer else None,
+            {name: meter.result() for name, meter in meters.items()},
         )
 
 
@@ -146,18 +149,15 @@ def run_sweep(sweep: Sweep, *, progress: bool) -> int:
     """Completes the store, and returns how many models that took training."""
     with track("Compiling", None, shown=progress):
         work = prepare_work(sweep)
-    if work is None:
-        return 0
+    return 0 if work is None else run_work(sweep, work, progress=progress)
+
+
+def run_work(sweep: Sweep, work: Work, *, progress: bool) -> int:
     trained = sum(len(group.jobs) for group in work.groups)
     label = f"Training {trained} models" if trained else "Measuring"
     with track(label, sum(sum(_costs(sweep, group).values()) for group in work.groups), shown=progress) as advance:
         run_in_lanes(lambda group, check: _run_group(sweep, work, group, advance, check), work.groups, work.lanes)
     return trained
-
-
-def fill(items: list, size: int) -> list:
-    """Repeats the last item, since a compiled program takes only full groups."""
-    return items + items[-1:] * (size - len(items))
 
 
 def _costs(sweep: Sweep, group: Group) -> dict[str, float]:

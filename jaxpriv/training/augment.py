@@ -22,6 +22,14 @@ class Augmentation:
     random: Augment
     views: Sequence[View]
 
+    def first_views(self, count: int | None) -> Sequence[View]:
+        """By default two, if there are as many."""
+        require(
+            (count or 0) <= len(self.views),
+            f"attacks.queries is {count}, but train.augment gives only {len(self.views)} views of a record. Lower it.",
+        )
+        return self.views[: count or 2]
+
 
 def built_in(*, crop: bool, mirror: bool, padding: int) -> Augmentation:
     """Random crops of the zero-padded image, and left-right mirroring of half the batch."""

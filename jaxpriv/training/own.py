@@ -46,6 +46,8 @@ class OwnRecipe:
             x, y = (jax.numpy.asarray(column[job.members]) for column in (self.examples.x, self.examples.y))
             with self._lock, blamed_on("the training function failed", "It takes (key, x, y) and returns the weights."):
                 advance(0)
-                trained[index] = self.as_weights(self.function(jax.random.wrap_key_data(job.random()[0]), x, y))
+                trained[index] = self.as_weights(
+                    self.function(jax.random.wrap_key_data(jax.numpy.asarray(job.random()[0])), x, y)
+                )
             advance(1 / len(distinct))
         return stack([trained[job.index] for job in jobs])

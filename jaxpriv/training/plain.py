@@ -33,7 +33,8 @@ _SECONDS_PER_CALL = 1.0
 
 
 def cross_entropy(outputs: jax.Array, labels: jax.Array) -> jax.Array:
-    return optax.softmax_cross_entropy_with_integer_labels(as_logits(outputs), labels)
+    logits = as_logits(outputs)
+    return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[1]))
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class PlainRecipe:
 
     def prepare(self, layout: Layout, data: PyTree) -> "_PlainTrainer":
         with ThreadPoolExecutor(1) as background:
-            start = background.submit(compile_for_group, self._start, _KEY_DATA, data, layout)
+            start = background.submit(compile_for_group, self._start, _KEY_DATA, data, layout, brief=True)
             advance = compile_for_group(self._advance, *self._step_shapes(data), layout, donate=True)
             return _PlainTrainer(self, layout, data, start.result(), advance)
 

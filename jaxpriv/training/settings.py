@@ -48,6 +48,7 @@ class TrainSettings:
             self.momentum is None or self.optimizer == "sgd", "momentum applies only to the optimizer sgd. Remove it."
         )
         require(0 <= (self.momentum or 0) < 1, "momentum must be at least 0 and below 1.")
+        require(self.loss is None or ":" in self.loss, "loss must name your own function, as module:attribute.")
         for name in self.built_in_augmentations:
             require(name in _AUGMENTATIONS, f"there is no augmentation '{name}'. {suggest(name, _AUGMENTATIONS)}")
         if self.crop_padding is not None:

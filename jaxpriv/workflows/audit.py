@@ -21,7 +21,8 @@ from jaxpriv.storage import PathLike, as_path
 from jaxpriv.training.augment import Augment
 from jaxpriv.training.own import TrainFunction
 from jaxpriv.training.plain import Loss
-from jaxpriv.workflows.study import Config, Data, Objects, Optimizer, Study, prepare_study
+from jaxpriv.workflows.inputs import Config, Data, Objects, Optimizer, load_inputs
+from jaxpriv.workflows.study import Study, prepare_study
 
 
 def audit(
@@ -61,7 +62,7 @@ def audit(
     """
     folder = None if out is None else as_path(out)
     objects = Objects(data, model, optimizer, loss, augment, recipe, target, members)
-    study = prepare_study(config, overrides or {}, objects, folder)
+    study = prepare_study(load_inputs(config, overrides, objects), folder)
     if folder is not None:
         begin_run(folder)
     trained = run_sweep(study.sweep, progress=progress)
@@ -87,7 +88,7 @@ def estimate(
     config: Config = None, out: PathLike | None = None, *, overrides: Mapping[str, Any] | None = None, **objects: Any
 ) -> Estimate:
     """What `audit` would cost with the same arguments, allowing for the work already in `out`. Writes nothing."""
-    study = prepare_study(config, overrides or {}, Objects(**objects), None if out is None else as_path(out))
+    study = prepare_study(load_inputs(config, overrides, Objects(**objects)), None if out is None else as_path(out))
     return estimate_sweep(study.sweep, targets=study.targets, attacks=len(study.attacks), queries=study.queries)
 
 

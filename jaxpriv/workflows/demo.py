@@ -10,6 +10,7 @@ _CONFIG = {
     "train": {"epochs": 100, "batch_size": 64, "learning_rate": 3e-3},
     "shadows": {"count": 32},
     "canaries": {"count": 100},
+    "report": {"fprs": ["10%", "1%"]},
 }
 
 

@@ -1,0 +1,1 @@
+"""Measurements of speed and of interval coverage. Run each as `python -m benchmarks.NAME`."""
