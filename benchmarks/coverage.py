@@ -99,6 +99,12 @@ def sweep(random: np.random.Generator) -> tuple:
     return np.where(member, strength, -strength) + np.sqrt(0.39) * random.standard_normal((8, 1000)), member, None
 
 
+def uneven_sweep(random: np.random.Generator) -> tuple:
+    """Eight models on 1,000 records, each of which shifts all its scores by an amount of its own."""
+    _, member, _ = sweep(random)
+    return 0.3 * random.standard_normal((8, 1)) + np.sqrt(0.91) * random.standard_normal((8, 1000)), member, None
+
+
 def pass_rate(leak: Leak, size: int, draws: int) -> float:
     """With a single attack, the easiest case to pass."""
     random, numbers = np.random.default_rng([1, size]), np.arange(2 * size)
@@ -121,7 +127,7 @@ def main() -> None:
     for name, leak in LEAKS.items():
         for size in SIZES:
             show(f"{name}, {size:,} a side", coverage(leak, size, draws))
-    for draw in (people, sweep):
+    for draw in (people, sweep, uneven_sweep):
         for shift in (0.25, 2.5):
             show(f"{draw.__name__}, shift {shift}", clustered_coverage(draw, shift, draws))
     for name, leak in JUST_OVER.items():

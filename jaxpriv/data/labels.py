@@ -29,7 +29,9 @@ def number_classes(labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     """
     if labels.dtype.kind == "U":
         spellings = np.char.strip(labels)
-        _, first, numbers = np.unique(np.char.lower(spellings), return_index=True, return_inverse=True)
+        # "Yes" and "yes" are one class, but "A" and "a" may well be two.
+        folded = np.where(np.char.str_len(spellings) > 1, np.char.lower(spellings), spellings)
+        _, first, numbers = np.unique(folded, return_index=True, return_inverse=True)
         names = spellings[first]
     else:
         names, numbers = np.unique(labels, return_inverse=True)

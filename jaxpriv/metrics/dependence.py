@@ -13,6 +13,7 @@ from scipy import special
 
 # With fewer groups than this on either side of an outcome, the data cannot show how alike a group's guesses are.
 _GROUPS_TO_MEASURE_LIKENESS = 20
+_NO_PAIRS = np.zeros(1)
 
 
 @dataclass(frozen=True)
@@ -33,25 +34,24 @@ class Side:
         return int(self.mask.any(axis=0).sum())
 
     @cached_property
-    def sizes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Guesses per group, and per pair of models."""
-        return self._totals(self.mask)
+    def group_sizes(self) -> np.ndarray:
+        return self._by_group(self.mask)
 
-    def errors(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What each group, and each pair, adds to the error of this side's mean of `values` [T, N]."""
-        by_group, by_pair = self._totals(values * self.mask)
-        group_sizes, pair_sizes = self.sizes
-        guesses = group_sizes.sum()
-        mean = by_group.sum() / guesses
-        return (by_group - mean * group_sizes) / guesses, (by_pair - mean * pair_sizes) / guesses
+    def group_errors(self, values: np.ndarray) -> np.ndarray:
+        """What each group adds to the error of this side's mean of `values` [T, N]."""
+        return _errors(self._by_group(values * self.mask), self.group_sizes)
 
-    def effective_size(self, values: np.ndarray, level: float, *, over_pairs: bool) -> float:
+    def pair_errors(self, values: np.ndarray) -> np.ndarray:
+        """What each pair of models adds to that error."""
+        return _errors(self._by_pair(values * self.mask), self._by_pair(self.mask))
+
+    def effective_size(self, values: np.ndarray, level: float, pair_errors: np.ndarray = _NO_PAIRS) -> float:
         """How many independent guesses would give as sure a mean of `values`, which lie in [0, 1].
 
         Never more than the distinct records, so pooling models does not invent evidence about rare records.
-        `over_pairs` also counts the differences between pairs of models.
+        `pair_errors` are what each pair of models adds to the error, where that is to be counted too.
         """
-        group_sizes = self.sizes[0]
+        group_sizes = self.group_sizes
         fully_alike = group_sizes.sum() ** 2 / (group_sizes**2).sum()
         if len(self.mask) == 1 and group_sizes.max() == 1:
             return float(self.records)
@@ -59,16 +59,17 @@ class Side:
         spread = float(own.var())
         if spread == 0:
             return float(fully_alike)
-        group_errors, pair_errors = self.errors(values)
+        group_errors = self.group_errors(values)
         group_totals = group_errors * len(own) + own.mean() * group_sizes
         mixed = min((group_totals > 1e-9).sum(), (group_sizes - group_totals > 1e-9).sum())
         floor = spread / (self.records if mixed >= _GROUPS_TO_MEASURE_LIKENESS else fully_alike)
-        pair_errors = pair_errors if over_pairs else np.zeros(1)
         return max(spread / variance(group_errors[group_sizes > 0], pair_errors, floor, level), 1.0)
 
-    def _totals(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        pairs = np.arange(len(values)) // 2
-        return np.bincount(self.groups, values.sum(axis=0)), np.bincount(pairs, values.sum(axis=1))
+    def _by_group(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.groups, values.sum(axis=0))
+
+    def _by_pair(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(np.arange(len(values)) // 2, values.sum(axis=1))
 
 
 def variance(group_errors: np.ndarray, pair_errors: np.ndarray, floor: float, level: float) -> float:
@@ -87,3 +88,7 @@ def variance(group_errors: np.ndarray, pair_errors: np.ndarray, floor: float, le
 
 def _sum_of_squares(errors: np.ndarray) -> float:
     return float((errors**2).sum() * len(errors) / max(len(errors) - 1, 1))
+
+
+def _errors(totals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return (totals - sizes * totals.sum() / sizes.sum()) / sizes.sum()

@@ -45,12 +45,11 @@ def auc_interval(ranking: Ranking, sides: Sides, level: float = LEVEL_95) -> Int
     """
     auc, z = ranking.auc, -float(special.ndtri(level))
     both = (sides.members, sides.non_members)
-    # A model that shifts all its scores moves the two sides in opposite ways, which only DeLong's sum can see.
-    members, non_members = (side.effective_size(ranking.wins, level, over_pairs=False) for side in both)
+    members, non_members = (side.effective_size(ranking.wins, level) for side in both)
     low, high = _newcombe(auc, members, non_members, z)
     if 0 < auc < 1:
-        errors = [side.errors(ranking.wins) for side in both]
-        spread = variance(errors[0][0] + errors[1][0], errors[0][1] + errors[1][1], 0.0, level)
+        by_group = np.add(*(side.group_errors(ranking.wins) for side in both))
+        spread = variance(by_group, np.add(*(side.pair_errors(ranking.wins) for side in both)), 0.0, level)
         reach = z * math.sqrt(spread) / (auc * (1 - auc))
         low = min(low, float(special.expit(special.logit(auc) - reach)))
         high = max(high, float(special.expit(special.logit(auc) + reach)))
@@ -65,8 +64,12 @@ def tpr_interval(ranking: Ranking, sides: Sides, fpr: float, level: float = LEVE
     less favourable of the two places, mixed over J.
     """
     flagged = ranking.scores > ranking.threshold(fpr)
-    members = sides.members.effective_size(flagged, level, over_pairs=True)
-    non_members = math.floor(sides.non_members.effective_size(flagged, level, over_pairs=True) + 1e-9)
+    # A pair of models that flags more on both sides only moves along the curve, which is no error.
+    above = min(2 * fpr, 1)
+    slope = (ranking.tpr(above) - ranking.tpr(fpr / 2)) / (above - fpr / 2)
+    by_pair = sides.members.pair_errors(flagged) - slope * sides.non_members.pair_errors(flagged)
+    members = sides.members.effective_size(flagged, level, by_pair)
+    non_members = math.floor(sides.non_members.effective_size(flagged, level) + 1e-9)
     fewest, most, weights = _binomial_bins(non_members, fpr)
     guesses_per_place = len(ranking.non_member_scores) / non_members
     strict = ranking.highest_non_member(np.floor(fewest * guesses_per_place).astype(int))

@@ -57,7 +57,8 @@ def build_model(source: ModelSource, examples: Examples) -> BuiltModel:
 def _adapt(source: ModelSource, classes: int) -> tuple[Model, bool]:
     if not isinstance(source, nn.Module | nnx.Module) and callable(source):
         factory = source
-        if "rngs" in inspect.signature(factory).parameters:
+        # NNX's metaclass hides a class's own signature.
+        if "rngs" in inspect.signature(factory.__init__ if inspect.isclass(factory) else factory).parameters:
             return from_nnx(lambda rngs: factory(classes, rngs=rngs)), False
         source = factory(classes)
     if isinstance(source, nn.Module):

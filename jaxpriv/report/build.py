@@ -1,5 +1,6 @@
 """From a classifier's signals to its report."""
 
+import json
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -79,6 +80,7 @@ def build_report(
 
     judgement = judge(name, guesses, made, limits, settings.rates(limits))
     strongest = strongest_first(judgement.findings)[0]
+    provenance = {**provenance, "queries": signals.values["correct"].shape[-1], "versions": _versions()}
     return Report(
         **vars(judgement),
         limits=limits,
@@ -87,7 +89,7 @@ def build_report(
         most_exposed=most_exposed(strongest, guesses.ordinary, settings.most_exposed),
         checks=made,
         notes=list(notes),
-        provenance={**provenance, "queries": signals.values["correct"].shape[-1], "versions": _versions()},
+        provenance=json.loads(json.dumps(provenance)),  # As it reads back, with lists for tuples.
         _guesses=guesses,
     )
 

@@ -15,7 +15,7 @@ from jaxpriv.errors import blamed_on, listing, require
 from jaxpriv.models.adapters import nnx_weights
 
 # What a training script keeps beside the weights, and which plays no part in a prediction.
-_BOOKKEEPING = {"opt_state", "optimizer", "step", "epoch", "rng", "rngs", "key", "metrics"}
+_BOOKKEEPING = {"opt_state", "optimizer", "step", "epoch", "rng", "rngs", "metrics"}
 
 
 def read_checkpoint(folder: epath.Path) -> PyTree:
@@ -95,7 +95,8 @@ def _check_tensors(found: Mapping[str, Any], wanted: Mapping[str, jax.ShapeDtype
         for path in found
         if (path.startswith(prefix) or "batch_stats" in path.split("/"))
         and path not in wanted
-        and not _BOOKKEEPING & {path.removeprefix(prefix).split("/")[0], *path.split("/")[-3:-2]}
+        and path.removeprefix(prefix).split("/")[0] not in _BOOKKEEPING
+        and "rngs" not in path.split("/")
     ]
     require(not unused, f"the model has no place for {listing(unused)}. {remedy}")
     for path, shape in wanted.items():

@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+from etils import epath
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxpriv.data.lists import member_mask, read_list
+from jaxpriv.data.sources import DataSettings, load_examples
+from jaxpriv.data.table import parse_table, split_rows
+from jaxpriv.errors import InputError
+
+ROWS = [(f"p{n}", n + 0.25, ["Köln", "Zürich"][n % 2], ["no", "yes"][n % 3 == 0]) for n in range(12)]
+CLEAN = "id,size,town,label\n" + "".join(",".join(map(str, row)) + "\n" for row in ROWS)
+
+
+def load(folder, content, name="table é.csv", **settings):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_examples(DataSettings(name, **settings), epath.Path(folder))
+
+
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "separator hint": "sep=|\n" + CLEAN.replace(",", "|"),
+    "letter case": CLEAN.replace("id,size,town,label", " ID , Size,TOWN,Label").replace(
+        "p5,5.25,Zürich,no", "p5,5.25,ZÜRICH,No"
+    ),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "title": "Patients, by town\n\n" + CLEAN,
+    "padded title": "Patients,,,\n" + CLEAN,
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "row numbers": "".join(f"{n - 1 if n else ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
+    examples = load(tmp_path, SAVED[form])
+    assert examples.x.tolist() == [[n + 0.25, 1 - n % 2, n % 2] for n in range(12)]
+    assert examples.y.tolist() == [n % 3 == 0 for n in range(12)]
+    assert examples.ids.tolist() == [row[0] for row in ROWS]
+    assert examples.class_names == ("no", "yes")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_accents_survive(encoding, tmp_path):
+    assert load(tmp_path, CLEAN.encode(encoding), label="town", drop=("label",)).class_names == ("Köln", "Zürich")
+
+
+BAD_TABLES = {
+    "line 4, column 'size': the value is missing": CLEAN.replace(",2.25", ",NaN"),
+    "line 4, column 'size': 'tall' is not": CLEAN.replace(",2.25", ",tall"),
+    "line 4 has 3 cells": CLEAN.replace(",2.25", ""),
+    "could mark decimals or thousands": CLEAN.replace(",", ";").replace(".25", ",250").replace(";0,", ";1,"),
+    "Set data.label": CLEAN.replace("label", "outcome"),
+    "too many for a category": CLEAN.replace("id,", "name,"),
+    "occurs 2 times": CLEAN.replace("p3", "p2"),
+    "Add a header": "1,2,0\n" * 12,
+    "no records": "",
+    "not a text file": bytes(range(256)) * 3 + b"\0",
+}
+
+
+@pytest.mark.parametrize("message", BAD_TABLES)
+def test_a_bad_table_is_named_with_its_cause(message, tmp_path):
+    with pytest.raises(InputError, match=f"table é.csv: .*{message}"):
+        load(tmp_path, BAD_TABLES[message])
+
+
+@given(st.text(',;"\n\r\t a1.', max_size=60))
+def test_any_text_gives_a_rectangular_table_or_a_message(text):
+    try:
+        table = parse_table(split_rows(text))
+    except InputError:
+        return
+    assert {len(cells) for cells in table.columns.values()} == {len(table.lines)}
+
+
+def test_files_are_joined_in_order_and_images_are_scaled(tmp_path):
+    x, y = np.arange(80, dtype=np.uint8).reshape(20, 2, 2), np.arange(20) % 2 + 1
+    np.savez(tmp_path / "a.npz", x=x[:10], y=y[:10])
+    np.savez(tmp_path / "b.npz", X=x[10:], y=y[10:])
+    examples = load_examples(DataSettings(("a.npz", "b.npz")), epath.Path(tmp_path))
+    np.testing.assert_allclose(examples.x, x / 255, rtol=1e-6)
+    assert (examples.y.tolist(), examples.class_names) == ((y - 1).tolist(), ("1", "2"))
+    standard = load_examples(DataSettings("a.npz", scale="standard"), epath.Path(tmp_path)).x
+    np.testing.assert_allclose([standard.mean(), standard.std()], [0, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": np.full((10, 2), np.nan), "y": np.arange(10) % 2}, r"NaN at \[0, 0\]"),
+        ({"x": np.zeros((10, 2)), "y": np.arange(9) % 2}, r"shape \[10, 2\]"),
+        ({"x": np.zeros((10, 2)), "y": np.zeros(10)}, "same label"),
+        ({"images": np.zeros((10, 2))}, "it holds images"),
+        ({"x": np.zeros((10, 2)), "y": np.arange(10) % 2, "group": np.arange(10)}, "Did you mean 'groups'"),
+    ],
+)
+def test_bad_arrays_are_named_with_their_cause(arrays, message, tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(InputError, match=f"a.npz: .*{message}"):
+        load_examples(DataSettings("a.npz"), epath.Path(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.txt", "2\n4\n"),
+        ("m.txt", "\ufeffMembers of run 7\r\nID\r\n\r\n2\r\n4"),
+        ("m.json", "[2, 4]"),
+        ("m.json", '{"members": ["2", "4"]}'),
+        ("m.csv", "Id;Member\n1;0\n2;1\n4;TRUE\n"),
+    ],
+)
+def test_a_list_of_members_reads_the_same_in_any_form(name, text, tmp_path):
+    (tmp_path / name).write_bytes(text.encode())
+    mask = member_mask(read_list(epath.Path(tmp_path / name), "id"), np.arange(6).astype(str))
+    assert np.flatnonzero(mask).tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("members", "message"), [([9], "not in the data"), ([0, 1, 1], "only 0 and 1"), ([0, 1, 2], "every record")]
+)
+def test_a_doubtful_list_of_members_is_refused(members, message):
+    with pytest.raises(InputError, match=message):
+        member_mask(np.array(members), np.arange(3).astype(str))

@@ -1,0 +1,41 @@
+import csv
+
+import numpy as np
+import pytest
+from etils import epath
+
+import jaxpriv
+from jaxpriv.report.folder import begin_run
+from tests.cases import ROOT, outputs
+
+
+@pytest.fixture
+def run(tmp_path):
+    ids = np.array(["=1+1", "@x", "-5", 'a,"b"\nc', *map(str, range(196))])
+    jaxpriv.attack(outputs(200) | {"ids": ids}, tmp_path)
+    return tmp_path
+
+
+def test_ids_stay_text_in_a_spreadsheet(run):
+    with (run / "scores.csv").open(newline="") as stream:
+        assert [row[0] for row in csv.reader(stream)][1:5] == ["'=1+1", "'@x", "-5", 'a,"b"\nc']
+
+
+def test_the_gate_refuses_a_report_older_than_the_last_run(run):
+    begin_run(epath.Path(run))
+    with pytest.raises(jaxpriv.InputError, match="did not finish"):
+        jaxpriv.gate(run)
+
+
+@pytest.mark.parametrize("name", ["report.json", "guesses.npz", "run.json"])
+def test_the_gate_refuses_a_damaged_run(run, name):
+    (run / name).write_bytes((run / name).read_bytes()[:-20])
+    with pytest.raises(jaxpriv.InputError, match=name):
+        jaxpriv.gate(run)
+
+
+def test_a_run_in_format_1_still_opens():
+    report = jaxpriv.gate(ROOT / "tests/report/format-1")
+    assert report.verdict == "fail"
+    assert [each.attack for each in report.findings] == ["loss", "lira_online"]
+    assert report.findings[0].members == 30

@@ -1,0 +1,54 @@
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+import jaxpriv
+from tests.cases import outputs
+
+MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.mark.parametrize("width", [1100, 380])
+def test_the_page_leads_with_the_verdict_and_loads_nothing(browser, width, tmp_path):
+    names = {"ids": np.array([f"{MARKUP}{n}" for n in range(2400)]), "class_names": np.array([MARKUP, "b", "c", "d"])}
+    report = jaxpriv.attack(outputs(leak=1.5) | names, tmp_path)
+    page = browser.new_page(viewport={"width": width, "height": 800})
+    requests, errors = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.goto((tmp_path / "report.html").as_uri())
+
+    assert page.title() == "jaxpriv: fail"
+    assert page.inner_text("body").startswith("Fail")
+    assert page.locator("#verdict li").all_inner_texts() == report.reasons
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
+    assert page.locator("#attacks tbody tr").count() == len(report.findings)
+    assert MARKUP in page.inner_text("#exposed")
+    assert MARKUP in page.inner_text("#classes")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    assert errors == []
+
+
+def test_a_report_draws_itself_in_a_notebook(browser):
+    page = browser.new_page()
+    page.set_content(jaxpriv.attack(outputs(200))._repr_html_())
+    assert page.frame_locator("iframe").locator("h1").inner_text() == "Inconclusive"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [0, 1, 1e4])
+def test_tiny_tied_and_extreme_scores_are_drawn(scale):
+    arrays = {"labels": [0, 1, 0], "member": [1, 0, 0], "target_logits": scale * np.array([[2, -1], [0, 3], [0, 1]])}
+    assert jaxpriv.attack(arrays).to_html().count("data:image/svg+xml") == 2
