@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.base
+	$(BIN)/jaxpriv demo --out runs/demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# docs/results.md says where to get the data.
+bench: $(VENV)/.peers
+ifdef LOCATION30
+	$(BIN)/python -m benchmarks.sweep "$(LOCATION30)"
+else
+	@echo "Skipping the sweep: add LOCATION30=path/to/location30.npz to run it."
+endif
+	$(BIN)/python -m benchmarks.cnn_step
+	$(BIN)/python -m benchmarks.attack
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
