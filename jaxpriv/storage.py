@@ -1,13 +1,13 @@
 """Reading and writing files, on a local disk or in a bucket."""
 
+import codecs
 import io
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 from etils import epath
 
@@ -51,11 +51,13 @@ def read_text(path: epath.Path) -> str:
     """Reads a text file in any of the encodings that editors and spreadsheets save."""
     with reading(path):
         content = path.read_bytes()
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
-    ).best()
-    require(decoded is not None and "\0" not in str(decoded), "this is not a text file. Save it as UTF-8.")
-    return str(decoded)
+    # In a fixed order, because detectors that weigh the content take some valid UTF-8 for Windows-1252.
+    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ("utf-16",) if marked else ("utf-8-sig", "cp1252"):
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := content.decode(encoding)):
+                return text
+    raise InputError("this is not a text file. Save it as UTF-8.")
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:

@@ -1,6 +1,7 @@
 """Short lists beside the data: the members of a model, or the group of each record."""
 
 import json
+import re
 
 import numpy as np
 from etils import epath
@@ -42,14 +43,16 @@ def read_list(path: epath.Path, name: str) -> np.ndarray:
         values = [cells[0] for _, cells in rows]
         start = next((row + 1 for row, value in enumerate(values[:5]) if column_key(value) in headers), 0)
         return np.array(values[start:], str)
-    columns = parse_table(rows).columns
+    table = parse_table(rows)
+    columns = table.columns
     column = columns.get(name, columns.get(f"{name}s"))
     require(
         column, f"none of its columns ({listing(columns)}) is named '{name}'. Name one so, or give one {name} a line."
     )
     if name == "id" and "member" in columns:
-        marks = [cell.lower() for cell in columns["member"]]
-        require(set(marks) <= _YES | _NO, "the column 'member' must hold 0 and 1, or true and false.")
+        marks = [_as_whole(cell).lower() for cell in columns["member"]]
+        for line, mark in zip(table.lines, marks, strict=True):
+            require(mark in _YES | _NO, f"line {line}, column 'member': '{mark}' is not 0, 1, true or false. Mend it.")
         return np.array(column)[[mark in _YES for mark in marks]]
     return np.array(column)
 
@@ -61,6 +64,7 @@ def member_mask(members: np.ndarray, ids: np.ndarray) -> np.ndarray:
         mask = members
     else:
         names = as_names(members, "members", members.size)
+        names = np.where(np.isin(names, ids), names, np.array([_as_whole(name) for name in names], str))
         require(
             len(names) < 3 or not set(names) <= {"0", "1"},
             "it holds only 0 and 1. List the members' ids, or give booleans.",
@@ -75,3 +79,12 @@ def member_mask(members: np.ndarray, ids: np.ndarray) -> np.ndarray:
     require(mask.any(), "it lists no member. List the ids of the records that the model trained on.")
     require(not mask.all(), "every record is a member. Add records from the same source that the model never saw.")
     return mask
+
+
+def _as_whole(text: str) -> str:
+    """Spells a whole number plainly: `numpy.savetxt` and pandas write 7 as 7.0 or 7.000e+00."""
+    return (
+        str(int(float(text)))
+        if re.fullmatch(r"\d{1,15}\.\d+([eE]\+0?\d)?", text) and float(text).is_integer()
+        else text
+    )

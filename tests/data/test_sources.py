@@ -52,6 +52,10 @@ def test_accents_survive(encoding, tmp_path):
     assert load(tmp_path, CLEAN.encode(encoding), label="town", drop=("label",)).class_names == ("Köln", "Zürich")
 
 
+def test_unusual_but_valid_utf8_is_not_taken_for_another_encoding(tmp_path):
+    assert load(tmp_path, CLEAN.replace(",1.25", ",\N{MINUS SIGN}1.25")).x[1, 0] == -1.25
+
+
 BAD_TABLES = {
     "line 4, column 'size': the value is missing": CLEAN.replace(",2.25", ",NaN"),
     "line 4, column 'size': 'tall' is not": CLEAN.replace(",2.25", ",tall"),
@@ -113,6 +117,8 @@ def test_bad_arrays_are_named_with_their_cause(arrays, message, tmp_path):
     [
         ("m.txt", "2\n4\n"),
         ("m.txt", "\ufeffMembers of run 7\r\nID\r\n\r\n2\r\n4"),
+        ("m.txt", "2.000000000000000000e+00\n4.0\n"),
+        ("m.csv", "id,member\n1,0.0\n2,1.0\n4,1.0\n"),
         ("m.json", "[2, 4]"),
         ("m.json", '{"members": ["2", "4"]}'),
         ("m.csv", "Id;Member\n1;0\n2;1\n4;TRUE\n"),
