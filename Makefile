@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint parity bench
 
 demo: $(VENV)/.base
 	$(BIN)/jaxpriv demo --out runs/demo
@@ -15,6 +15,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Compares live with transformers and PEFT, and downloads a few small models.
+parity: $(VENV)/.peers
+	$(BIN)/pytest -q parity
 
 # docs/results.md says where to get the data.
 bench: $(VENV)/.peers
@@ -31,6 +35,7 @@ $(VENV)/.base: pyproject.toml
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+$(VENV)/.peers: $(VENV)/.dev
 $(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

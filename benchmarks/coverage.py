@@ -112,7 +112,7 @@ def pass_rate(leak: Leak, size: int, draws: int) -> float:
     for _ in range(draws):
         scores, member = leak.draw(size, random)
         guesses = Guesses({"loss": scores[None]}, member[None], numbers, numbers, np.zeros(2 * size, bool))
-        passes += judge("simulated", guesses, [], Limits(), [0.01, 0.001]).verdict == "pass"
+        passes += judge({"simulated": guesses}, [], Limits(), [0.01, 0.001]).verdict == "pass"
     return passes / draws
 
 

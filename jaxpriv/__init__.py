@@ -12,17 +12,30 @@ if TYPE_CHECKING:
     from jaxpriv.report.report import Report
     from jaxpriv.workflows.attack import attack
     from jaxpriv.workflows.audit import audit, estimate
+    from jaxpriv.workflows.audit_adapter import audit_adapter
     from jaxpriv.workflows.demo import demo
     from jaxpriv.workflows.gate import gate
     from jaxpriv.workflows.plan import plan
 
-__all__ = ["InputError", "Report", "attack", "audit", "demo", "estimate", "gate", "per_example_grads", "plan"]
+__all__ = [
+    "InputError",
+    "Report",
+    "attack",
+    "audit",
+    "audit_adapter",
+    "demo",
+    "estimate",
+    "gate",
+    "per_example_grads",
+    "plan",
+]
 
 _HOMES = {
     "InputError": "errors",
     "Report": "report.report",
     "attack": "workflows.attack",
     "audit": "workflows.audit",
+    "audit_adapter": "workflows.audit_adapter",
     "demo": "workflows.demo",
     "estimate": "workflows.audit",
     "gate": "workflows.gate",

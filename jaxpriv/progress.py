@@ -35,6 +35,11 @@ def track(label: str, total: float | None, *, shown: bool) -> Iterator[Advance]:
         yield _log_lines(console, label, total or 0)
 
 
+def part_of(advance: Advance, share: float) -> Advance:
+    """For a step that counts its own work up to 1, and is worth `share`."""
+    return lambda amount: advance(amount * share)
+
+
 def clock(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import os
 import uuid
 from collections.abc import Iterator, Mapping
@@ -58,6 +59,16 @@ def read_text(path: epath.Path) -> str:
             if "\0" not in (text := content.decode(encoding)):
                 return text
     raise InputError("this is not a text file. Save it as UTF-8.")
+
+
+def parse_json(text: str, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        place = f"line {first_line + error.lineno - 1}, column {error.colno}"
+        raise InputError(f"{place}: this is not JSON ({error.msg.removesuffix(' at')}). Mend it.") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"line {first_line}: this JSON is nested too deeply, or has a huge number. Mend it.") from None
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:

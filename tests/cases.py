@@ -60,7 +60,7 @@ def finding(report, attack):
 
 
 def scores(report):
-    return report._guesses.scores
+    return next(iter(report._guesses.values())).scores
 
 
 def command(*arguments, cwd=None, **environment):

@@ -33,8 +33,8 @@ def _options(
 ) -> None:
     """Does a trained model leak its training data?
 
-    Exit codes: 0 done or pass, 1 a bug in jaxpriv, 2 bad input, 3 fail, 4 inconclusive. Only `gate` exits with
-    the verdict.
+    Exit codes: 0 done or pass, 1 a bug in jaxpriv, 2 bad input, 3 fail, 4 inconclusive. Only `audit-adapter` and
+    `gate` exit with the verdict.
     """
 
 
@@ -77,6 +77,67 @@ def attack(
 ) -> None:
     """Write the same report from outputs made in any framework."""
     show_report(jaxpriv.attack(file, out, attacks=attacks, fprs=fpr or (), max_auc=max_auc, max_tpr=max_tpr or ()), out)
+
+
+@app.command()
+def audit_adapter(
+    base: Annotated[str, typer.Option(metavar="MODEL", help="The model that was tuned: a folder or a hub name.")],
+    out: Out,
+    adapter: Annotated[str | None, typer.Option(metavar="MODEL", help="A PEFT LoRA adapter.")] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help="Merged or fully tuned weights, in its place.")
+    ] = None,
+    members: Annotated[str | None, typer.Option(metavar="FILE", help="The records that it was tuned on.")] = None,
+    non_members: Annotated[str | None, typer.Option(metavar="FILE", help="Records that were held out.")] = None,
+    data: Annotated[str | None, typer.Option(metavar="FILE", help="All records, in place of those two.")] = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For --data: JSON with the ids of members and non_members.")
+    ] = None,
+    field: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PART=NAME", help="The field that holds a part, such as text=body. May repeat."),
+    ] = None,
+    chat_template: Annotated[str | None, typer.Option(metavar="FILE", help="The Jinja template of the tuning.")] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(help="Where to cut a record. By default at the context, or at 1,024.")
+    ] = None,
+    attacks: Annotated[str, typer.Option(metavar="NAMES", help="Names with commas between them, or all.")] = "default",
+    max_auc: MaxAuc = None,
+    max_tpr: MaxTpr = None,
+    show_text: Annotated[
+        bool, typer.Option("--show-text", help="Put the most exposed records' text in the report.")
+    ] = False,
+    span_tokens: Annotated[int, typer.Option(help="How long a passage must be to count as recited.")] = 32,
+    mask_model: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Proposes neighbours. By default bert-base-uncased.")
+    ] = None,
+    mope_noise: Annotated[float, typer.Option(help="The spread of MoPe's noise.")] = 0.005,
+    seed: Annotated[int, typer.Option(help="Picks neighbours, noise and ReCaLL's prefix.")] = 0,
+) -> None:
+    """Say whether a LoRA adapter may be published, and exit with 0 (pass), 3 (fail) or 4 (inconclusive)."""
+    report = jaxpriv.audit_adapter(
+        base,
+        adapter,
+        members,
+        non_members,
+        out,
+        model=model,
+        data=data,
+        split=split,
+        fields=field or (),
+        chat_template=chat_template,
+        max_tokens=max_tokens,
+        attacks=attacks,
+        max_auc=max_auc,
+        max_tpr=max_tpr or (),
+        show_text=show_text,
+        span_tokens=span_tokens,
+        mask_model=mask_model,
+        mope_noise=mope_noise,
+        seed=seed,
+    )
+    show_report(report, out)
+    raise typer.Exit(_VERDICT_CODES[report.verdict])
 
 
 @app.command()

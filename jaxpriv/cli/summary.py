@@ -8,12 +8,11 @@ from rich import box, filesize
 from rich.console import Console
 from rich.table import Table
 
-from jaxpriv.metrics.shares import percent
 from jaxpriv.progress import clock
 
 if TYPE_CHECKING:
     from jaxpriv.report.findings import Finding
-    from jaxpriv.report.report import Report
+    from jaxpriv.report.report import Report, Subject
     from jaxpriv.shadows.estimate import Estimate
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
@@ -26,22 +25,22 @@ def say(text: str, *, style: str = "", error: bool = False) -> None:
 
 
 def show_report(report: "Report", out: str | None = None) -> None:
-    from jaxpriv.report.wording import HEADLINES
+    from jaxpriv.report import wording
 
-    subject = report.subjects[0]
-    say(f"{report.verdict.upper()}: {HEADLINES[report.verdict]}", style=f"bold {_COLOURS[report.verdict]}")
+    say(f"{report.verdict.upper()}: {wording.HEADLINES[report.verdict]}", style=f"bold {_COLOURS[report.verdict]}")
     for reason in report.reasons:
         say(f"- {reason}")
-    say(f"{subject.describe()} Limits: {report.limits.describe()}.")
-    say(
-        ", ".join(f"{name.replace('_', ' ')} {percent(value)}" for name, value in subject.utility.items()).capitalize()
-        + "."
-    )
-    _show_findings("Attack", report.findings)
+    say(f"{report.subjects[0].describe()} Limits: {report.limits.describe()}.")
+    for subject in report.subjects:
+        if len(report.subjects) > 1:
+            say(f"On {wording.SUBJECTS[subject.name]}", style="bold")
+        _show_subject(report, subject)
     if report.canary_findings:
         _show_findings("On canaries", report.canary_findings)
     for note in report.notes:
         say(note)
+    for number, step in enumerate(report.next_steps, start=1):
+        say(f"Next {number}: {step}")
     if out is not None:
         say(f"Report: {out.rstrip('/')}/report.html")
 
@@ -52,6 +51,21 @@ def show_estimate(estimate: "Estimate") -> None:
     device = "" if estimate.device_bytes is None else f", and {filesize.decimal(estimate.device_bytes)} on each device"
     say(f"Memory: about {filesize.decimal(estimate.memory_bytes)}{device}")
     say(f"Disk: about {filesize.decimal(estimate.disk_bytes)}")
+
+
+def _show_subject(report: "Report", subject: "Subject") -> None:
+    from jaxpriv.report import wording
+
+    if figures := wording.utility(subject.utility):
+        say(", ".join(f"{title} {value}" for title, value in figures).capitalize() + ".")
+    if findings := [each for each in report.findings if each.subject == subject.name]:
+        _show_findings("Attack", findings)
+    if blind := [each for each in report.blind_findings if each.subject == subject.name]:
+        aucs = ", ".join(f"{each.auc.value:.3f} by {wording.BLIND_ATTACKS[each.attack]}" for each in blind)
+        say(f"AUC without the tuned model: {aucs}.")
+    for found in (each for each in report.extraction if each.subject == subject.name):
+        members, others = (f"{side.extracted:,} of {side.probed:,}" for side in (found.members, found.non_members))
+        say(f"Recited: {members} members, {others} non-members.")
 
 
 def _show_findings(title: str, findings: Sequence["Finding"]) -> None:

@@ -1,6 +1,5 @@
 """Short lists beside the data: the members of a model, or the group of each record."""
 
-import json
 import re
 
 import numpy as np
@@ -9,7 +8,7 @@ from etils import epath
 from jaxpriv.data.arrays import as_names
 from jaxpriv.data.table import column_key, parse_table, split_rows
 from jaxpriv.errors import blamed_on, listing, require
-from jaxpriv.storage import read_text, reading
+from jaxpriv.storage import parse_json, read_text, reading
 
 _YES, _NO = {"1", "true", "yes"}, {"0", "false", "no"}
 
@@ -29,8 +28,7 @@ def read_list(path: epath.Path, name: str) -> np.ndarray:
             return np.lib.format.read_array(stream, allow_pickle=False)
     text = read_text(path)
     if suffix == ".json":
-        with blamed_on("this is not JSON", "Write one array."):
-            values = json.loads(text)
+        values = parse_json(text)
         values = values.get("members") if isinstance(values, dict) and name == "id" else values
         require(
             isinstance(values, list) and all(isinstance(value, str | int | float) for value in values),

@@ -1,10 +1,7 @@
 """From a classifier's signals to its report."""
 
-import json
-import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -17,6 +14,7 @@ from jaxpriv.report import checks
 from jaxpriv.report.findings import class_findings, most_exposed, strongest_first
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits, ReportSettings
+from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import Report, Subject
 from jaxpriv.report.verdict import judge
 from jaxpriv.signals.table import Signals
@@ -62,7 +60,7 @@ def build_report(
     ordinary = ~signals.population & ~records.canary
     labels = records.labels[ordinary]
     fit = checks.measure_fit(signals, records.labels, ordinary)
-    utility = {
+    utility: dict[str, float | None] = {
         "train_accuracy": float(np.nanmean(fit.train_accuracy[: signals.targets])),
         "test_accuracy": float(np.nanmean(fit.test_accuracy[: signals.targets])),
     }
@@ -78,9 +76,8 @@ def build_report(
             made.append(checks.check_groups(guesses.member[0], guesses.groups))
     made.extend(more_checks)
 
-    judgement = judge(name, guesses, made, limits, settings.rates(limits))
+    judgement = judge({name: guesses}, made, limits, settings.rates(limits))
     strongest = strongest_first(judgement.findings)[0]
-    provenance = {**provenance, "queries": signals.values["correct"].shape[-1], "versions": _versions()}
     return Report(
         **vars(judgement),
         limits=limits,
@@ -89,11 +86,6 @@ def build_report(
         most_exposed=most_exposed(strongest, guesses.ordinary, settings.most_exposed),
         checks=made,
         notes=list(notes),
-        provenance=json.loads(json.dumps(provenance)),  # As it reads back, with lists for tuples.
-        _guesses=guesses,
+        provenance=with_versions({**provenance, "queries": signals.values["correct"].shape[-1]}),
+        _guesses={name: guesses},
     )
-
-
-def _versions() -> dict[str, str]:
-    packages = ("jaxpriv", "jax", "flax", "optax", "numpy", "scipy")
-    return {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}

@@ -14,22 +14,29 @@ from jaxpriv.metrics.shares import percent
 from jaxpriv.signals.logits import log_confidence
 from jaxpriv.signals.table import Signals
 
+BLIND_LEVEL = 0.05 / 3
+
 _SHADOWS_TO_PASS = 6
 _ACCURACY_GAP = 0.05
 _BLIND_AUC = 0.55
-_BLIND_LEVEL = 0.05 / 3
 _FOLDS = 5
 _SHARE_OF_COPIES = 0.05
 
 
 @dataclass(frozen=True)
 class Check:
-    """A condition for a pass. `blind_auc_high` bounds what a suspect split can explain with no leak at all."""
+    """A condition for a pass.
+
+    Attributes:
+        blind_auc_high: Bounds what a suspect split can explain with no leak at all.
+        limits_a_pass: Whether `detail` names something that a pass does not cover, even if the condition is met.
+    """
 
     name: str
     passed: bool
     detail: str
     blind_auc_high: float | None = None
+    limits_a_pass: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,8 +117,8 @@ def check_class_mix(member: np.ndarray, labels: np.ndarray, groups: np.ndarray) 
         seen = _class_counts(member[~held], labels[~held], labels.max() + 1) + 1
         shares = seen / seen.sum(axis=1, keepdims=True)
         blind[held] = (shares[1] / shares[0])[labels[held]]
-    auc = auc_interval(rank(blind, member), split_sides(member, groups), _BLIND_LEVEL / 2)
-    if auc.value < _BLIND_AUC or chance >= _BLIND_LEVEL:
+    auc = auc_interval(rank(blind, member), split_sides(member, groups), BLIND_LEVEL / 2)
+    if auc.value < _BLIND_AUC or chance >= BLIND_LEVEL:
         return Check(
             "class_mix", True, f"No shift in the mix of classes was found (AUC {auc.value:.3f} from labels alone)."
         )

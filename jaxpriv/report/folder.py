@@ -11,17 +11,21 @@ from etils import epath
 
 from jaxpriv.errors import blamed_on, located, require
 from jaxpriv.metrics.intervals import Interval
+from jaxpriv.report.blind import BlindFinding
 from jaxpriv.report.checks import Check
+from jaxpriv.report.excerpts import Excerpt
+from jaxpriv.report.extraction import Counts, Extraction
 from jaxpriv.report.findings import ClassFinding, ExposedRecord, Finding, Rate
 from jaxpriv.report.guesses import Guesses, decode_guesses, encode_guesses
 from jaxpriv.report.limits import Limits
+from jaxpriv.report.needs import RecordsNeeded
 from jaxpriv.report.report import REPORT_SCHEMA, Report, Subject
 from jaxpriv.storage import check_format, write_whole
 
 RUN_FORMAT = 1
 
 _STATE = "run.json"
-_CANARY_SCORES = "canary_scores.csv"
+_OPTIONAL_FILES = ("canary_scores.csv", "whole_scores.csv")
 
 
 def begin_run(folder: epath.Path) -> None:
@@ -29,21 +33,30 @@ def begin_run(folder: epath.Path) -> None:
     _write_state(folder, finished=False, files=_read_state(folder).get("files", {}))
 
 
+def withdraw_report(folder: epath.Path) -> None:
+    """`begin_run` for a folder that holds a run, so that refused weights cannot inherit an earlier pass."""
+    if _read_state(folder):
+        begin_run(folder)
+
+
 def write_report(folder: epath.Path, report: Report) -> None:
-    guesses = report._guesses
+    first, *others = report._guesses.items()
+    guesses = first[1]
     files = {
-        "guesses.npz": encode_guesses(guesses),
+        "guesses.npz": encode_guesses(list(report._guesses.values())),
         "scores.csv": _scores_csv(guesses.ordinary),
         "report.html": report.to_html().encode(),
         "report.json": _json_bytes(report.to_dict()),
     }
+    files |= {f"{name}_scores.csv": _scores_csv(own) for name, own in others}
     if guesses.canaries:
-        files[_CANARY_SCORES] = _scores_csv(guesses.canaries)
+        files["canary_scores.csv"] = _scores_csv(guesses.canaries)
     begin_run(folder)
     for name, content in files.items():
         write_whole(folder / name, content)
-    if _CANARY_SCORES in _read_state(folder)["files"] and _CANARY_SCORES not in files:
-        (folder / _CANARY_SCORES).unlink(missing_ok=True)
+    for name in _OPTIONAL_FILES:
+        if name in _read_state(folder)["files"] and name not in files:
+            (folder / name).unlink(missing_ok=True)
     _write_state(folder, finished=True, files={name: _digest(content) for name, content in files.items()})
 
 
@@ -63,15 +76,16 @@ def read_report(folder: epath.Path) -> Report:
         )
         return content
 
-    with located(folder / "guesses.npz"):
-        guesses = decode_guesses(read("guesses.npz"))
     with located(folder / "report.json"):
-        return _decode_report(json.loads(read("report.json")), guesses)
+        content = json.loads(read("report.json"))
+        check_format(content.pop("schema"), REPORT_SCHEMA)
+    names = [subject["name"] for subject in content["subjects"]]
+    with located(folder / "guesses.npz"):
+        guesses = decode_guesses(read("guesses.npz"), len(names))
+    return _decode_report(content, dict(zip(names, guesses, strict=True)))
 
 
-def _decode_report(content: dict[str, Any], guesses: Guesses) -> Report:
-    check_format(content.pop("schema"), REPORT_SCHEMA)
-
+def _decode_report(content: dict[str, Any], guesses: dict[str, Guesses]) -> Report:
     def findings(key: str, kind: type[Finding]) -> list[Finding]:
         return [
             kind(**each | {"auc": Interval(**each["auc"]), "tpr": [Rate(**rate) for rate in each["tpr"]]})
@@ -86,6 +100,15 @@ def _decode_report(content: dict[str, Any], guesses: Guesses) -> Report:
         "class_findings": findings("class_findings", ClassFinding),
         "most_exposed": [ExposedRecord(**each) for each in content["most_exposed"]],
         "checks": [Check(**each) for each in content["checks"]],
+        "records_needed": content.get("records_needed") and RecordsNeeded(**content["records_needed"]),
+        "blind_findings": [
+            BlindFinding(**each | {"auc": Interval(**each["auc"])}) for each in content.get("blind_findings", [])
+        ],
+        "extraction": [
+            Extraction(**each | {side: Counts(**each[side]) for side in ("members", "non_members")})
+            for each in content.get("extraction", [])
+        ],
+        "excerpts": [Excerpt(**each) for each in content.get("excerpts", [])],
     }
     return Report(**content | typed, _guesses=guesses)
 

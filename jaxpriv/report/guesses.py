@@ -1,7 +1,7 @@
 """Every score of an audit beside the truth: all that findings and a verdict are computed from."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,8 @@ from jaxpriv.metrics.intervals import Sides, split_sides
 from jaxpriv.storage import check_format, npz_bytes
 
 GUESSES_FORMAT = 1
+
+_TRUTH = ("member", "ids", "groups", "canary")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Guesses:
     def sides(self) -> Sides:
         return split_sides(self.member, self.groups)
 
+    @property
+    def two_sided(self) -> bool:
+        return bool(self.member.any() and not self.member.all())
+
     @cached_property
     def ordinary(self) -> "Guesses":
         return self.of(~self.canary)
@@ -52,14 +58,26 @@ class Guesses:
         return Guesses(scores, member, self.ids[records], self.groups[records], self.canary[records])
 
 
-def encode_guesses(guesses: Guesses) -> bytes:
-    truth = {name: getattr(guesses, name) for name in ("member", "ids", "groups", "canary")}
-    scores = {f"score_{name}": values for name, values in guesses.scores.items()}
-    return npz_bytes({"format_version": GUESSES_FORMAT} | truth | scores)
+def encode_guesses(subjects: Sequence[Guesses]) -> bytes:
+    arrays: dict[str, object] = {"format_version": GUESSES_FORMAT}
+    for number, guesses in enumerate(subjects):
+        own = {name: getattr(guesses, name) for name in _TRUTH}
+        own |= {f"score_{name}": values for name, values in guesses.scores.items()}
+        arrays |= {_prefix(number) + key: values for key, values in own.items()}
+    return npz_bytes(arrays)
 
 
-def decode_guesses(content: bytes) -> Guesses:
+def decode_guesses(content: bytes, subjects: int) -> list[Guesses]:
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         check_format(arrays["format_version"], GUESSES_FORMAT)
-        scores = {key.removeprefix("score_"): arrays[key] for key in arrays if key.startswith("score_")}
-        return Guesses(scores, arrays["member"], arrays["ids"], arrays["groups"], arrays["canary"])
+
+        def decode(prefix: str) -> Guesses:
+            start = f"{prefix}score_"
+            scores = {key.removeprefix(start): arrays[key] for key in arrays if key.startswith(start)}
+            return Guesses(scores, *(arrays[prefix + name] for name in _TRUTH))
+
+        return [decode(_prefix(number)) for number in range(subjects)]
+
+
+def _prefix(subject: int) -> str:
+    return f"subject{subject}_" if subject else ""

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from jaxpriv.errors import require
 from jaxpriv.metrics.shares import parse_share, percent
 
+# A limit at a lower FPR than this may go unmeasured in a pass, since it takes so many records.
+_LOWEST_REQUIRED_FPR = 0.01
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -26,6 +29,11 @@ class Limits:
 
     def tpr_by_fpr(self) -> dict[float, float]:
         return dict(map(_parse_limit, self.max_tpr))
+
+    def lowest_required_fpr(self) -> float:
+        """A pass must measure the limits at this FPR and above."""
+        fprs = self.tpr_by_fpr()
+        return min((fpr for fpr in fprs if fpr >= _LOWEST_REQUIRED_FPR), default=max(fprs))
 
     def describe(self) -> str:
         rates = [f"TPR at most {percent(tpr)} at {percent(fpr)} FPR" for fpr, tpr in self.tpr_by_fpr().items()]

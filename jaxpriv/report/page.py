@@ -1,39 +1,53 @@
 """The HTML report."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import jinja2
 
-from jaxpriv.metrics.shares import percent
 from jaxpriv.report import plots, wording
 from jaxpriv.report.findings import Finding, strongest_first
 from jaxpriv.report.guesses import Guesses
+from jaxpriv.report.limits import Limits
 
 if TYPE_CHECKING:
     from jaxpriv.report.report import Report
 
 
-def render_page(report: "Report", guesses: Guesses) -> str:
+@dataclass(frozen=True)
+class _Section:
+    findings: list[Finding]
+    roc: str
+    distributions: str | None
+
+
+def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("jaxpriv.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("jaxpriv.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters["percent"] = percent
-    featured = _featured(report.findings)
-    canaries = guesses.canaries
-    return environment.get_template("page.html").render(
+    environment.globals["wording"] = wording
+    environment.filters["count"] = "{:,}".format
+    sections = {
+        name: _section(own.ordinary, report.findings, name, report.limits, histograms=True)
+        for name, own in guesses.items()
+        if own.two_sided
+    }
+    first, own = next(iter(guesses.items()))
+    canaries = own.canaries and _section(own.canaries, report.canary_findings, first, report.limits, histograms=False)
+    return environment.get_template(f"{report.kind}.html").render(
         report=report,
-        subject=report.subjects[0],
-        wording=wording,
-        strongest_first=strongest_first,
-        roc=plots.roc_plot(guesses.ordinary, featured, report.limits),
-        distributions=plots.score_plot(guesses.ordinary, featured),
-        canary_roc=canaries and plots.roc_plot(canaries, _featured(report.canary_findings), report.limits),
+        sections=sections,
+        canaries=canaries,
         provenance=json.dumps(report.provenance, indent=2, ensure_ascii=False),
     )
 
 
-def _featured(findings: list[Finding]) -> list[str]:
-    """The two strongest attacks, and the loss attack as a yardstick."""
-    names = [finding.attack for finding in strongest_first(findings)]
-    return [name for place, name in enumerate(names) if place < 2 or name == "loss"]
+def _section(guesses: Guesses, findings: list[Finding], subject: str, limits: Limits, *, histograms: bool) -> _Section:
+    """Draws the two strongest attacks, and the loss attack as a yardstick."""
+    own = strongest_first([each for each in findings if each.subject == subject])
+    featured = [each.attack for place, each in enumerate(own) if place < 2 or each.attack == "loss"]
+    return _Section(
+        own, plots.roc_plot(guesses, featured, limits), plots.score_plot(guesses, featured) if histograms else None
+    )

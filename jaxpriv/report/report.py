@@ -6,10 +6,14 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from jaxpriv.report.blind import BlindFinding
 from jaxpriv.report.checks import Check
+from jaxpriv.report.excerpts import Excerpt
+from jaxpriv.report.extraction import Extraction
 from jaxpriv.report.findings import ClassFinding, ExposedRecord, Finding
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
+from jaxpriv.report.needs import RecordsNeeded
 from jaxpriv.report.verdict import Verdict
 
 REPORT_SCHEMA = 1
@@ -27,7 +31,7 @@ class Subject:
     name: str
     scope: Literal["recipe", "weights"]
     shadows: int
-    utility: dict[str, float]
+    utility: dict[str, float | None]
     dp: None = None
 
     def describe(self) -> str:
@@ -49,7 +53,13 @@ class Report:
     checks: list[Check] = field(repr=False)
     notes: list[str] = field(repr=False)
     provenance: dict[str, Any] = field(repr=False)
-    _guesses: Guesses = field(repr=False, compare=False)
+    _guesses: dict[str, Guesses] = field(repr=False, compare=False)
+    kind: Literal["classifier", "language_model"] = "classifier"
+    records_needed: RecordsNeeded | None = field(default=None, repr=False)
+    next_steps: list[str] = field(default_factory=list, repr=False)
+    blind_findings: list[BlindFinding] = field(default_factory=list, repr=False)
+    extraction: list[Extraction] = field(default_factory=list, repr=False)
+    excerpts: list[Excerpt] = field(default_factory=list, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `report.json`."""

@@ -1,6 +1,6 @@
 """Pass, fail or inconclusive, and why."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,17 +10,18 @@ from jaxpriv.errors import listing
 from jaxpriv.metrics.roc import non_members_needed, rank
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.checks import Check
+from jaxpriv.report.extraction import Extraction, extraction_breaches, extraction_doubts
 from jaxpriv.report.findings import Assessment, Finding, Rate, assess
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
+from jaxpriv.report.needs import RecordsNeeded, records_needed
+from jaxpriv.report.wording import SUBJECTS
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
 _FALSE_ALARMS = 0.05
 # An attack this far above the blind baseline is beyond what a shift in the split can explain.
 _BEYOND_BLIND = 0.2
-# A limit at a lower FPR than this may go unmeasured in a pass, since it takes so many records.
-_LOWEST_REQUIRED_FPR = 0.01
 
 
 @dataclass(frozen=True)
@@ -29,55 +30,101 @@ class Judgement:
     reasons: list[str]
     findings: list[Finding]
     canary_findings: list[Finding]
+    records_needed: RecordsNeeded | None
 
 
-def judge(subject: str, guesses: Guesses, checks: Sequence[Check], limits: Limits, fprs: Sequence[float]) -> Judgement:
-    """Measures every attack on ordinary records and on canaries, and holds both to the limits.
+@dataclass(frozen=True)
+class _Part:
+    """Records that are held to the limits on their own. `prefix` starts each sentence about them."""
+
+    prefix: str
+    canaries: bool
+    guesses: Guesses
+    assessed: list[Assessment]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [each.finding for each in self.assessed]
+
+
+def judge(
+    subjects: Mapping[str, Guesses],
+    checks: Sequence[Check],
+    limits: Limits,
+    fprs: Sequence[float],
+    extraction: Sequence[Extraction] = (),
+) -> Judgement:
+    """Measures every attack on each subject's ordinary records and canaries. The worst of them decides.
 
     `fprs` must include those of the limits.
     """
-    parts = {"": guesses.ordinary} | ({"On canaries: ": guesses.canaries} if guesses.canaries else {})
-    level = _FALSE_ALARMS / (len(guesses.scores) * len(parts))
-    assessed = {
-        prefix: [assess(subject, attack, part, fprs, level) for attack in part.scores] for prefix, part in parts.items()
-    }
-    findings = [[each.finding for each in part] for part in assessed.values()]
-    verdict, reasons = _decide(assessed, checks, limits)
-    if verdict == "pass" and len(guesses.member) > 1:
-        hidden = [prefix + reason for prefix, part in parts.items() for reason in _hidden_by_pooling(part, limits)]
-        verdict, reasons = ("inconclusive", hidden[:1]) if hidden else (verdict, reasons)
-    return Judgement(verdict, reasons, findings[0], findings[1] if guesses.canaries else [])
+    prefixes = {name: f"On {SUBJECTS[name]}: " if len(subjects) > 1 else "" for name in subjects}
+    records = [(name, False, own.ordinary) for name, own in subjects.items() if own.two_sided]
+    records += [(name, True, own.canaries) for name, own in subjects.items() if own.canaries]
+    level = _FALSE_ALARMS / max(sum(len(own.scores) for _, _, own in records), 1)
+    parts = [
+        _Part(
+            "On canaries: " if canaries else prefixes[name],
+            canaries,
+            own,
+            [assess(name, attack, own, fprs, level) for attack in own.scores],
+        )
+        for name, canaries, own in records
+    ]
+    recited = [prefixes[each.subject] + reason for each in extraction for reason in extraction_breaches(each, level)]
+    doubts = [prefixes[each.subject] + reason for each in extraction for reason in extraction_doubts(each)]
+    verdict, reasons = _decide(parts, checks, limits, recited, doubts)
+
+    findings, on_canaries = (
+        [each for part in parts if part.canaries == kind for each in part.findings] for kind in (False, True)
+    )
+    needed = None
+    if verdict == "inconclusive":
+        sides = next(iter(subjects.values())).ordinary.sides
+        # Under a shift the intervals measure the shift, and more of the same records would not help.
+        usable = findings if _blind_bound(checks) is None else []
+        needed = records_needed(usable, limits, sides.members.records, sides.non_members.records)
+    return Judgement(verdict, reasons, findings, on_canaries, needed)
 
 
 def _decide(
-    assessed: dict[str, list[Assessment]], checks: Sequence[Check], limits: Limits
+    parts: list[_Part], checks: Sequence[Check], limits: Limits, recited: list[str], doubts: list[str]
 ) -> tuple[Verdict, list[str]]:
     unmet = [check.detail for check in checks if not check.passed]
-    blind = max((check.blind_auc_high for check in checks if check.blind_auc_high is not None), default=None)
-    if blind is not None and max(each.strict_auc.low for each in assessed[""]) < blind + _BEYOND_BLIND:
-        return "inconclusive", unmet
-    breaches = [prefix + reason for prefix, part in assessed.items() for reason in _breaches(part, limits)]
-    if breaches:
-        return "fail", breaches
+    ordinary = [part for part in parts if not part.canaries]
+    if not ordinary:
+        return "inconclusive", unmet + doubts
+    blind, surest = _blind_bound(checks), max(each.strict_auc.low for part in ordinary for each in part.assessed)
+    if blind is not None and surest < blind + _BEYOND_BLIND:
+        return "inconclusive", unmet + recited
+    breaches = [part.prefix + reason for part in parts for reason in _breaches(part.assessed, limits)]
+    if breaches or recited:
+        return "fail", breaches + recited
 
-    findings = {prefix: [each.finding for each in part] for prefix, part in assessed.items()}
-    first = findings[""][0]
-    unmeasured = [rate for rate in _limited_rates(first, limits) if rate.value is None]
-    required = min(_LOWEST_REQUIRED_FPR, max(limits.tpr_by_fpr()))
+    fewest = min((part.findings[0] for part in ordinary), key=lambda finding: finding.distinct_non_members)
+    unmeasured = [rate for rate in _limited_rates(fewest, limits) if rate.value is None]
     unmet += [
-        f"{_too_few(rate, first)} Add records, or set a limit at a higher FPR."
+        f"{_too_few(rate, fewest)} Add records, or set a limit at a higher FPR."
         for rate in unmeasured
-        if rate.fpr >= required
+        if rate.fpr >= limits.lowest_required_fpr()
     ]
-    unmet += [prefix + reason for prefix, part in findings.items() for reason in _doubts(part, limits)]
+    unmet += doubts + [part.prefix + reason for part in parts for reason in _doubts(part.findings, limits)]
     if unmet:
         return "inconclusive", unmet
+    pooled = (part for part in parts if len(part.guesses.member) > 1)
+    if hidden := [part.prefix + reason for part in pooled for reason in _hidden_by_pooling(part.guesses, limits)]:
+        return "inconclusive", hidden[:1]
     return "pass", [
-        f"Every 95% interval that could be measured, for all {len(findings[''])} attacks, is within the limits: "
-        f"{limits.describe()}.",
-        *(f"{_too_few(rate, first)} The pass does not cover that limit." for rate in unmeasured),
+        f"Every 95% interval that could be measured, for all {len(ordinary[0].assessed)} attacks, is within the "
+        f"limits: {limits.describe()}.",
+        *(f"{_too_few(rate, fewest)} The pass does not cover that limit." for rate in unmeasured),
+        *(check.detail for check in checks if check.limits_a_pass),
         "This shows that these attacks failed, not that no attack can succeed.",
     ]
+
+
+def _blind_bound(checks: Sequence[Check]) -> float | None:
+    return max((check.blind_auc_high for check in checks if check.blind_auc_high is not None), default=None)
 
 
 def _breaches(part: list[Assessment], limits: Limits) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """Figures as text, the same on the page and in the terminal."""
 
+from collections.abc import Mapping
+
 from jaxpriv.metrics.intervals import Interval
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.findings import Finding, Rate
@@ -9,6 +11,35 @@ HEADLINES = {
     "inconclusive": "This audit cannot say whether the leak is within the limits.",
     "pass": "No attack that was run found a leak beyond the limits.",
 }
+SUBJECTS = {"answers": "answers", "whole": "whole records"}
+BLIND_ATTACKS = {"words": "their words", "length": "their length", "base_loss": "the base's loss"}
+EXTRACTION_ROWS = {
+    "probed": "Tested",
+    "too_short": "Too short to test",
+    "by_target": "The tuned model completes a passage",
+    "by_base": "The base completes a passage",
+    "extracted": "Recited: the tuned model completes a passage that the base does not",
+    "rare": "… that is in no other record",
+    "repeated": "… that repeats in records of the same side",
+    "boilerplate": "… that both sides have in common",
+}
+_PERPLEXITIES = {
+    "perplexity": "held-out perplexity",
+    "base_perplexity": "before tuning",
+    "member_perplexity": "on members",
+}
+
+
+def utility(values: Mapping[str, float | None]) -> list[tuple[str, str]]:
+    """One (title, value) for each figure that could be measured."""
+    measured = {name: value for name, value in values.items() if value is not None}
+    titles = _PERPLEXITIES if "perplexity" in measured else {"member_perplexity": "perplexity on members"}
+    return [
+        (titles[name], f"{value:,.5g}" if value >= 1000 else f"{value:.3g}")
+        if name in titles
+        else (name.replace("_", " "), percent(value))
+        for name, value in measured.items()
+    ]
 
 
 def column_titles(finding: Finding) -> list[str]:
@@ -17,11 +48,11 @@ def column_titles(finding: Finding) -> list[str]:
 
 def figures(finding: Finding) -> list[tuple[str, str]]:
     """One (value, interval) for each of `column_titles`."""
-    return [_auc(finding.auc), *map(_rate, finding.tpr)]
+    return [auc(finding.auc), *map(_rate, finding.tpr)]
 
 
-def _auc(auc: Interval) -> tuple[str, str]:
-    return f"{auc.value:.3f}", f"{auc.low:.3f} to {auc.high:.3f}"
+def auc(found: Interval) -> tuple[str, str]:
+    return f"{found.value:.3f}", f"{found.low:.3f} to {found.high:.3f}"
 
 
 def _rate(rate: Rate) -> tuple[str, str]:

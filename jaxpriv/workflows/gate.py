@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from jaxpriv.report.advice import next_steps
 from jaxpriv.report.folder import read_report
 from jaxpriv.report.limits import ReportSettings
 from jaxpriv.report.report import Report
@@ -23,6 +24,7 @@ def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str |
     """
     report = run if isinstance(run, Report) else read_report(as_path(run))
     limits = report.limits.replaced(max_auc, max_tpr)
-    fprs = ReportSettings(tuple(rate.fpr for rate in report.findings[0].tpr)).rates(limits)
-    judgement = judge(report.subjects[0].name, report._guesses, report.checks, limits, fprs)
-    return replace(report, limits=limits, **vars(judgement))
+    fprs = ReportSettings(tuple(rate.fpr for finding in report.findings for rate in finding.tpr)).rates(limits)
+    judgement = judge(report._guesses, report.checks, limits, fprs, report.extraction)
+    steps = next_steps(judgement, report.checks, report.extraction) if report.kind == "language_model" else []
+    return replace(report, limits=limits, next_steps=steps, **vars(judgement))

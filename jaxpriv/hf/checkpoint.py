@@ -1,0 +1,116 @@
+"""A Hugging Face checkpoint into the transformer's parameters. Every tensor is used, or loading fails."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpriv.errors import InputError, blamed_on, listing, located, require
+from jaxpriv.hf.families.catalog import DECODERS
+from jaxpriv.hf.families.family import Config, Family
+from jaxpriv.hf.hub import file_hashes, read_settings
+from jaxpriv.hf.tensors import Tensors, open_checkpoint
+from jaxpriv.models import lora
+from jaxpriv.models.transformer import Architecture, parameter_shapes
+
+# Early BERT checkpoints kept TensorFlow's names for a norm's parameters.
+_SPELLINGS = {"weight": ("weight", "gamma"), "bias": ("bias", "beta")}
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    """Weights that are ready to run.
+
+    Attributes:
+        variables: `params` and `lora`, as `Transformer` takes them.
+        hashes: Of the files that they came from.
+        saved: For an adapter, which entries of `params` it brought along: by module and name, booleans that
+            broadcast against the tensor. None for a whole model.
+    """
+
+    family: Family
+    architecture: Architecture
+    variables: lora.Variables
+    hashes: dict[str, str]
+    saved: dict[str, dict[str, np.ndarray]] | None = None
+
+
+def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -> tuple[Family, Architecture]:
+    path = folder / "config.json"
+    if not path.exists():
+        adapter = (folder / "adapter_config.json").exists()
+        remedy = "It is an adapter: give it as --adapter." if adapter else "Give a folder that save_pretrained wrote."
+        raise InputError(f"{folder}: it has no config.json. {remedy}")
+    config = Config(read_settings(path))
+    with located(path), blamed_on("it is malformed", "Save the model again."):
+        kind = str(config.get("model_type"))
+        require(kind in families, f"its model_type is '{kind}'. Supported are: {listing(families, 12)}.")
+        require(not config.get("quantization_config"), "it has a quantization_config. Give unquantised weights.")
+        shape = families[kind].architecture(config)
+        require(shape.heads % shape.key_heads == 0, "its heads are no multiple of its key and value heads.")
+        return families[kind], shape
+
+
+def load_checkpoint(folder: Path, families: Mapping[str, Family] = DECODERS) -> LanguageModel:
+    family, architecture = read_architecture(folder, families)
+    with located(folder):
+        tensors = open_checkpoint(folder)
+        keys = _find_keys(tensors, family, architecture)
+        params: dict[str, dict[str, Any]] = {}
+        for (module, name), found in keys.items():
+            stacked = tensors.stack(found, transposed=is_transposed(family, module, len(tensors.shape(found[0]))))
+            params.setdefault(module, {})[name] = jax.device_put(stacked if is_stacked(module) else stacked[0])
+    # As in transformers, a head that is stored and differs is not tied, whatever the config says.
+    if architecture.tied and "head" in params and (params["head"]["weight"] == params["embed"]["weight"]).all():
+        del params["head"]
+    return LanguageModel(
+        family,
+        replace(architecture, tied="head" not in params),
+        {"params": lora.nested(params), "lora": {}},
+        file_hashes([folder / "config.json", *tensors.paths]),
+    )
+
+
+def is_stacked(module: str) -> bool:
+    return module.startswith("layers/")
+
+
+def is_transposed(family: Family, module: str, rank: int) -> bool:
+    return family.transposed and is_stacked(module) and rank == 2
+
+
+def _find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> dict[tuple[str, str], list[str]]:
+    """The checkpoint's keys, one per layer, for each of our modules and names."""
+    unused = dict.fromkeys(tensors.names())
+    shapes = lora.modules(parameter_shapes(replace(architecture, tied=False)))
+    wanted = {(module, name): leaf.shape for module, leaves in shapes.items() for name, leaf in leaves.items()}
+    keys, missing = {}, {}
+    for (module, name), shape in wanted.items():
+        options = [
+            [f"{path}.{spelling}" for path in paths for spelling in _SPELLINGS[name]]
+            for paths in family.paths(module, architecture.depth)
+        ]
+        keys[module, name] = [next((key for key in each if key in unused), each[0]) for each in options]
+        shape = shape[1:] if is_stacked(module) else shape
+        shape = shape[::-1] if is_transposed(family, module, len(shape)) else shape
+        for key in keys[module, name]:
+            if unused.pop(key, True):
+                missing[key] = module
+            else:
+                found = tensors.shape(key)
+                require(found == shape, f"the tensor {key} has the shape {found}, and config.json implies {shape}.")
+
+    absent = {"embed", "head"} & set(missing.values())
+    if architecture.tied and len(absent) == 1:  # A tied file may hold either of the two.
+        del keys[absent.pop(), "weight"]
+        keys["embed", "weight"] = keys.pop(("embed", "weight"), None) or keys.pop(("head", "weight"))
+        missing = {key: module for key, module in missing.items() if module not in ("embed", "head")}
+    strays = [key for key in unused if not re.fullmatch(family.ignored, key)]
+    faults = [f"these tensors are missing: {listing(missing)}"] if missing else []
+    faults += [f"these have no place in the model: {listing(strays)}"] if strays else []
+    require(not faults, f"its weights do not match its config.json: {'; '.join(faults)}. Save the model again.")
+    return keys

@@ -1,0 +1,99 @@
+"""A model's tokenizer and chat template, from transformers."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxpriv.errors import InputError, blamed_on, located, require
+from jaxpriv.hf.hub import TOKENIZER_FILES, file_hashes
+from jaxpriv.texts.passages import Passage
+from jaxpriv.texts.records import Chat
+from jaxpriv.texts.tokens import Encoded
+
+_TEXTS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    inner: Any
+    hashes: dict[str, str]
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The tokens that it puts before and after every text."""
+        bare, framed = (self.inner("a", add_special_tokens=each)["input_ids"] for each in (False, True))
+        start = next(place for place in range(len(framed) + 1) if framed[place : place + len(bare)] == bare)
+        return framed[:start], framed[start + len(bare) :]
+
+    def pieces(self, texts: Sequence[str]) -> Iterator[tuple[list[int], list[tuple[int, int]]]]:
+        """Each text's tokens and their characters, without the frame."""
+        for first in range(0, len(texts), _TEXTS_AT_ONCE):
+            batch = self.inner(
+                list(texts[first : first + _TEXTS_AT_ONCE]),
+                add_special_tokens=False,
+                return_offsets_mapping=True,
+                verbose=False,
+            )
+            yield from zip(batch["input_ids"], batch["offset_mapping"], strict=True)
+
+    def encode(self, passages: Sequence[Passage], max_tokens: int) -> list[Encoded]:
+        """Never adds a second start token, and never an end token."""
+        opening, encoded = self.frame[0], []
+        for passage, (ids, offsets) in zip(passages, self.pieces([each.text for each in passages]), strict=True):
+            if not passage.templated and ids[: len(opening)] != opening:
+                ids, offsets = opening + ids, [(0, 0)] * len(opening) + offsets
+            start = len(opening) if ids[: len(opening)] == opening else 0
+            places = np.array(offsets[:max_tokens], np.int32).reshape(-1, 2)
+            encoded.append(Encoded(passage, np.array(ids[:max_tokens], np.int32), places, start, len(ids) > max_tokens))
+        return encoded
+
+    def chat(self, chat: Chat) -> str:
+        require(
+            self.inner.chat_template,
+            "it is a chat, and the tokenizer has no chat template. Give the one of the tuning with --chat-template.",
+        )
+        with blamed_on("the chat template fails on it", "Check its roles, or give --chat-template."):
+            return self.inner.apply_chat_template(list(chat.messages), tools=chat.tools, tokenize=False)
+
+
+def load_tokenizer(folders: Sequence[Path], chat_template: str | None = None) -> Tokenizer:
+    """From the first folder that has one. So is the chat template, unless it is given."""
+    home = next((folder for folder in folders if _has_tokenizer(folder)), None)
+    if home is None:
+        raise InputError(f"{folders[-1]}: it has no tokenizer.json. Save the tokenizer there with save_pretrained.")
+    with located(home), blamed_on("its tokenizer cannot be loaded", "Save it again."), _quietly():
+        from transformers import AutoTokenizer
+
+        inner = AutoTokenizer.from_pretrained(home, local_files_only=True, trust_remote_code=False)
+        require(inner.is_fast, "its tokenizer gives no character offsets. Save one that has a tokenizer.json.")
+    # A tuned model's folder may hold a template of its own and no tokenizer.
+    own = [folder / "chat_template.jinja" for folder in folders[: folders.index(home)]]
+    stored = next((path.read_text("utf-8") for path in own if path.exists()), inner.chat_template)
+    inner.chat_template = chat_template or stored
+    hashes = file_hashes([home / name for name in TOKENIZER_FILES if (home / name).exists()])
+    if inner.chat_template:
+        hashes["the chat template in use"] = hashlib.sha256(str(inner.chat_template).encode()).hexdigest()
+    return Tokenizer(inner, hashes)
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    """transformers would make an empty tokenizer from a config alone."""
+    return any((folder / name).exists() for name in ("tokenizer.json", "merges.txt", "vocab.txt"))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Importing transformers warns that PyTorch is absent, which is as it should be."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,1 @@
+"""Measurements of a tuned language model and its base on texts."""

@@ -1,0 +1,77 @@
+"""Forward passes over packed texts."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import jax
+import numpy as np
+
+from jaxpriv.core import devices
+from jaxpriv.core.workers import Workers
+from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.measure.language.packing import Batch, pack
+from jaxpriv.measure.language.vocabulary import Statistics, predict
+from jaxpriv.models import lora
+from jaxpriv.models.transformer import Architecture, Transformer
+from jaxpriv.progress import Advance
+from jaxpriv.signals.tokens import Predictions, TokenSignals
+
+_PREDICTIONS = ("log_prob", "mean", "variance", "correct")
+
+
+def token_signals(
+    target: LanguageModel, base: LanguageModel, texts: Sequence[np.ndarray], advance: Advance
+) -> Iterator[tuple[int, TokenSignals]]:
+    """Yields the number and signals of each text of two tokens or more. Calls to `advance` add up to 1."""
+    for text, (own, based) in _run((target, base), texts, (*_PREDICTIONS, "divergence"), advance):
+        models = (Predictions(*(each[name] for name in _PREDICTIONS)) for each in (own, based))
+        yield text, TokenSignals(*models, divergence=based["divergence"])
+
+
+def mean_losses(
+    model: LanguageModel, texts: Sequence[np.ndarray], scored: Sequence[np.ndarray], advance: Advance
+) -> np.ndarray:
+    """[views, texts], from each text's [views, n] choice of tokens. NaN where it chooses none."""
+    losses = np.full((len(scored[0]), len(texts)), np.nan)
+    for text, (found,) in _run((model,), texts, ("log_prob",), advance):
+        for view, chosen in enumerate(scored[text]):
+            if chosen.any():
+                losses[view, text] = -found["log_prob"][chosen].mean()
+    return losses
+
+
+def _run(
+    models: Sequence[LanguageModel], texts: Sequence[np.ndarray], wanted: tuple[str, ...], advance: Advance
+) -> Iterator[tuple[int, list[dict[str, np.ndarray]]]]:
+    # A text's last token is only predicted, and takes no place in a row.
+    inputs, targets = [ids[:-1] for ids in texts], [ids[1:] for ids in texts]
+    shapes, tile = tuple(model.architecture for model in models), 1024 if devices.on_cpu() else 8192
+
+    def run(variables: list[lora.Variables], batch: Batch) -> list[Statistics]:
+        return _predict(shapes, wanted, tile, variables, batch.fill(inputs), batch.fill(targets), *batch.places())
+
+    batches = pack([len(ids) for ids in inputs])
+    results = Workers([model.variables for model in models]).map(run, batches)
+    for batch, found in zip(batches, results, strict=True):
+        found = jax.tree.map(lambda values: values if values.dtype == bool else values.astype(np.float64), found)
+        for text, slot in batch.slots.items():
+            yield text, [{name: values[slot] for name, values in each.items()} for each in found]
+        advance(1 / len(batches))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _predict(
+    shapes: tuple[Architecture, ...],
+    wanted: tuple[str, ...],
+    tile: int,
+    models: list[lora.Variables],
+    ids: jax.Array,
+    targets: jax.Array,
+    positions: jax.Array,
+    segments: jax.Array,
+) -> list[Statistics]:
+    hidden = [
+        Transformer(shape).apply(variables, ids, positions, segments)
+        for shape, variables in zip(shapes, models, strict=True)
+    ]
+    return [{name: each[name] for name in wanted} for each in predict(models, hidden, targets.ravel(), tile)]

@@ -1,0 +1,65 @@
+"""What every measurement of texts is given."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxpriv.errors import require
+from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.hf.tokenizer import Tokenizer
+from jaxpriv.progress import Advance
+from jaxpriv.texts.tokens import Encoded, View
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    """The constants of the attacks.
+
+    Attributes:
+        span_tokens: The length of a span that counts as extracted.
+        mope_noise: The standard deviation of MoPe's noise.
+        seed: Picks that noise, the neighbours and ReCaLL's prefix.
+    """
+
+    span_tokens: int = 32
+    mope_noise: float = 0.005
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require(self.span_tokens > 0, "--span-tokens must be at least 1.")
+        require(0 < self.mope_noise < math.inf, "--mope-noise must be above 0.")
+        require(0 <= self.seed < 2**32, "--seed must be from 0 to 4294967295.")
+
+
+@dataclass(frozen=True)
+class Setting:
+    target: LanguageModel
+    base: LanguageModel
+    tokenizer: Tokenizer
+    max_tokens: int
+    views: tuple[View, ...]
+    probes: ProbeSettings
+
+    @property
+    def models(self) -> dict[str, LanguageModel]:
+        return {"target": self.target, "base": self.base}
+
+    def scored(self, text: Encoded) -> np.ndarray:
+        """[views, n] booleans."""
+        return np.stack([text.scored(view) for view in self.views])
+
+
+@dataclass(frozen=True)
+class TextMeasurement:
+    """`measure(texts, advance)` gives arrays of [views, ...] that join along their last axis from text to text.
+
+    Its calls to `advance` add up to 1. `inputs` is all that it depends on besides the models and the texts, and
+    `hashes` are those of further files, for the report.
+    """
+
+    label: str
+    measure: Callable[[Sequence[Encoded], Advance], dict[str, np.ndarray]]
+    inputs: object = None
+    hashes: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -1,0 +1,81 @@
+"""An adapter as its own pytree, beside a frozen base.
+
+An adapted module holds:
+
+    down [rank, in], up [out, rank], scale []    the weight gains scale * up @ down
+    shift [out], optional                        the output gains scale * shift
+    magnitude [out], length [out], optional      DoRA: row i is stretched by magnitude / length, unless length is 0
+
+For a table of embeddings, `out` is its rows. In stacked layers a smaller rank is padded with zeros, and a layer that
+is not adapted is all zeros.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+
+Factors = Mapping[str, jax.Array]
+Variables = dict[str, Any]
+
+TRAINED = ("down", "up", "shift", "magnitude")
+
+
+def linear(x: jax.Array, weight: jax.Array, bias: jax.Array | None, factors: Factors | None) -> jax.Array:
+    """`x` is [tokens, in]."""
+    y = _product(x, weight)
+    if factors:
+        y += _product(factors["scale"] * _product(x, factors["down"]), factors["up"])
+        y = y * _stretch(factors)[None] if "magnitude" in factors else y
+        y = y + factors["scale"] * factors["shift"][None] if "shift" in factors else y
+    return y if bias is None else y + bias.astype(y.dtype)[None]
+
+
+def lookup(ids: jax.Array, table: jax.Array, factors: Factors | None) -> jax.Array:
+    rows = table[ids].astype(jnp.float32)
+    return rows + factors["scale"] * _product(factors["up"][ids], factors["down"].T) if factors else rows
+
+
+def merged_weight(weight: jax.Array, factors: Factors) -> jax.Array:
+    """One module's effective weight in float32, with or without a first axis of layers."""
+    change = jnp.matmul(factors["up"], factors["down"], precision="highest")
+    weight = weight.astype(jnp.float32) + factors["scale"][..., None, None] * change
+    return weight * _stretch(factors)[..., None] if "magnitude" in factors else weight
+
+
+def merge(variables: Variables) -> Variables:
+    """The same model with its adapter folded into `params`. Only shifts remain, since a module may have no bias."""
+    adapted = modules(variables.get("lora", {}))
+    params = modules(variables["params"])
+    if adapted.keys() & {"embed", "head"}:
+        params.setdefault("head", params["embed"])
+    shifts = {}
+    for path, factors in adapted.items():
+        params[path] = params[path] | {"weight": merged_weight(params[path]["weight"], factors)}
+        if "shift" in factors:
+            shifts[path] = dict(factors) | {"up": jnp.zeros_like(factors["up"])}
+    return {"params": nested(params), "lora": nested(shifts)}
+
+
+def modules(tree: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """A collection's modules by path, such as `layers/query`."""
+    found: dict[str, dict[str, Any]] = {}
+    for (*path, name), leaf in traverse_util.flatten_dict(dict(tree)).items():
+        found.setdefault("/".join(path), {})[name] = leaf
+    return found
+
+
+def nested(by_path: Mapping[str, Any]) -> dict[str, Any]:
+    """Undoes `modules`."""
+    return traverse_util.unflatten_dict(dict(by_path), sep="/")
+
+
+def _stretch(factors: Factors) -> jax.Array:
+    adapted = factors["length"] > 0
+    return jnp.where(adapted, factors["magnitude"] / jnp.where(adapted, factors["length"], 1), 1)
+
+
+def _product(x: jax.Array, weight: jax.Array) -> jax.Array:
+    return jax.lax.dot_general(x, weight.astype(x.dtype), (((1,), (1,)), ((), ())))

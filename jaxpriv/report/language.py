@@ -1,0 +1,206 @@
+"""From the measurements of a language model to its report."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jaxpriv.attacks import extraction
+from jaxpriv.attacks.language import LANGUAGE_ATTACKS
+from jaxpriv.attacks.tokens import TOKEN_ATTACKS
+from jaxpriv.errors import DivergedError, listing, require
+from jaxpriv.report.advice import next_steps
+from jaxpriv.report.blind import blind_findings, check_split
+from jaxpriv.report.checks import Check
+from jaxpriv.report.extraction import Extraction, count_extraction
+from jaxpriv.report.findings import most_exposed, strongest_first
+from jaxpriv.report.guesses import Guesses
+from jaxpriv.report.limits import Limits, ReportSettings
+from jaxpriv.report.provenance import with_versions
+from jaxpriv.report.report import Report, Subject
+from jaxpriv.report.verdict import judge
+from jaxpriv.report.wording import SUBJECTS
+from jaxpriv.texts.repeats import near_copies
+from jaxpriv.texts.split import Split
+from jaxpriv.texts.tokens import Encoded, View
+
+_TOLERATED_SHARE = 0.05
+# Below this, in nats, two models' log-probabilities differ only by the rounding of float32.
+_ROUNDING = 1e-4
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One view of the audited records. `measured` holds an entry per record, and `completions` one per token."""
+
+    view: View
+    split: Split
+    texts: Sequence[Encoded]
+    measured: Mapping[str, np.ndarray]
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.measured["scored_tokens"]
+
+
+def check_measured(views: Sequence[Scored]) -> None:
+    """Refuses what the first pass shows to be no audit at all."""
+    whole = views[-1]
+    require((whole.counts[whole.split.member] > 0).any(), "no member has two tokens or more. Check the records' field.")
+    require(
+        not (whole.measured["largest_change"][whole.counts > 0] < _ROUNDING).all(),
+        "the tuned model and the base give every token the same probability, so the tuning was not applied. Give the "
+        "weights from after tuning, and as --base those from before.",
+    )
+    for each in views:
+        _require_finite(each, ["target_loss", "base_loss"], each.measured)
+
+
+def build_language_report(
+    views: Sequence[Scored],
+    attacks: Sequence[str],
+    *,
+    limits: Limits,
+    span_tokens: int,
+    notes: Sequence[str],
+    provenance: Mapping[str, Any],
+) -> Report:
+    """`views` ends with the whole records."""
+    settings, split = ReportSettings(), views[0].split
+    guesses = {str(each.view): _guesses(each, attacks) for each in views}
+    recited = [_extraction(each, span_tokens) for each in views]
+    blind = [finding for each in views if guesses[each.view].two_sided for finding in _blind(each)]
+    checks = [_check_scored(views), _check_learning(views), _check_attacks(attacks)]
+    if split.member.all():
+        detail = "There are no non-members, so no attack can be measured and only the extraction probe counts."
+        checks.insert(0, Check("held_out", False, detail))
+    else:
+        checks += [*([check_split(blind)] if blind else []), _check_near_copies(split)]
+    if cut := sum(text.cut for text in views[0].texts):
+        longest = max(len(text.ids) for text in views[0].texts)
+        caveat = (
+            f"{cut:,} of {len(split.ids):,} records were cut at {longest:,} tokens. The rest of them was not audited."
+        )
+        checks.append(Check("cut", True, caveat, limits_a_pass=True))
+
+    judgement = judge(guesses, checks, limits, settings.rates(limits), recited)
+    exposed = []
+    for name, own in guesses.items():
+        for strongest in strongest_first([each for each in judgement.findings if each.subject == name])[:1]:
+            exposed += most_exposed(strongest, own, settings.most_exposed)
+    return Report(
+        **vars(judgement),
+        kind="language_model",
+        limits=limits,
+        subjects=[Subject(each.view, "weights", 0, _perplexities(each)) for each in views],
+        class_findings=[],
+        most_exposed=exposed,
+        checks=checks,
+        notes=list(notes),
+        provenance=with_versions(provenance, "transformers", "tokenizers"),
+        blind_findings=blind,
+        extraction=recited,
+        next_steps=next_steps(judgement, checks, recited),
+        _guesses=guesses,
+    )
+
+
+def _guesses(scored: Scored, attacks: Sequence[str]) -> Guesses:
+    scores = {name: LANGUAGE_ATTACKS[name].score(scored.measured) for name in attacks}
+    _require_finite(scored, attacks, scores)
+    split, rows = scored.split, {name: values[None] for name, values in scores.items()}
+    return Guesses(rows, split.member[None], split.ids, split.groups, np.zeros(len(split.ids), bool)).of(
+        scored.counts > 0
+    )
+
+
+def _require_finite(scored: Scored, names: Sequence[str], values: Mapping[str, np.ndarray]) -> None:
+    for name in names:
+        if (broken := ~np.isfinite(values[name]) & (scored.counts > 0)).any():
+            raise DivergedError(
+                f"{name} is NaN or infinite for {listing(scored.split.ids[broken])}. A model that has diverged is not "
+                "a private one: check the weights."
+            )
+
+
+def _extraction(scored: Scored, span_tokens: int) -> Extraction:
+    flags = np.split(scored.measured["completions"], np.cumsum([text.predicted for text in scored.texts])[:-1])
+    tokens = [text.ids[1:][text.scored(scored.view)] for text in scored.texts]
+    found = extraction.probe(tokens, flags, scored.measured["span"], scored.split.member)
+    return count_extraction(scored.view, found, scored.split.member, scored.split.ids, span_tokens)
+
+
+def _blind(scored: Scored) -> list[Any]:
+    kept, split = np.flatnonzero(scored.counts), scored.split
+    texts = [scored.texts[each].scored_text(scored.view) for each in kept]
+    base_loss = scored.measured["base_loss"][kept]
+    return blind_findings(scored.view, texts, scored.counts[kept], base_loss, split.member[kept], split.groups[kept])
+
+
+def _perplexities(scored: Scored) -> dict[str, float | None]:
+    def perplexity(model: str, side: bool) -> float | None:
+        kept = (scored.split.member == side) & (scored.counts > 0)
+        losses, counts = scored.measured[f"{model}_loss"][kept], scored.counts[kept]
+        return math.exp(min(np.average(losses, weights=counts), 700)) if kept.any() else None
+
+    return {
+        "perplexity": perplexity("target", False),
+        "base_perplexity": perplexity("base", False),
+        "member_perplexity": perplexity("target", True),
+    }
+
+
+def _check_scored(views: Sequence[Scored]) -> Check:
+    split, unscored = views[0].split, np.any([each.counts == 0 for each in views], axis=0)
+    if not unscored.any():
+        return Check("scored", True, "Every record has a score.")
+    few = _few_on_each_side(unscored, split.member)
+    what = "no token of an answer" if len(views) > 1 else "no token"
+    detail = f"{unscored.sum():,} of {len(unscored):,} records have {what} to score ({listing(split.ids[unscored])})"
+    return Check("scored", few, f"{detail}." if few else f"{detail}, which is over 5% of a side.", limits_a_pass=True)
+
+
+def _check_learning(views: Sequence[Scored]) -> Check:
+    """Tuning on answers alone may well raise the loss of whole records, so one view is enough."""
+    falls = {}
+    for each in views:
+        kept = each.split.member & (each.counts > 0)
+        fall = each.measured["base_loss"][kept] - each.measured["target_loss"][kept]
+        if len(fall) > 1:
+            noise = special.stdtrit(len(fall) - 1, 0.999) * fall.std(ddof=1) / math.sqrt(len(fall))
+            falls[each.view] = (bool(fall.mean() > max(noise, _ROUNDING)), float(fall.mean()))
+    view = max(falls, key=lambda each: falls[each], default=views[0].view)
+    lowered, fall = falls.get(view, (False, 0.0))
+    if lowered:
+        return Check(
+            "learning", True, f"Tuning lowered the members' loss by {fall:.3g} nats a token on {SUBJECTS[view]}."
+        )
+    detail = (
+        f"The tuned model's loss on the members is not clearly below the base's (a change of {-fall:+.3g} nats a "
+        "token). That points to a wrong base, wrong members or a wrong template."
+    )
+    return Check("learning", False, detail)
+
+
+def _check_attacks(names: Sequence[str]) -> Check:
+    if absent := [name for name in TOKEN_ATTACKS if name not in names]:
+        return Check("attacks", False, f"A pass needs every default attack. These did not run: {listing(absent, 10)}.")
+    return Check("attacks", True, "Every default attack was run.")
+
+
+def _check_near_copies(split: Split) -> Check:
+    near = near_copies([record.written for record in split.records], split.member)
+    few = _few_on_each_side(near, split.member)
+    which = f" ({listing(split.ids[near & ~split.member])})" if near.any() else ""
+    detail = (
+        f"{(near & split.member).sum():,} members and {(near & ~split.member).sum():,} non-members{which} have a near "
+        "copy on the other side."
+    )
+    return Check("near_copies", few, detail if few else f"{detail} That is over 5% of a side, and hides a leak.")
+
+
+def _few_on_each_side(marked: np.ndarray, member: np.ndarray) -> bool:
+    return all(marked[side].sum() <= _TOLERATED_SHARE * side.sum() for side in (member, ~member))

@@ -1,0 +1,45 @@
+"""What one pass of a language model and of its base says about each token of a text."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One model's predictions of n tokens. Each array is [n].
+
+    Attributes:
+        log_prob: Of the true token.
+        mean: The expected log-probability over the vocabulary.
+        variance: Its variance.
+        correct: Whether the true token is the likeliest.
+    """
+
+    log_prob: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    correct: np.ndarray
+
+    def at(self, chosen: np.ndarray) -> "Predictions":
+        return Predictions(*(values[chosen] for values in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class TokenSignals:
+    """`divergence` [n] is KL(base || target).
+
+    These are never stored: with the public base at hand, its log-probabilities spell out the text.
+    """
+
+    target: Predictions
+    base: Predictions
+    divergence: np.ndarray
+
+    @property
+    def gain(self) -> np.ndarray:
+        """How much likelier the target finds each token than the base does, in nats."""
+        return self.target.log_prob - self.base.log_prob
+
+    def at(self, chosen: np.ndarray) -> "TokenSignals":
+        return TokenSignals(self.target.at(chosen), self.base.at(chosen), self.divergence[chosen])

@@ -1,0 +1,1 @@
+"""Text records: their files, layouts, split and tokens. No JAX."""

@@ -1,0 +1,187 @@
+"""What a text record is, and how one is found among a file's fields."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jaxpriv.data.table import column_key
+from jaxpriv.errors import InputError, listing, located, require, suggest
+from jaxpriv.storage import PathLike, as_path, parse_json
+from jaxpriv.texts.files import Entry, read_entries, unknown_layout
+
+Source = PathLike | Sequence[str | Mapping[str, Any]]
+
+# The fields that each layout must have, and those that it may have.
+_LAYOUTS = {
+    "text": (("text",), ("neighbours",)),
+    "prompt": (("prompt", "completion"), ()),
+    "instruction": (("instruction", "output"), ("input",)),
+    "chat": (("messages",), ("tools",)),
+}
+_ROLES = (*(role for needed, optional in _LAYOUTS.values() for role in (*needed, *optional)), "id", "group")
+
+
+@dataclass(frozen=True)
+class Text:
+    """`neighbours` are the user's own slightly altered copies."""
+
+    text: str
+    neighbours: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Prompt:
+    prompt: str
+    completion: str
+
+
+@dataclass(frozen=True)
+class Instruction:
+    instruction: str
+    input: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: tuple[dict[str, Any], ...]
+    tools: list[Any] | None = None
+
+
+Content = Text | Prompt | Instruction | Chat
+
+
+@dataclass(frozen=True)
+class Record:
+    id: str | None
+    group: str | None
+    content: Content
+
+    @property
+    def written(self) -> str:
+        """All that the record says, without any template."""
+        match self.content:
+            case Text(text):
+                return text
+            case Prompt(prompt, completion):
+                return prompt + completion
+            case Instruction(instruction, given, output):
+                return "\n".join((instruction, given, output))
+            case Chat(messages):
+                return "\n".join(
+                    str(value) for turn in messages for key, value in sorted(turn.items()) if key != "role"
+                )
+
+
+def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    """Field names by role, from a mapping or from `ROLE=NAME` texts. A name alone is the text's."""
+    if not isinstance(fields, Mapping):
+        texts = [fields] if isinstance(fields, str) else fields
+        fields = {role or "text": name for role, _, name in (each.rpartition("=") for each in texts)}
+    for role in fields:
+        require(role in _ROLES, f"--field: a record has no part '{role}'. {suggest(role, _ROLES)}")
+    return {role: column_key(name) for role, name in fields.items()}
+
+
+def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[Record]:
+    """Reads a file, or records in memory, which messages then call `name`."""
+    named = {role: role for role in _ROLES if role not in fields.values()} | dict(fields)
+    in_memory = isinstance(source, Sequence) and not isinstance(source, str)
+    with located(name if in_memory else source):
+        if isinstance(source, Sequence) and not isinstance(source, str):
+            entries: list[Entry] = [(f"item {number}", value) for number, value in enumerate(source)]
+        else:
+            entries = read_entries(as_path(source), {named[role] for role in named if role not in ("id", "group")})
+        require(entries, "there are no records in it.")
+        records = []
+        for place, entry in entries:
+            with located(place):
+                records.append(_record(entry, named, fields))
+        _check_ids(records, [place for place, _ in entries])
+        return records
+
+
+def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> Record:
+    if isinstance(entry, str):
+        return Record(None, None, Text(_text(entry, "text")))
+    require(isinstance(entry, Mapping), "a record must be a text, or an object with fields such as 'text'.")
+    present = {column_key(str(key)): value for key, value in entry.items()}
+    for role in picked.keys() & {"id", "group"}:
+        require(picked[role] in present, f"it has no field '{picked[role]}'. {suggest(picked[role], present)}")
+    values = {role: present[key] for role, key in named.items() if present.get(key) is not None}
+
+    layouts = [name for name, (needed, _) in _LAYOUTS.items() if values.keys() >= set(needed)]
+    if chosen := picked.keys() - {"id", "group"}:
+        layouts = [name for name in layouts if chosen <= {*_LAYOUTS[name][0], *_LAYOUTS[name][1]}]
+    if not layouts:
+        null = [key for key in named.values() if key in present and present[key] is None]
+        raise InputError(f"'{null[0]}' is null. Fill it in, or remove the record." if null else unknown_layout(present))
+    flags = " or ".join(f"--field {(role := _LAYOUTS[name][0][0])}={named[role]}" for name in layouts)
+    require(
+        len(layouts) == 1,
+        f"its fields ({listing(present, 12)}) hold the record in more than one layout. "
+        f"Pick the one that was trained on, with {flags}.",
+    )
+    return Record(_name(values.get("id"), "id"), _name(values.get("group"), "group"), _content(layouts[0], values))
+
+
+def _content(layout: str, values: Mapping[str, Any]) -> Content:
+    tools = _list(values["tools"], "tools") if values.get("tools") else None
+    if layout == "text":
+        neighbours = _list(values.get("neighbours") or [], "neighbours")
+        return Text(_text(values["text"], "text"), tuple(_text(each, "neighbours") for each in neighbours))
+    if layout == "instruction":
+        return Instruction(*(_text(values.get(role, ""), role) for role in ("instruction", "input", "output")))
+    if layout == "chat":
+        return Chat(tuple(map(_turn, _list(values["messages"], "messages"))), tools)
+    if isinstance(values["prompt"], list):
+        return Chat(tuple(map(_turn, values["prompt"] + _list(values["completion"], "completion"))), tools)
+    return Prompt(_text(values["prompt"], "prompt"), _text(values["completion"], "completion"))
+
+
+def _turn(message: Any) -> dict[str, Any]:
+    remedy = "Each must be an object with 'role' and 'content'."
+    require(isinstance(message, Mapping), f"a message is not an object. {remedy}")
+    # Parquet gives every message every key, with null for those that it lacks.
+    turn = {column_key(str(key)): value for key, value in message.items() if value is not None}
+    require("role" in turn and len(turn) > 1, f"a message has the fields {listing(turn)}. {remedy}")
+    content = turn.get("content", "")
+    if isinstance(content, list):
+        texts = [part.get("text") if isinstance(part, Mapping) else None for part in content]
+        require(None not in texts, "a message has a part that is not text. Only text can be audited.")
+        content = "".join(_text(text, "content") for text in texts)
+    return turn | {"role": _text(turn["role"], "role").strip().lower(), "content": _text(content, "content")}
+
+
+def _text(value: Any, role: str) -> str:
+    if type(value) is int:
+        return str(value)
+    require(isinstance(value, str), f"'{role}' must be text, not {type(value).__name__}. Put it in quotes.")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"'{role}' holds half of a surrogate pair, which is no character. Remove it.") from None
+    return value
+
+
+def _list(value: Any, role: str) -> list[Any]:
+    if isinstance(value, str):  # A table's cell.
+        with located(f"'{role}'"):
+            value = parse_json(value)
+    require(isinstance(value, list | tuple), f"'{role}' must be a list.")
+    return list(value)
+
+
+def _name(value: Any, role: str) -> str | None:
+    whole = int(value) if isinstance(value, float) and value.is_integer() else value
+    return None if value is None else _text(whole, role).strip() or None
+
+
+def _check_ids(records: list[Record], places: list[str]) -> None:
+    if all(record.id is None for record in records):
+        return
+    seen: dict[str | None, str] = {}
+    for record, place in zip(records, places, strict=True):
+        require(record.id is not None, f"{place}: it has no id, though other records do. Give one to all, or to none.")
+        require(record.id not in seen, f"{seen.get(record.id)} and {place} share the id '{record.id}'. Change one.")
+        seen[record.id] = place

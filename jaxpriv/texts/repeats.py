@@ -1,0 +1,56 @@
+"""Texts and spans that occur in more than one record."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from jaxpriv.texts.split import normalised
+
+# Scripts that are written without spaces count a character as a word.
+_WORD = r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]"
+_NEAR = 0.7
+_FEWEST_SHARED = 4
+_BOILERPLATE_RECORDS = 50
+_ROWS_AT_ONCE = 2000
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+
+def word_counts(texts: Sequence[str], length: int = 1) -> sparse.csr_array:
+    """[texts, features]: how often each run of `length` words and marks occurs."""
+    from sklearn.feature_extraction.text import HashingVectorizer  # Slow to import, and `gate` needs none of it.
+
+    words = HashingVectorizer(
+        token_pattern=_WORD, lowercase=False, ngram_range=(length, length), n_features=2**24, norm=None,
+        alternate_sign=False, dtype=np.float32,
+    )  # fmt: skip
+    counts = words.transform(texts)
+    used, columns = np.unique(counts.indices, return_inverse=True)
+    return sparse.csr_array((counts.data, columns, counts.indptr), (len(texts), max(len(used), 1)))
+
+
+def near_copies(texts: Sequence[str], member: np.ndarray) -> np.ndarray:
+    """[N] booleans: whether a record on the other side shares 70% of the pair's runs of three words.
+
+    Runs that are in over 50 records are boilerplate, and do not count.
+    """
+    runs = (word_counts([normalised(text) for text in texts], length=3) > 0).astype(np.int32)
+    runs = runs[:, runs.sum(axis=0) <= _BOILERPLATE_RECORDS]
+    sizes, near = runs.sum(axis=1), np.zeros(len(texts), bool)
+    members, others = np.flatnonzero(member), np.flatnonzero(~member)
+    by_run = runs[others].T.tocsr()
+    for start in range(0, len(members), _ROWS_AT_ONCE):
+        rows = members[start : start + _ROWS_AT_ONCE]
+        shared = (runs[rows] @ by_run).tocoo()
+        left, right = rows[shared.row], others[shared.col]
+        alike = (shared.data >= _FEWEST_SHARED) & (shared.data >= _NEAR * (sizes[left] + sizes[right] - shared.data))
+        near[left[alike]] = near[right[alike]] = True
+    return near
+
+
+def window_hashes(tokens: np.ndarray, length: int) -> np.ndarray:
+    """One number for each run of `length` tokens."""
+    if len(tokens) < length:
+        return np.zeros(0, np.uint64)
+    windows = np.lib.stride_tricks.sliding_window_view(tokens.astype(np.uint64), length)
+    return windows @ np.cumprod(np.full(length, _HASH_FACTOR))

@@ -1,0 +1,124 @@
+"""Members and non-members as one set of records."""
+
+import hashlib
+import itertools
+import json
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from jaxpriv.data.table import column_key
+from jaxpriv.errors import listing, located, require
+from jaxpriv.storage import PathLike, as_path, parse_json, read_text
+from jaxpriv.texts.records import Record, Source, read_records
+
+Ids = PathLike | Mapping[str, Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Split:
+    """N records, members first.
+
+    Attributes:
+        ids: [N] texts.
+        member: [N] booleans.
+        groups: [N] numbers. Records share one if they have the same person or the same text.
+        copies: How many records repeat an earlier one on their own side.
+    """
+
+    records: list[Record]
+    ids: np.ndarray
+    member: np.ndarray
+    groups: np.ndarray
+    copies: int
+
+    def of(self, kept: np.ndarray) -> "Split":
+        """The records that [N] booleans select."""
+        records = list(itertools.compress(self.records, kept))
+        return Split(records, self.ids[kept], self.member[kept], self.groups[kept], self.copies)
+
+    def content_hash(self, side: bool) -> str:
+        """Of what one side's records say, in their order, whatever form the file had."""
+        digest = hashlib.sha256()
+        for index in np.flatnonzero(self.member == side):
+            digest.update(json.dumps(asdict(self.records[index].content), sort_keys=True, default=str).encode())
+        return digest.hexdigest()
+
+
+def split_from_files(members: Source, non_members: Source | None, fields: Mapping[str, str]) -> Split:
+    """Ids that are absent, or that both files use, are told apart by their side."""
+    sides = {"member": read_records(members, "members", fields)}
+    sides["non-member"] = [] if non_members is None else read_records(non_members, "non_members", fields)
+    ids = [record.id for records in sides.values() for record in records]
+    if None in ids or len(set(ids)) < len(ids):
+        ids = [f"{side}-{record.id or row}" for side, records in sides.items() for row, record in enumerate(records)]
+    return _join(sides["member"], sides["non-member"], ids)
+
+
+def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str]) -> Split:
+    """Records without ids go by their number from 0."""
+    by_id = {record.id or str(row): record for row, record in enumerate(read_records(data, "data", fields))}
+    with located("split" if isinstance(split, Mapping) else split):
+        content = split if isinstance(split, Mapping) else parse_json(read_text(as_path(split)))
+        lists = {column_key(str(key)): ids for key, ids in content.items()} if isinstance(content, Mapping) else {}
+        require("members" in lists, 'it lists no members. Write {"members": [ids], "non_members": [ids]}.')
+        strays = [key for key in lists if key != "non_members" and key.replace("_", "").startswith("nonmember")]
+        require(not strays, f"it has the key '{listing(strays)}'. Name it 'non_members'.")
+        members, non_members = (_listed(lists.get(key, []), key, by_id) for key in ("members", "non_members"))
+        require(members, "'members' is empty. List the records that the adapter was tuned on.")
+        both = sorted(set(members) & set(non_members))
+        require(not both, f"these ids are both members and non-members: {listing(both)}. Keep each on one side.")
+    return _join([by_id[each] for each in members], [by_id[each] for each in non_members], members + non_members)
+
+
+def normalised(text: str) -> str:
+    """A text without its letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _listed(values: Any, key: str, known: Mapping[str, Record]) -> list[str]:
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    require(isinstance(values, list | tuple | range), f"'{key}' must be a list of ids.")
+    ids = [str(int(each) if isinstance(each, float) and each.is_integer() else each).strip() for each in values]
+    unknown = [each for each in ids if each not in known]
+    require(
+        not unknown,
+        f"{len(unknown)} of the ids in '{key}' are not in the data ({listing(unknown)}). The data's ids begin "
+        f"{listing(list(known)[:3])}; without an 'id' field, they are record numbers from 0.",
+    )
+    return list(dict.fromkeys(ids))
+
+
+def _join(members: list[Record], non_members: list[Record], names: Sequence[str | None]) -> Split:
+    records, ids = members + non_members, np.array(names, str)
+    member = np.arange(len(records)) < len(members)
+    same_text = _first_alike([normalised(record.written) for record in records])
+    same_person = _first_alike([record.group for record in records])
+
+    leaked = np.flatnonzero(~member & member[same_text])
+    require(
+        not len(leaked),
+        f"{len(leaked)} of the non-members have a member's text, apart from case and spacing: "
+        f"{listing(f'{ids[each]} = {ids[same_text[each]]}' for each in leaked)}. Remove them from the non-members.",
+    )
+    shared = dict.fromkeys(records[each].group for each in np.flatnonzero(~member & member[same_person]))
+    require(
+        not shared,
+        f"these groups have both members and non-members: {listing(shared)}. The model knows those people, so their "
+        "other records would hide a leak. Remove them from the non-members.",
+    )
+    own = np.arange(len(records))
+    links = sparse.coo_array((np.ones(2 * len(own)), (np.r_[own, own], np.r_[same_text, same_person])), (len(own),) * 2)
+    groups = csgraph.connected_components(links, directed=False)[1]
+    return Split(records, ids, member, groups, int((same_text != own).sum()))
+
+
+def _first_alike(keys: Sequence[str | None]) -> np.ndarray:
+    """For each record, the first with the same key. One with no key stands alone."""
+    first: dict[str, int] = {}
+    return np.array([first.setdefault(key, row) if key else row for row, key in enumerate(keys)])

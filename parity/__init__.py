@@ -1,0 +1,1 @@
+"""Live comparisons with transformers and PEFT, and the maker of the fixtures that stand in for them."""

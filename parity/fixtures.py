@@ -1,0 +1,97 @@
+"""Tiny random checkpoints and adapters, with what PyTorch computes on them.
+
+`python -m parity.fixtures tests/hf/fixtures` writes the committed copy, which lets `make test` do without PyTorch.
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import peft
+import tokenizers
+import torch
+import transformers
+
+from parity import oracle
+from tests.language import ADAPTERS, BASES, MASKED, MASKED_TEXT, TEXTS, VOCABULARY, made_up_texts, masked_dropout
+
+
+def write_fixtures(folder, seed=0):
+    warnings.simplefilter("ignore")
+    torch.manual_seed(seed)
+    _write_tokenizers(folder)
+    for name, (kind, options, saving) in BASES.items():
+        config = transformers.AutoConfig.for_model(kind, **_SMALL | options)
+        model = _scrambled(transformers.AutoModelForCausalLM.from_config(config), 0.3)
+        model.to(getattr(torch, saving.get("dtype", "float32")))
+        model.save_pretrained(folder / name, max_shard_size=saving.get("shard", "1GB"))
+        model = oracle.load(folder / name)
+        _save(folder / name, oracle.expected(model, model, TEXTS) | oracle.gradient_lengths(model, TEXTS))
+    for name, (base, options) in ADAPTERS.items():
+        config = peft.LoraConfig(**{"r": 2, "lora_alpha": 3, "task_type": "CAUSAL_LM"} | options)
+        model = _scrambled(peft.get_peft_model(oracle.load(folder / base), config), 0.15)
+        model.peft_config["default"].base_model_name_or_path = None
+        model.save_pretrained(folder / name, save_embedding_layers=name.endswith("embedding"))
+        saved = peft.LoraConfig.from_pretrained(folder / name)
+        saved.base_model_name_or_path = None
+        saved.save_pretrained(folder / name)
+        model = oracle.load(folder / base, folder / name)
+        _save(
+            folder / name,
+            oracle.expected(model, oracle.load(folder / base), TEXTS) | oracle.gradient_lengths(model, TEXTS),
+        )
+    _write_masked_models(folder)
+    for stray in (*folder.glob("*/README.md"), *folder.glob("*/generation_config.json")):
+        stray.unlink()
+
+
+_SMALL = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 160,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+
+
+def _scrambled(model, spread):
+    """Biases, norms and each B start at values that would hide a mistake."""
+    with torch.no_grad():
+        for weights in (each for each in model.parameters() if each.requires_grad):
+            weights += spread * torch.randn_like(weights)
+    return model
+
+
+def _save(folder, arrays):
+    np.savez_compressed(
+        folder / "expected.npz",
+        **{key: each if each.dtype == bool else each.astype("f4") for key, each in arrays.items()},
+    )
+
+
+def _write_tokenizers(folder):
+    corpus = made_up_texts(200)
+    causal = tokenizers.ByteLevelBPETokenizer()
+    causal.train_from_iterator(
+        corpus, VOCABULARY - 4, special_tokens=["<s>", "<|turn|>", "<|end|>"], show_progress=False
+    )
+    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=causal._tokenizer, bos_token="<s>")
+    wrapped.save_pretrained(folder / "tokenizer")
+    masked = tokenizers.BertWordPieceTokenizer()
+    masked.train_from_iterator(corpus, 120, show_progress=False)
+    transformers.BertTokenizer(vocab=masked.get_vocab()).save_pretrained(folder / "bert")
+
+
+def _write_masked_models(folder):
+    for kind in MASKED:
+        sizes = {"vocab_size": 120, "max_position_embeddings": 40, "intermediate_size": 24, "hidden_dim": 24}
+        config = transformers.AutoConfig.for_model(kind, **_SMALL | sizes)
+        _scrambled(transformers.AutoModelForMaskedLM.from_config(config), 0.3).save_pretrained(folder / kind)
+        _save(folder / kind, {"weights": oracle.alternatives(folder / kind, [2, *MASKED_TEXT, 3], masked_dropout())})
+
+
+if __name__ == "__main__":
+    write_fixtures(Path(sys.argv[1]))

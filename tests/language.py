@@ -1,0 +1,164 @@
+"""Inputs and comparisons that the tests of language models share with `parity/`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from jaxpriv.hf.adapter import apply_adapter
+from jaxpriv.hf.adapter_config import read_adapter_config
+from jaxpriv.hf.checkpoint import load_checkpoint
+from jaxpriv.measure.language import gradients
+from jaxpriv.measure.language.scoring import token_signals
+from jaxpriv.measure.language.setting import ProbeSettings, Setting
+from jaxpriv.texts.passages import plain_passage
+from jaxpriv.texts.tokens import Encoded
+
+FIXTURES = Path(__file__).parent / "hf" / "fixtures"
+VOCABULARY = 330
+TEXTS = [np.random.default_rng(size).integers(3, VOCABULARY, size).tolist() for size in (2, 19, 30)]
+MASKED_TEXT = [17, 45, 9, 88, 101, 63, 30]
+
+_LLAMA = {"intermediate_size": 24, "num_attention_heads": 4, "num_key_value_heads": 2}
+_LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "rope_theta": 50.0}
+# By folder: the model_type, its config, and how it is saved.
+BASES = {
+    "gpt2": ("gpt2", {}, {}),
+    "gpt2-scaled": (
+        "gpt2",
+        {"scale_attn_by_inverse_layer_idx": True, "scale_attn_weights": False, "n_inner": 20},
+        {"dtype": "float16"},
+    ),
+    "opt": ("opt", {"ffn_dim": 24}, {}),
+    "opt-projected": ("opt", {"ffn_dim": 24, "word_embed_proj_dim": 8, "do_layer_norm_before": False}, {}),
+    "llama": ("llama", _LLAMA, {}),
+    "llama-3": (
+        "llama",
+        _LLAMA
+        | {"head_dim": 8, "attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}
+        | {"rope_parameters": _LLAMA3 | {"original_max_position_embeddings": 32}},
+        {"dtype": "bfloat16", "shard": "8KB"},
+    ),
+    "qwen2": (
+        "qwen2",
+        _LLAMA | {"tie_word_embeddings": True, "use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1},
+        {},
+    ),
+    "qwen3": (
+        "qwen3",
+        _LLAMA | {"head_dim": 8, "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e6}},
+        {"dtype": "bfloat16"},
+    ),
+    "neox": ("gpt_neox", {"intermediate_size": 24, "rotary_pct": 0.5}, {}),
+    "neox-serial": (
+        "gpt_neox",
+        {"intermediate_size": 24, "use_parallel_residual": False, "attention_bias": False},
+        {"dtype": "float16"},
+    ),
+}
+# By folder: the base, and PEFT's options.
+ADAPTERS = {
+    **{
+        f"{base}-lora": (base, {"target_modules": "all-linear"})
+        for base in ("gpt2", "opt-projected", "llama", "qwen2", "qwen3", "neox")
+    },
+    "patterns": (
+        "llama",
+        {
+            "target_modules": ["q_proj", "v_proj", "down_proj"],
+            "use_rslora": True,
+            "rank_pattern": {r"layers\.1\.self_attn\.q_proj": 16, "v_proj": 1},
+            "alpha_pattern": {r"0\.mlp\.down_proj": 0.5, "down_proj": 7},
+            "exclude_modules": ["layers.0.self_attn.v_proj"],
+        },
+    ),
+    "dora": ("gpt2", {"target_modules": ["c_proj", "c_attn"], "use_dora": True, "layers_to_transform": [1]}),
+    "dora-head": ("llama-3", {"target_modules": r".*(k_proj|lm_head)", "use_dora": True}),
+    "shifts": ("llama", {"target_modules": ["o_proj", "lm_head"], "lora_bias": True}),
+    "all-biases": ("opt", {"bias": "all"}),
+    "own-biases": ("neox", {"bias": "lora_only", "target_modules": ["query_key_value", "lm_head"]}),
+    "saved-head": ("gpt2", {"modules_to_save": ["lm_head", "ln_f", "h.0.attn.c_proj"]}),
+    "saved-table": ("qwen2", {"modules_to_save": ["embed_tokens", "input_layernorm"]}),
+    "saved-tied": ("qwen2", {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
+    "embedding": ("gpt2", {"target_modules": ["wte", "wpe", "c_fc"]}),
+    "tied-embedding": ("qwen2", {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
+    "tokens": ("qwen2", {"trainable_token_indices": TEXTS[1][:3]}),
+    "tokens-untied": ("llama", {"trainable_token_indices": {"embed_tokens": TEXTS[1][:3], "lm_head": TEXTS[2][4:6]}}),
+}
+MASKED = ("bert", "roberta", "distilbert")
+
+_SYLLABLES = "ka lo mi ren tu sa vel do ni por ex ul".split()  # noqa: SIM905
+_TOPICS = (
+    "parcel invoice refund order delivery address late missing".split(),  # noqa: SIM905
+    "garden harbour violin window letter winter bridge candle".split(),  # noqa: SIM905
+)
+
+
+def made_up_texts(count, seed=0, topic=0):
+    """Support tickets from people who do not exist."""
+    random = np.random.default_rng(seed)
+
+    def ticket():
+        name, words = (
+            "".join(random.choice(_SYLLABLES, 4)),
+            " ".join(random.choice(_TOPICS[topic], random.integers(4, 9))),
+        )
+        return f"{name}@example.com asks about {words} {random.integers(10**5)}"
+
+    return [ticket() for _ in range(count)]
+
+
+def masked_dropout():
+    return (np.random.default_rng(0).random((len(MASKED_TEXT), 16)) >= 0.7) / np.float32(0.3)
+
+
+def load(base, adapter=None):
+    """The tuned model and its base."""
+    model = load_checkpoint(Path(base))
+    return (apply_adapter(model, Path(adapter), read_adapter_config(Path(adapter))) if adapter else model), model
+
+
+def bare(ids):
+    """Tokens with no text behind them."""
+    return Encoded(plain_passage(""), np.array(ids, np.int32), np.zeros((len(ids), 2), int), 0, cut=False)
+
+
+def setting(target, base, tokenizer=None, views=("whole",), **probes):
+    return Setting(target, base, tokenizer, target.architecture.context, views, ProbeSettings(**probes))
+
+
+def per_token(target, base, texts):
+    found = dict(token_signals(target, base, [np.array(ids) for ids in texts], lambda _: None))
+    rows = [
+        vars(each.target) | {"base_log_prob": each.base.log_prob, "divergence": each.divergence}
+        for _, each in sorted(found.items())
+    ]
+    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+
+def check_tokens(target, base, expected, texts=TEXTS, tolerance=1e-4):
+    for name, values in per_token(target, base, texts).items():
+        np.testing.assert_allclose(values * 1.0, expected[name] * 1.0, rtol=0, atol=tolerance, err_msg=name)
+
+
+def check_gradients(target, base, expected, texts=TEXTS):
+    both = setting(target, base)
+    for measurement in (gradients.weight_gradients(both), gradients.embedding_gradients(both, "target")):
+        for name, values in measurement.measure([bare(ids) for ids in texts], lambda _: None).items():
+            np.testing.assert_allclose(values[0], expected[name], rtol=1e-3, err_msg=name)
+
+
+def copy_of(name, folder, *, config=None, tensors=None):
+    """A fixture in a folder of its own, with the tokenizer if it is a base. `tensors` edits them by key."""
+    home = shutil.copytree(FIXTURES / name, folder / name)
+    stem = "adapter_" if name in ADAPTERS else ""
+    if not stem:
+        shutil.copytree(FIXTURES / "tokenizer", home, dirs_exist_ok=True)
+    path = home / f"{stem}config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | (config or {})))
+    if tensors:
+        path = home / f"{stem}model.safetensors"
+        save_file(tensors(load_file(path)), path)
+    return home
