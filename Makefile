@@ -29,6 +29,12 @@ else
 endif
 	$(BIN)/python -m benchmarks.cnn_step
 	$(BIN)/python -m benchmarks.attack
+ifdef ADAPTER
+	$(BIN)/python -m benchmarks.adapter "$(ADAPTER)" "$(TEXTS)" "$(SPLIT)"
+else
+	@echo "Skipping the adapter: add ADAPTER=folder TEXTS=records.jsonl SPLIT=split.json to run it."
+endif
+	$(BIN)/python -m benchmarks.adapter_memory
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -67,7 +67,7 @@ def probe(
     for length in np.unique(lengths[extracted]).tolist():
         hashes = [window_hashes(each, length) for each in tokens]
         sides = [_distinct_per_record(hashes, member == side) for side in (False, True)]
-        for record in np.flatnonzero(extracted & (lengths == length)):
+        for record in np.flatnonzero(extracted & (lengths == length)).tolist():
             on_own, on_other = (
                 _occurrences(sides[side], hashes[record]) for side in (member[record] * 1, 1 - member[record])
             )

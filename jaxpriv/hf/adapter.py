@@ -187,8 +187,12 @@ def _stack(
             continue
         empty = {name: np.zeros((depth, *values.shape), np.float32) for name, values in found.items()}
         for name, stacked in adapter.setdefault(site.module, empty).items():
-            stacked[(site.layer, *map(slice, found[name].shape))] = found[name]
+            stacked[site.layer] = np.pad(found[name], _padding(found[name].shape, stacked.shape[1:]))
     return adapter
+
+
+def _padding(shape: tuple[int, ...], full: tuple[int, ...]) -> Any:
+    return [(0, most - size) for size, most in zip(shape, full, strict=True)] or 0
 
 
 def _has_effect(factors: dict[str, np.ndarray]) -> bool:

@@ -107,7 +107,8 @@ def _find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> 
     absent = {"embed", "head"} & set(missing.values())
     if architecture.tied and len(absent) == 1:  # A tied file may hold either of the two.
         del keys[absent.pop(), "weight"]
-        keys["embed", "weight"] = keys.pop(("embed", "weight"), None) or keys.pop(("head", "weight"))
+        if ("head", "weight") in keys:
+            keys["embed", "weight"] = keys.pop(("head", "weight"))
         missing = {key: module for key, module in missing.items() if module not in ("embed", "head")}
     strays = [key for key in unused if not re.fullmatch(family.ignored, key)]
     faults = [f"these tensors are missing: {listing(missing)}"] if missing else []

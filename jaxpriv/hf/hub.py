@@ -3,6 +3,8 @@
 import hashlib
 import os
 import re
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +53,11 @@ def file_hashes(paths: list[Path]) -> dict[str, str]:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download, utils
 
     try:
-        return Path(snapshot_download(name, allow_patterns=list(_WANTED)))
+        with nullcontext() if sys.stderr.isatty() else utils.disable_progress_bars():
+            return Path(snapshot_download(name, allow_patterns=list(_WANTED)))
     except Exception as error:
         # The client wraps a refusal in "not cached", and passes on whatever its HTTP library raises.
         refusal = next((each for each in (error, error.__cause__) if isinstance(each, errors.HfHubHTTPError)), None)

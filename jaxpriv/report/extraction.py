@@ -1,7 +1,7 @@
 """The extraction probe's counts, and what they mean for the verdict."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def count_extraction(
     counted = Extraction(subject, span_tokens, counts(member), counts(~member), None, ids[own & member].tolist())
     if not (counted.members.probed and counted.non_members.probed):
         return counted
-    return Extraction(**vars(counted) | {"p_value": _fisher(counted.telling(), counted)})
+    return replace(counted, p_value=_fisher(counted.telling(), counted))
 
 
 def extraction_breaches(found: Extraction, level: float) -> Iterator[str]:

@@ -13,7 +13,7 @@ from jaxpriv.attacks.language import LANGUAGE_ATTACKS
 from jaxpriv.attacks.tokens import TOKEN_ATTACKS
 from jaxpriv.errors import DivergedError, listing, require
 from jaxpriv.report.advice import next_steps
-from jaxpriv.report.blind import blind_findings, check_split
+from jaxpriv.report.blind import BlindFinding, blind_findings, check_split
 from jaxpriv.report.checks import Check
 from jaxpriv.report.extraction import Extraction, count_extraction
 from jaxpriv.report.findings import most_exposed, strongest_first
@@ -133,9 +133,9 @@ def _extraction(scored: Scored, span_tokens: int) -> Extraction:
     return count_extraction(scored.view, found, scored.split.member, scored.split.ids, span_tokens)
 
 
-def _blind(scored: Scored) -> list[Any]:
+def _blind(scored: Scored) -> list[BlindFinding]:
     kept, split = np.flatnonzero(scored.counts), scored.split
-    texts = [scored.texts[each].scored_text(scored.view) for each in kept]
+    texts = [scored.texts[each].scored_text(scored.view) for each in kept.tolist()]
     base_loss = scored.measured["base_loss"][kept]
     return blind_findings(scored.view, texts, scored.counts[kept], base_loss, split.member[kept], split.groups[kept])
 

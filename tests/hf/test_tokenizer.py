@@ -14,7 +14,10 @@ TEMPLATES = {
     "plain": LOOP % "{{ m.content }}",
     "trimming": LOOP % "{{ m.content | trim }}",
     "markers": LOOP
-    % "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}{% endgeneration %}{% else %}{{ m.content }}{% endif %}",
+    % (
+        "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}{% endgeneration %}"
+        "{% else %}{{ m.content }}{% endif %}"
+    ),
     "thinking": LOOP
     % (
         "{% set thought, _, said = m.content.rpartition('</think>') %}"

@@ -25,7 +25,7 @@ def judged(leak=0.0, checks=(), extraction=()):
 
 
 def recited(members, non_members, boilerplate=False):
-    rare, none = (NUMBERS < members) | (NUMBERS >= 4000 - non_members), NUMBERS < 0
+    rare, none = (members > NUMBERS) | (4000 - non_members <= NUMBERS), NUMBERS < 0
     found = Extracted(~none, rare | boilerplate, none, rare, none, none | boilerplate)
     return count_extraction("whole", found, MEMBER, NUMBERS.astype(str), 32)
 

@@ -61,7 +61,7 @@ def test_an_adapter_that_learnt_its_records_by_heart_fails(models, tmp_path):
 
 def test_an_adapter_that_generalised_passes_and_names_what_was_cut(models):
     assert audit(models, "sound", MANY[:1500], HELD_OUT).verdict == "pass"
-    assert says(audit(models, "sound", MANY[:1500], HELD_OUT, max_tokens=20), "records were cut at 20 tokens")
+    assert says(audit(models, "sound", MANY[:1500], HELD_OUT, max_tokens=28), "records were cut at 28 tokens")
 
 
 def test_too_few_records_are_inconclusive_and_the_number_asked_for_settles_it(models):
@@ -164,7 +164,7 @@ def test_text_is_written_only_on_request(models, tmp_path):
     report = audit(models, "leaky", members, others, tmp_path, show_text=True)
     excerpt = next(each for each in report.excerpts if each.id == "<b>first</b>")
     assert "".join(excerpt.pieces) == members[0]["text"]
-    assert sum(excerpt.gains[1:]) > 20
+    assert min(excerpt.gains[1:10]) > 0 > excerpt.gains[-1]
     assert any(any(each.recited) for each in report.excerpts)
     assert not {"<b>", "<i>"} & {tag for tag in ("<b>", "<i>") if tag in report.to_html()}
     assert jaxpriv.gate(tmp_path) == report

@@ -58,7 +58,7 @@ def _measure(
     scored = [setting.scored(text) for text in texts]
     by_length = defaultdict(list)
     for index, text in enumerate(texts):
-        for view in np.flatnonzero(scored[index].any(axis=1)):
+        for view in np.flatnonzero(scored[index].any(axis=1)).tolist():
             by_length[padded_length(text.predicted, _SHORTEST_ROW)].append((view, index))
     leaves = traverse_util.flatten_dict(model.variables)
     most = _GRADIENT_ENTRIES // max(sum(leaves[path].size for path in trained or ()), 1)

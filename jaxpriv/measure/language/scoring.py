@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,8 +25,8 @@ def token_signals(
 ) -> Iterator[tuple[int, TokenSignals]]:
     """Yields the number and signals of each text of two tokens or more. Calls to `advance` add up to 1."""
     for text, (own, based) in _run((target, base), texts, (*_PREDICTIONS, "divergence"), advance):
-        models = (Predictions(*(each[name] for name in _PREDICTIONS)) for each in (own, based))
-        yield text, TokenSignals(*models, divergence=based["divergence"])
+        tuned, untuned = (Predictions(*(each[name] for name in _PREDICTIONS)) for each in (own, based))
+        yield text, TokenSignals(tuned, untuned, based["divergence"])
 
 
 def mean_losses(
@@ -70,7 +71,7 @@ def _predict(
     positions: jax.Array,
     segments: jax.Array,
 ) -> list[Statistics]:
-    hidden = [
+    hidden: list[Any] = [
         Transformer(shape).apply(variables, ids, positions, segments)
         for shape, variables in zip(shapes, models, strict=True)
     ]

@@ -26,7 +26,7 @@ def measure_texts(
     piece_of = np.cumsum([len(text.ids) for text in texts]) // _TOKENS_IN_A_PIECE
     pieces = []
     for number in np.unique(piece_of):
-        own = [texts[index] for index in np.flatnonzero(piece_of == number)]
+        own = [texts[index] for index in np.flatnonzero(piece_of == number).tolist()]
         content = fingerprint(common_print, repr([text.passage for text in own]), *(text.ids for text in own))
         pieces.append((f"{content}/{name}", own))
 
