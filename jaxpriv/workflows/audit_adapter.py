@@ -22,10 +22,11 @@ from jaxpriv.report.folder import begin_run, withdraw_report, write_report
 from jaxpriv.report.language import Scored, build_language_report, check_measured
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.report import Report
-from jaxpriv.signals.store import FolderStore, MemoryStore
+from jaxpriv.signals.store import FolderStore, MemoryStore, Store
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.texts.records import Source, parse_fields
 from jaxpriv.texts.split import Ids, Split
+from jaxpriv.texts.tokens import Encoded
 from jaxpriv.workflows.adapter_inputs import load_models, neighbour_source, read_split
 
 _EXCERPTS = 20
@@ -97,34 +98,19 @@ def audit_adapter(
             base, adapter, model, records, chat_template=chat_template, max_tokens=max_tokens, probes=probes
         )
         setting, notes = loaded.setting, list(loaded.notes)
-        makers: dict[str, Callable[[], TextMeasurement]] = {
-            "neighbours": lambda: neighbours.neighbour_losses(setting, neighbour_source(records, mask_model, seed)),
-            "target_noise": lambda: noise.noisy_losses(setting, "target"),
-            "base_noise": lambda: noise.noisy_losses(setting, "base"),
-            "weight_gradient": lambda: gradients.weight_gradients(setting),
-            "target_gradient": lambda: gradients.embedding_gradients(setting, "target"),
-            "base_gradient": lambda: gradients.embedding_gradients(setting, "base"),
-            "prefix": lambda: prefix.prefixed_losses(setting, [loaded.texts[each] for each in in_prefix]),
-        }
-        measurements = {"tokens": tokens.one_pass(setting)} | {need: makers[need]() for need in needs}
+        shots = [loaded.texts[each] for each in in_prefix]
+        measurements = _measurements(needs, setting, records, shots, mask_model)
 
     kept = ~np.isin(records.groups, records.groups[in_prefix])
-    audited, texts = records.of(kept), list(itertools.compress(loaded.texts, kept))
-    notes += [f"Not run, for lack of non-members: {listing(skipped, 12)}."] if skipped else []
-    notes += [f"Left out, since they or their group form ReCaLL's prefix: {listing(records.ids[~kept])}."] * (
-        not kept.all()
-    )
+    if skipped:
+        notes.append(f"Not run, for lack of non-members: {listing(skipped, 12)}.")
+    if not kept.all():
+        notes.append(f"Left out, since they or their group form ReCaLL's prefix: {listing(records.ids[~kept])}.")
     if folder is not None:
         begin_run(folder)
     store = MemoryStore() if folder is None else FolderStore(folder / "pieces")
-    measured: dict[str, np.ndarray] = {}
-    for name, measurement in measurements.items():
-        measured |= measure_texts(name, measurement, setting, texts, store, progress=progress)
-        views = [
-            Scored(view, audited, texts, {key: values[row] for key, values in measured.items()})
-            for row, view in enumerate(setting.views)
-        ]
-        check_measured(views)
+    texts = list(itertools.compress(loaded.texts, kept))
+    views = _measure(measurements, setting, records.of(kept), texts, store, progress=progress)
 
     provenance = _provenance(setting, records, {"base": base, "adapter": adapter, "model": model}, measurements)
     report = build_language_report(
@@ -137,6 +123,44 @@ def audit_adapter(
     if folder is not None:
         write_report(folder, report)
     return report
+
+
+def _measurements(
+    needs: Sequence[str], setting: Setting, records: Split, shots: Sequence[Encoded], mask_model: PathLike | None
+) -> dict[str, TextMeasurement]:
+    """The one pass that every audit makes, and then what the costly attacks need."""
+    seed = setting.probes.seed
+    makers: dict[str, Callable[[], TextMeasurement]] = {
+        "neighbours": lambda: neighbours.neighbour_losses(setting, neighbour_source(records, mask_model, seed)),
+        "target_noise": lambda: noise.noisy_losses(setting, "target"),
+        "base_noise": lambda: noise.noisy_losses(setting, "base"),
+        "weight_gradient": lambda: gradients.weight_gradients(setting),
+        "target_gradient": lambda: gradients.embedding_gradients(setting, "target"),
+        "base_gradient": lambda: gradients.embedding_gradients(setting, "base"),
+        "prefix": lambda: prefix.prefixed_losses(setting, shots),
+    }
+    return {"tokens": tokens.one_pass(setting)} | {need: makers[need]() for need in needs}
+
+
+def _measure(
+    measurements: Mapping[str, TextMeasurement],
+    setting: Setting,
+    records: Split,
+    texts: Sequence[Encoded],
+    store: Store,
+    *,
+    progress: bool,
+) -> list[Scored]:
+    measured: dict[str, np.ndarray] = {}
+    for name, measurement in measurements.items():
+        measured |= measure_texts(name, measurement, setting, texts, store, progress=progress)
+        views = [
+            Scored(view, records, texts, {key: values[row] for key, values in measured.items()})
+            for row, view in enumerate(setting.views)
+        ]
+        # Here, so that useless weights are refused before the costly attacks start.
+        check_measured(views)
+    return views
 
 
 def _excerpts(report: Report, scored: Scored, setting: Setting) -> list[Excerpt]:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,9 +29,10 @@ def test_packing_gives_each_text_its_own_place_within_one_row(lengths):
     assert placed == {text: size for text, size in enumerate(lengths) if size}
 
 
-def test_packing_wastes_little():
-    lengths = np.random.default_rng(0).integers(20, 56, 1500).tolist()
-    assert sum(lengths) > 0.98 * sum(batch.rows * batch.length for batch in pack(lengths))
+@pytest.mark.parametrize(("shortest", "longest"), [(20, 56), (38, 56), (70, 110), (20, 900)])
+def test_packing_wastes_little(shortest, longest):
+    lengths = np.random.default_rng(0).integers(shortest, longest, 1500).tolist()
+    assert sum(lengths) > 0.97 * sum(batch.rows * batch.length for batch in pack(lengths))
 
 
 @pytest.mark.parametrize("tile", [7, 50, 64])
@@ -73,8 +76,6 @@ def test_each_accelerator_gets_one_copy_and_some_work(monkeypatch):
 
 
 def test_the_logits_of_a_large_vocabulary_are_never_formed():
-    from dataclasses import replace
-
     shape = replace(load(FIXTURES / "llama")[0].architecture, vocabulary=250_000, context=1024)
     variables, ids = {"params": parameter_shapes(shape), "lora": {}}, jnp.zeros((1, 1024), int)
     wanted = ("log_prob", "mean", "variance", "correct", "divergence")

@@ -9,6 +9,8 @@ import numpy as np
 from jaxpriv.core import devices
 
 _SHORTEST_ROW = 128
+# Texts of like length fill a row only if several fit. Past this length, attention costs more than the gaps do.
+_LONGEST_SHARED_ROW = 512
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ def pack(lengths: Sequence[int]) -> list[Batch]:
             waiting[size].append(text)
     batches = []
     while waiting:
-        length = padded_length(max(waiting), _SHORTEST_ROW)
+        longest = max(waiting)
+        length = padded_length(max(longest, min(4 * longest, _LONGEST_SHARED_ROW)), _SHORTEST_ROW)
         batch = Batch(max(tokens_per_batch() // length, 1), length, {})
         for row in range(batch.rows):
             start = row * length

@@ -46,7 +46,7 @@ def _run(
 ) -> Iterator[tuple[int, list[dict[str, np.ndarray]]]]:
     # A text's last token is only predicted, and takes no place in a row.
     inputs, targets = [ids[:-1] for ids in texts], [ids[1:] for ids in texts]
-    shapes, tile = tuple(model.architecture for model in models), 1024 if devices.on_cpu() else 8192
+    shapes, tile = tuple(model.architecture for model in models), 512 if devices.on_cpu() else 8192
 
     def run(variables: list[lora.Variables], batch: Batch) -> list[Statistics]:
         return _predict(shapes, wanted, tile, variables, batch.fill(inputs), batch.fill(targets), *batch.places())
