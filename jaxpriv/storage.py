@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,6 +16,9 @@ from etils import epath
 from jaxpriv.errors import InputError, require
 
 PathLike = str | os.PathLike[str]
+
+# Bytes of UTF-8, or of another alphabet. Windows-1252 would read them as nonsense, and nonsense leaks nothing.
+_NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]|[\x80-\xff]{5}")
 
 
 def as_path(path: PathLike) -> epath.Path:
@@ -57,6 +61,9 @@ def read_text(path: epath.Path) -> str:
     for encoding in ("utf-16",) if marked else ("utf-8-sig", "cp1252"):
         with suppress(UnicodeDecodeError):
             if "\0" not in (text := content.decode(encoding)):
+                if encoding == "cp1252" and _NOT_WESTERN.search(content):
+                    line = content.decode(errors="replace").partition("\N{REPLACEMENT CHARACTER}")[0].count("\n") + 1
+                    raise InputError(f"line {line} is not UTF-8. Mend it, or save the whole file as UTF-8.")
                 return text
     raise InputError("this is not a text file. Save it as UTF-8.")
 

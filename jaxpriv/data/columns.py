@@ -9,7 +9,13 @@ import numpy as np
 from jaxpriv.data.table import Table, column_key
 from jaxpriv.errors import InputError, listing, require, suggest
 
-_USUAL_NAMES = {"label": ("label", "labels", "y", "target", "class"), "id": ("id", ""), "group": ("group",)}
+# The headers of a column of row numbers, which would let a model tell every record apart.
+_ROW_NUMBERS = ("", "unnamed:_0")
+_USUAL_NAMES = {
+    "label": ("label", "labels", "y", "target", "class"),
+    "id": ("id", "ids"),
+    "group": ("group", "groups"),
+}
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null"}
 _MOST_CATEGORIES = 256
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
@@ -31,8 +37,9 @@ def table_arrays(
     found = {role: _find(table, role, name, dropped) for role, name in roles.items()}
     if found["label"] is None:
         raise InputError(f"none of the columns ({listing(table.columns, 12)}) is named 'label'. Set data.label.")
-    # A nameless column holds row numbers, which would let a model tell every record apart.
-    features = [name for name in table.columns if name not in {*dropped, *found.values(), ""}]
+    if found["id"] is None:
+        found["id"] = next((name for name in _ROW_NUMBERS if name in table.columns.keys() - dropped), None)
+    features = [name for name in table.columns if name not in {*dropped, *found.values(), *_ROW_NUMBERS}]
     require(features, "no column is left to train on. Check data.label and data.drop.")
     decimal = decimal or _decimal_mark(table, features)
     arrays = {
@@ -105,7 +112,13 @@ def _numbers(cells: list[str], decimal: str) -> np.ndarray:
 def _label(table: Table, name: str, decimal: str) -> np.ndarray:
     cells = _complete(table, name)
     numbers = _numbers(cells, decimal)
-    return np.array(cells) if np.isnan(numbers).any() else numbers
+    words = np.flatnonzero(np.isnan(numbers))
+    if 0 < len(words) <= len(cells) // 100:
+        raise InputError(
+            f"line {table.lines[words[0]]}, column '{name}': '{cells[words[0]]}' is no number, as nearly all the "
+            "labels are. Mend it, or remove the row."
+        )
+    return np.array(cells) if len(words) else numbers
 
 
 def _feature(table: Table, name: str, decimal: str) -> np.ndarray:

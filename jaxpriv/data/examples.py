@@ -80,6 +80,9 @@ def make_examples(arrays: Mapping[str, np.ndarray], scale: Scale = "auto") -> Ex
     if given is not None and given.ndim == 1 and all(name.isdigit() and int(name) < len(given) for name in class_names):
         texts = as_names(given, "class_names", len(given))
         class_names = tuple(str(texts[int(name)]) for name in class_names)
+    elif given is not None and sorted(order := given.astype(str).ravel().tolist()) == sorted(class_names):
+        # A model that was trained elsewhere has its outputs in this order.
+        y, class_names = np.array([order.index(name) for name in class_names], np.int32)[y], tuple(order)
     ids = arrays.get("ids", np.arange(count).astype(str))
     check_unique(ids)
     return Examples(_model_inputs(arrays["x"], scale), y, ids, arrays.get("groups"), class_names)

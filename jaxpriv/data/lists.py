@@ -11,6 +11,8 @@ from jaxpriv.errors import blamed_on, listing, require
 from jaxpriv.storage import parse_json, read_text, reading
 
 _YES, _NO = {"1", "true", "yes"}, {"0", "false", "no"}
+# Columns that may say which of a table's ids are members. Ignoring one would count every id.
+_SIDE_COLUMN = re.compile(r"(is_?|in_?)?(member(s|ship)?|train(ed|ing)?(_set)?|test|split|(sub)?set|fold|held_?out)")
 
 
 def read_list(path: epath.Path, name: str) -> np.ndarray:
@@ -39,8 +41,11 @@ def read_list(path: epath.Path, name: str) -> np.ndarray:
     headers = {name, f"{name}s", "member", "members"} if name == "id" else {name, f"{name}s"}
     if all(not any(cells[1:]) for _, cells in rows):
         values = [cells[0] for _, cells in rows]
-        start = next((row + 1 for row, value in enumerate(values[:5]) if column_key(value) in headers), 0)
+        start = next((row + 1 for row, value in enumerate(values[:5]) if column_key(value.lstrip("#")) in headers), 0)
+        if name == "id" and {value.lower() for value in values[start:]} == {"true", "false"}:
+            return np.array([value.lower() == "true" for value in values[start:]])
         return np.array(values[start:], str)
+    require(len(rows) > 1, f"it has only one line. Give one {name} a line.")
     table = parse_table(rows)
     columns = table.columns
     column = columns.get(name, columns.get(f"{name}s"))
@@ -52,6 +57,12 @@ def read_list(path: epath.Path, name: str) -> np.ndarray:
         for line, mark in zip(table.lines, marks, strict=True):
             require(mark in _YES | _NO, f"line {line}, column 'member': '{mark}' is not 0, 1, true or false. Mend it.")
         return np.array(column)[[mark in _YES for mark in marks]]
+    for other, cells in columns.items():
+        require(
+            name != "id" or not _SIDE_COLUMN.fullmatch(other) or len(set(cells)) == 1,
+            f"its column '{other}' suggests that only some ids are members. Mark them with 1 or 0 in a column "
+            "named 'member', or list only the members.",
+        )
     return np.array(column)
 
 

@@ -110,7 +110,9 @@ def _take_factors(file: _File, site: _Site, config: AdapterConfig) -> dict[str, 
     table = site.module in _TABLES
     first, second = ("lora_embedding_A", "lora_embedding_B") if table else ("lora_A.weight", "lora_B.weight")
     key = file.key(site, first, second)
-    if len(site.shapes["weight"]) != 2 or not (key or any(map(config.targets, site.paths))):
+    in_a_layer = config.target_modules == "all-linear" and site.layer is not None
+    targeted = any(config.targets(path, assumed=in_a_layer) for path in site.paths)
+    if len(site.shapes["weight"]) != 2 or not (key or targeted):
         return None
     path = next((path for path in site.paths if key and key.startswith(f"{_PREFIX}{path}.")), site.paths[0])
     (rows, columns), rank = site.shapes["weight"], config.rank(path)

@@ -49,8 +49,10 @@ class AdapterConfig:
     def saves(self, path: str) -> bool:
         return any(f".{name}." in f".{path}." for name in self.modules_to_save or ())
 
-    def targets(self, path: str) -> bool:
-        if self.saves(path) or _matches(self.exclude_modules, path) or not _matches(self.target_modules, path):
+    def targets(self, path: str, *, assumed: bool = False) -> bool:
+        """`assumed` counts it among `target_modules`, for a shorthand that only the model can spell out."""
+        named = assumed or _matches(self.target_modules, path)
+        if self.saves(path) or _matches(self.exclude_modules, path) or not named:
             return False
         layers = [self.layers_to_transform] if isinstance(self.layers_to_transform, int) else self.layers_to_transform
         if not layers or not isinstance(self.target_modules, list) or path in self.target_modules:

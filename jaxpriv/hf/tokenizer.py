@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxpriv.errors import InputError, blamed_on, located, require
+from jaxpriv.hf.chat_template import stored_template
 from jaxpriv.hf.hub import TOKENIZER_FILES, file_hashes
 from jaxpriv.texts.passages import Passage
 from jaxpriv.texts.records import Chat
@@ -73,10 +74,9 @@ def load_tokenizer(folders: Sequence[Path], chat_template: str | None = None) ->
 
         inner = AutoTokenizer.from_pretrained(home, local_files_only=True, trust_remote_code=False)
         require(inner.is_fast, "its tokenizer gives no character offsets. Save one that has a tokenizer.json.")
-    # A tuned model's folder may hold a template of its own and no tokenizer.
-    own = [folder / "chat_template.jinja" for folder in folders[: folders.index(home)]]
-    stored = next((path.read_text("utf-8") for path in own if path.exists()), inner.chat_template)
-    inner.chat_template = chat_template or stored
+    # The tokenizer's own may be several, of which transformers picks one for each chat.
+    stored = (inner.chat_template if folder == home else stored_template(folder) for folder in folders)
+    inner.chat_template = chat_template or next(filter(None, stored), None)
     hashes = file_hashes([home / name for name in TOKENIZER_FILES if (home / name).exists()])
     if inner.chat_template:
         hashes["the chat template in use"] = hashlib.sha256(str(inner.chat_template).encode()).hexdigest()

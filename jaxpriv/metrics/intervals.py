@@ -72,7 +72,8 @@ def tpr_interval(ranking: Ranking, sides: Sides, fpr: float, level: float = LEVE
     non_members = math.floor(sides.non_members.effective_size(flagged, level) + 1e-9)
     fewest, most, weights = _binomial_bins(non_members, fpr)
     guesses_per_place = len(ranking.non_member_scores) / non_members
-    strict = ranking.highest_non_member(np.floor(fewest * guesses_per_place).astype(int))
+    # The middle of a place's guesses: at its end, rounding could reach the next record.
+    strict = ranking.highest_non_member(np.floor((fewest - 0.5) * guesses_per_place + 0.5).astype(int))
     lenient = ranking.highest_non_member(np.ceil((most + 1) * guesses_per_place).astype(int))
     low = _lower_bound(members * ranking.members_above(strict), members, weights, level)
     high = 1 - _lower_bound(members * (1 - ranking.members_above(lenient)), members, weights, level)

@@ -15,6 +15,7 @@ _TRAINING_MODE = {
     "train": True,
     "training": True,
     "is_training": True,
+    "is_train": True,
     "deterministic": False,
     "use_running_average": False,
 }
@@ -29,7 +30,10 @@ def from_linen(module: nn.Module) -> Model:
         return module.clone(**_mode(set(fields) - set(arguments), training))
 
     def init(key: jax.Array, x: jax.Array) -> Weights:
-        variables = dict(in_mode(False).init(key, x, **_mode(arguments, False)))
+        # Partitioning annotations name the axes of the user's mesh, and here a model lies whole on one device.
+        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+            boxed = in_mode(False).init(key, x, **_mode(arguments, False))
+            variables = dict(nn.meta.unbox(boxed))
         return Weights(variables.pop("params", {}), variables)
 
     def apply(weights: Weights, x: jax.Array, key: jax.Array | None) -> tuple[Any, PyTree]:
@@ -47,11 +51,16 @@ def from_linen(module: nn.Module) -> Model:
 
 def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
     """Random streams are no part of the weights: each training step seeds them anew from its key."""
-    outline = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
+
+    def unsharded(rngs: nnx.Rngs) -> nnx.Module:
+        with nnx.use_eager_sharding(False):
+            return build(rngs)
+
+    outline = nnx.eval_shape(lambda: unsharded(nnx.Rngs(0)))
     graph, streams = nnx.graphdef(outline), nnx.state(outline, nnx.RngState)
 
     def init(key: jax.Array, x: jax.Array) -> Weights:
-        return nnx_weights(build(nnx.Rngs(key)))
+        return nnx_weights(unsharded(nnx.Rngs(key)))
 
     def apply(weights: Weights, x: jax.Array, key: jax.Array | None) -> tuple[Any, PyTree]:
         training = key is not None

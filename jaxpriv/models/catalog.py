@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -56,14 +57,25 @@ def build_model(source: ModelSource, examples: Examples) -> BuiltModel:
 
 def _adapt(source: ModelSource, classes: int) -> tuple[Model, bool]:
     if not isinstance(source, nn.Module | nnx.Module) and callable(source):
-        factory = source
         # NNX's metaclass hides a class's own signature.
-        if "rngs" in inspect.signature(factory.__init__ if inspect.isclass(factory) else factory).parameters:
-            return from_nnx(lambda rngs: factory(classes, rngs=rngs)), False
-        source = factory(classes)
+        parameters = inspect.signature(source.__init__ if inspect.isclass(source) else source).parameters
+        factory = _with_classes(source, [each for each in parameters.values() if each.name != "self"], classes)
+        if "rngs" in parameters:
+            return from_nnx(lambda rngs: factory(rngs=rngs)), False
+        source = factory()
     if isinstance(source, nn.Module):
         return from_linen(source), False
     if isinstance(source, nnx.Module):
         module = source
         return from_nnx(lambda rngs: nnx.clone(module)), True
     raise InputError(f"the model is a {type(source).__name__}. It must be a Flax linen or NNX module.")
+
+
+def _with_classes(factory: Callable[..., Any], parameters: list[inspect.Parameter], classes: int) -> Callable[..., Any]:
+    """By position, the number could land in a width that has a default, and a smaller model would be audited."""
+    if any(each.name == "num_classes" for each in parameters):
+        return partial(factory, num_classes=classes)
+    first = next((each for each in parameters if each.name != "rngs"), None)
+    if first is None or first.default is not first.empty:
+        return factory
+    return partial(factory, **{first.name: classes}) if first.kind is first.KEYWORD_ONLY else partial(factory, classes)

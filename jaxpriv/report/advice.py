@@ -26,6 +26,8 @@ _REMEDIES = {
     "near_copies": "Remove the non-members that nearly repeat a member.",
     "scored": "Remove the empty records. If answers were cut off, raise --max-tokens.",
     "learning": "Check that --base, the members, and the template or prompt format are those of the tuning.",
+    "cut": "Give as --max-tokens the length at which the tuning cut records. If it split them, split them likewise.",
+    "prompt": "Give the tuning's template as --chat-template, or save the records as prompt and completion.",
     "attacks": "Run the default attacks as well: leave --attacks out, or add `default` to it.",
 }
 

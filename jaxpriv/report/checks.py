@@ -18,9 +18,10 @@ BLIND_LEVEL = 0.05 / 3
 
 _SHADOWS_TO_PASS = 6
 _ACCURACY_GAP = 0.05
+_LEAD_THAT_MATTERS = 0.1
 _BLIND_AUC = 0.55
 _FOLDS = 5
-_SHARE_OF_COPIES = 0.05
+_TOLERATED_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Fit:
     train_accuracy: np.ndarray
     test_accuracy: np.ndarray
     learned: np.ndarray
+
+
+def few_on_each_side(marked: np.ndarray, member: np.ndarray) -> bool:
+    return all(marked[side].sum() <= _TOLERATED_SHARE * side.sum() for side in (member, ~member))
 
 
 def exploded_loss(classes: int) -> float:
@@ -93,8 +98,15 @@ def check_shadows(signals: Signals, fit: Fit) -> Check:
         f"The {signals.shadows} shadow models have a train and test accuracy of {' and '.join(map(percent, shadows))}; "
         f"the target has {' and '.join(map(percent, target))}."
     )
-    remedy = " They are over five points apart, which weakens the attacks. Train the shadows as the target was."
-    return Check("shadows", alike, detail if alike else detail + remedy)
+    remedy = (
+        " They are over five points apart, which weakens the attacks. Train the shadows as the target was, and check "
+        "each model's members."
+    )
+    if not alike:
+        return Check("shadows", False, detail + remedy)
+    if fault := _unlike_shadows(signals):
+        return Check("shadows", False, fault)
+    return Check("shadows", True, detail)
 
 
 def check_attacks(names: Sequence[str]) -> Check:
@@ -141,10 +153,38 @@ def check_groups(member: np.ndarray, groups: np.ndarray) -> Check:
 
 
 def check_copies(copies: int, records: int) -> Check:
-    few = copies <= _SHARE_OF_COPIES * records
+    few = copies <= _TOLERATED_SHARE * records
     detail = f"{copies} of {records} records have an exact copy on the other side of the split."
     remedy = " Such non-members were in effect trained on, and hide a leak. Remove the copies, or group them."
     return Check("copies", few, detail if few else detail + remedy)
+
+
+def _unlike_shadows(signals: Signals) -> str | None:
+    """Finds what accuracy does not show: outputs saved twice, or a wrong list of members."""
+    outputs, audited = signals.values["scaled_logit"][:, :, 0], signals.audited
+    if repeats := len(outputs) - len({hash(each.tobytes()) for each in outputs}):
+        return f"{repeats} of the shadow models repeat another model's outputs exactly. Save each model's own."
+    usual = outputs[1:].mean(axis=0)
+    leads = np.array(
+        [
+            _lead_of_members((own - usual)[audited], row[audited])
+            for own, row in zip(outputs, signals.member, strict=True)
+        ]
+    )
+    target, shadows = leads[0], np.nanmean(leads[1:]) if np.isfinite(leads[1:]).any() else leads[0]
+    noise = math.sqrt(sum(1 / side.sum() for side in (signals.member[0, audited], ~signals.member[0, audited])))
+    if abs(target - shadows) > max(4 * noise, _LEAD_THAT_MATTERS, max(target, shadows) * 2 / 3):
+        return (
+            f"Members raise the target's confidence by {target:.2f} standard deviations, and the shadows' by "
+            f"{shadows:.2f}. Check the list of the target's members, the order of the shadows, and their training."
+        )
+    return None
+
+
+def _lead_of_members(residuals: np.ndarray, member: np.ndarray) -> float:
+    if member.all() or not member.any():
+        return math.nan
+    return (residuals[member].mean() - residuals[~member].mean()) / max(residuals.std(), 1e-30)
 
 
 def _class_counts(member: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:

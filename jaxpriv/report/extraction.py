@@ -1,13 +1,15 @@
 """The extraction probe's counts, and what they mean for the verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jaxpriv.attacks.extraction import Extracted
+from jaxpriv.report.checks import Check
 
 _DOUBTFUL = 0.05
+_BACKWARDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,27 @@ def extraction_doubts(found: Extraction) -> Iterator[str]:
     if one_sided or (found.p_value is not None and found.p_value < _DOUBTFUL):
         why = "That is too few to rule out chance, and too many to ignore" if found.p_value else "There is no control"
         yield f"{_describe(found, one_sided[0] if one_sided else found.telling())}. {why}."
+    if found.p_value is not None:
+        swapped = replace(found, members=found.non_members, non_members=found.members)
+        if _fisher(counts := swapped.telling(), swapped) < _BACKWARDS:
+            yield (
+                f"{_describe(found, counts[::-1])}. That is backwards: the two sets may be swapped, or the tuning "
+                "saw the non-members."
+            )
+
+
+def check_probe(subjects: Sequence[Extraction]) -> Iterator[Check]:
+    """What a pass must own up to. The last subject is the whole records."""
+    members = subjects[-1].members
+    if members.too_short > members.probed:
+        detail = f"Only {members.probed:,} members are long enough for the extraction probe."
+        yield Check("probed", True, detail, limits_a_pass=True)
+    if (most := max(subjects, key=lambda each: each.non_members.rare)).non_members.rare:
+        detail = (
+            f"The model completes passages found in no other record for {most.non_members.rare:,} non-members and "
+            f"{most.members.rare:,} members. Unless the task makes them predictable, the tuning saw those non-members."
+        )
+        yield Check("controls", True, detail, limits_a_pass=True)
 
 
 def _comparisons(members: Counts, others: Counts) -> list[tuple[int, int]]:

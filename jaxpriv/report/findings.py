@@ -100,13 +100,19 @@ def class_findings(
 
 
 def most_exposed(like: Finding, guesses: Guesses, count: int) -> list[ExposedRecord]:
-    """The members that outscore most non-members, averaged over the targets that trained on them."""
+    """The members that outscore most non-members, averaged over the targets that trained on them.
+
+    A bounded score may give many members its top value. All the attacks together then settle the order.
+    """
     ranking = rank(guesses.scores[like.attack], guesses.member)
     times = guesses.member.sum(axis=0)
-    score, wins = (
-        (values * guesses.member).sum(axis=0) / np.maximum(times, 1) for values in (ranking.scores, ranking.wins)
-    )
-    order = np.lexsort((-score, -wins))
+
+    def as_member(values: np.ndarray) -> np.ndarray:
+        return (values * guesses.member).sum(axis=0) / np.maximum(times, 1)
+
+    score, wins = as_member(ranking.scores), as_member(ranking.wins)
+    places = np.sum([as_member(each).argsort().argsort() for each in guesses.scores.values()], axis=0)
+    order = np.lexsort((-places, -score, -wins))
     return [
         ExposedRecord(like.subject, like.attack, str(guesses.ids[record]), float(score[record]), float(wins[record]))
         for record in order[times[order] > 0][:count]

@@ -33,10 +33,14 @@ def begin_run(folder: epath.Path) -> None:
     _write_state(folder, finished=False, files=_read_state(folder).get("files", {}))
 
 
-def withdraw_report(folder: epath.Path) -> None:
-    """`begin_run` for a folder that holds a run, so that refused weights cannot inherit an earlier pass."""
-    if _read_state(folder):
-        begin_run(folder)
+def note_attempt(folder: epath.Path) -> None:
+    """Marks a finished run as followed by another, so that input which is then refused cannot inherit its pass."""
+    if state := _read_state(folder):
+        _write_state(folder, finished=state["finished"], files=state["files"], superseded=True)
+
+
+def is_superseded(folder: epath.Path) -> bool:
+    return _read_state(folder)["superseded"]
 
 
 def write_report(folder: epath.Path, report: Report) -> None:
@@ -120,11 +124,13 @@ def _read_state(folder: epath.Path) -> dict[str, Any]:
     with located(path), blamed_on("this is not jaxpriv's record of a run", "Move it away, or choose another folder."):
         state = json.loads(path.read_bytes())
         check_format(state["jaxpriv_run_format"], RUN_FORMAT)
-        return {"finished": state["finished"] is True, "files": dict(state["files"])}
+        flags = {"finished": state["finished"] is True, "superseded": bool(state.get("superseded"))}
+        return flags | {"files": dict(state["files"])}
 
 
-def _write_state(folder: epath.Path, *, finished: bool, files: dict[str, str]) -> None:
-    write_whole(folder / _STATE, _json_bytes({"jaxpriv_run_format": RUN_FORMAT, "finished": finished, "files": files}))
+def _write_state(folder: epath.Path, *, finished: bool, files: dict[str, str], superseded: bool = False) -> None:
+    state = {"jaxpriv_run_format": RUN_FORMAT, "finished": finished, "superseded": superseded, "files": files}
+    write_whole(folder / _STATE, _json_bytes(state))
 
 
 def _json_bytes(content: dict[str, Any]) -> bytes:

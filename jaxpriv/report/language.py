@@ -14,8 +14,8 @@ from jaxpriv.attacks.tokens import TOKEN_ATTACKS
 from jaxpriv.errors import DivergedError, listing, require
 from jaxpriv.report.advice import next_steps
 from jaxpriv.report.blind import BlindFinding, blind_findings, check_split
-from jaxpriv.report.checks import Check
-from jaxpriv.report.extraction import Extraction, count_extraction
+from jaxpriv.report.checks import Check, few_on_each_side
+from jaxpriv.report.extraction import Extraction, check_probe, count_extraction
 from jaxpriv.report.findings import most_exposed, strongest_first
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits, ReportSettings
@@ -27,7 +27,6 @@ from jaxpriv.texts.repeats import near_copies
 from jaxpriv.texts.split import Split
 from jaxpriv.texts.tokens import Encoded, View
 
-_TOLERATED_SHARE = 0.05
 # Below this, in nats, two models' log-probabilities differ only by the rounding of float32.
 _ROUNDING = 1e-4
 
@@ -62,6 +61,7 @@ def check_measured(views: Sequence[Scored]) -> None:
 def build_language_report(
     views: Sequence[Scored],
     attacks: Sequence[str],
+    assumptions: Sequence[Check],
     *,
     limits: Limits,
     span_tokens: int,
@@ -78,13 +78,8 @@ def build_language_report(
         detail = "There are no non-members, so no attack can be measured and only the extraction probe counts."
         checks.insert(0, Check("held_out", False, detail))
     else:
-        checks += [*([check_split(blind)] if blind else []), _check_near_copies(split)]
-    if cut := sum(text.cut for text in views[0].texts):
-        longest = max(len(text.ids) for text in views[0].texts)
-        caveat = (
-            f"{cut:,} of {len(split.ids):,} records were cut at {longest:,} tokens. The rest of them was not audited."
-        )
-        checks.append(Check("cut", True, caveat, limits_a_pass=True))
+        checks += [*([check_split(blind)] if blind else []), _check_near_copies(split, views[0].texts)]
+    checks += [*assumptions, *check_probe(recited)]
 
     judgement = judge(guesses, checks, limits, settings.rates(limits), recited)
     exposed = []
@@ -157,7 +152,7 @@ def _check_scored(views: Sequence[Scored]) -> Check:
     split, unscored = views[0].split, np.any([each.counts == 0 for each in views], axis=0)
     if not unscored.any():
         return Check("scored", True, "Every record has a score.")
-    few = _few_on_each_side(unscored, split.member)
+    few = few_on_each_side(unscored, split.member)
     what = "no token of an answer" if len(views) > 1 else "no token"
     detail = f"{unscored.sum():,} of {len(unscored):,} records have {what} to score ({listing(split.ids[unscored])})"
     return Check("scored", few, f"{detail}." if few else f"{detail}, which is over 5% of a side.", limits_a_pass=True)
@@ -191,16 +186,15 @@ def _check_attacks(names: Sequence[str]) -> Check:
     return Check("attacks", True, "Every default attack was run.")
 
 
-def _check_near_copies(split: Split) -> Check:
+def _check_near_copies(split: Split, texts: Sequence[Encoded]) -> Check:
     near = near_copies([record.written for record in split.records], split.member)
-    few = _few_on_each_side(near, split.member)
+    # Records that differ only past the cut are the same to the models.
+    kinds = np.unique([hash(text.ids.tobytes()) for text in texts], return_inverse=True)[1]
+    near |= np.isin(kinds, np.intersect1d(kinds[split.member], kinds[~split.member])) & [text.cut for text in texts]
+    few = few_on_each_side(near, split.member)
     which = f" ({listing(split.ids[near & ~split.member])})" if near.any() else ""
     detail = (
         f"{(near & split.member).sum():,} members and {(near & ~split.member).sum():,} non-members{which} have a near "
         "copy on the other side."
     )
     return Check("near_copies", few, detail if few else f"{detail} That is over 5% of a side, and hides a leak.")
-
-
-def _few_on_each_side(marked: np.ndarray, member: np.ndarray) -> bool:
-    return all(marked[side].sum() <= _TOLERATED_SHARE * side.sum() for side in (member, ~member))

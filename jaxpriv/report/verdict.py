@@ -109,15 +109,24 @@ def _decide(
         if rate.fpr >= limits.lowest_required_fpr()
     ]
     unmet += doubts + [part.prefix + reason for part in parts for reason in _doubts(part.findings, limits)]
+    canaries = [part for part in parts if part.canaries]
+    unmet += [part.prefix + reason for part in canaries for reason in _too_few_and_too_high(part, limits)]
     if unmet:
         return "inconclusive", unmet
+    uncovered = [_too_few(rate, fewest) for rate in unmeasured]
+    uncovered += [
+        part.prefix + _too_few(rate, part.findings[0])
+        for part in canaries
+        for rate in _limited_rates(part.findings[0], limits)
+        if rate.value is None and rate not in unmeasured
+    ]
     pooled = (part for part in parts if len(part.guesses.member) > 1)
     if hidden := [part.prefix + reason for part in pooled for reason in _hidden_by_pooling(part.guesses, limits)]:
         return "inconclusive", hidden[:1]
     return "pass", [
         f"Every 95% interval that could be measured, for all {len(ordinary[0].assessed)} attacks, is within the "
         f"limits: {limits.describe()}.",
-        *(f"{_too_few(rate, fewest)} The pass does not cover that limit." for rate in unmeasured),
+        *(f"{each} The pass does not cover that limit." for each in uncovered),
         *(check.detail for check in checks if check.limits_a_pass),
         "This shows that these attacks failed, not that no attack can succeed.",
     ]
@@ -179,6 +188,16 @@ def _doubts(findings: list[Finding], limits: Limits) -> Iterator[str]:
                 f"The TPR of {attack} at {percent(fpr)} FPR may be anywhere from {percent(low)} to {percent(high)}, "
                 f"which reaches beyond the limit of {percent(most)}. {unsure}"
             )
+
+
+def _too_few_and_too_high(part: _Part, limits: Limits) -> Iterator[str]:
+    """Canaries are often too few for a limit that a pass requires. Their bare estimate must still be within it."""
+    for rate in _limited_rates(part.findings[0], limits):
+        if rate.value is None and rate.fpr >= limits.lowest_required_fpr():
+            tprs = {name: rank(own, part.guesses.member).tpr(rate.fpr) for name, own in part.guesses.scores.items()}
+            if max(tprs.values()) > limits.tpr_by_fpr()[rate.fpr]:
+                worst = max(tprs, key=tprs.__getitem__)
+                yield f"{_too_few(rate, part.findings[0])} On these few, {worst} is beyond the limit. Plant more."
 
 
 def _hidden_by_pooling(guesses: Guesses, limits: Limits) -> Iterator[str]:

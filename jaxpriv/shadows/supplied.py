@@ -24,8 +24,11 @@ def read_checkpoint(folder: epath.Path) -> PyTree:
 
     require(folder.is_dir(), "there is no such folder. Give the folder that Orbax wrote.")
     if not (folder / "_METADATA").exists():
-        if steps := [child for child in folder.iterdir() if child.name.isdigit() and child.is_dir()]:
-            folder = max(steps, key=lambda step: int(step.name))
+        children = [child for child in folder.iterdir() if child.is_dir()]
+        prefixes = {child.name.rpartition("_")[0] for child in children if child.name.rpartition("_")[2].isdigit()}
+        if len(prefixes) == 1:
+            steps = {child.name.rpartition("_")[2]: child for child in children}
+            folder = steps[max(filter(str.isdigit, steps), key=int)]
         items = sorted(marker.parent for marker in [*folder.glob("_METADATA"), *folder.glob("*/_METADATA")])
         require(items, "this is not an Orbax checkpoint: it has no _METADATA file. Save one with StandardCheckpointer.")
         require(
@@ -35,7 +38,9 @@ def read_checkpoint(folder: epath.Path) -> PyTree:
         folder = items[0]
     with blamed_on("the checkpoint cannot be read", "Save or copy it again."), ocp.PyTreeCheckpointer() as checkpointer:
         layout = checkpointer.metadata(folder.resolve()).item_metadata.tree
-        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), layout)
+        as_numpy = jax.tree.map(
+            lambda leaf: ocp.RestoreArgs(str if isinstance(leaf, ocp.metadata.StringMetadata) else np.ndarray), layout
+        )
         return checkpointer.restore(folder.resolve(), restore_args=as_numpy)
 
 
@@ -68,9 +73,8 @@ def fit_weights(supplied: PyTree, shapes: Weights) -> Weights:
         outer = outer.removesuffix("params/")
 
     def place(path: str) -> str:
-        return next(
-            (each + path for each in (prefix, prefix.removesuffix("params/")) if each + path in found), outer + path
-        )
+        homes = (prefix, prefix.removesuffix("params/"), f"{outer}batch_stats/")
+        return next((each + path for each in homes if each + path in found), outer + path)
 
     wanted = {prefix + path: leaf for path, leaf in params.items()} | {
         place(path): leaf for path, leaf in state.items()

@@ -186,5 +186,6 @@ def _as_logits(outputs: np.ndarray, key: str, place: str) -> np.ndarray:
         f"{place} seems to hold probabilities, not logits: all lie between 0 and 1"
         f"{'' if single else ' and sum to 1'}. Name them '{key.replace('logits', 'probs')}'.",
     )
-    require(np.abs(outputs).max() < 1e39, f"{place} holds values beyond 1e39. If the model diverged, train it again.")
+    largest = float(np.abs(outputs).max())
+    require(largest < 1e39, f"{place} holds values beyond 1e39. If the model diverged, train it again.")
     return np.concatenate([np.zeros_like(outputs), outputs], axis=-1) if single else outputs

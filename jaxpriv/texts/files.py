@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -81,7 +82,17 @@ def _parquet(path: epath.Path) -> list[Entry]:
 
     with reading(path), path.open("rb") as stream, blamed_on("this is not a Parquet file", "Save it again."):
         rows = parquet.ParquetFile(stream).read().to_pylist()
-    return [(f"row {number}", row) for number, row in enumerate(rows, start=1)]
+    return [
+        (f"row {number}", {key: _without_nulls(value) for key, value in row.items()})
+        for number, row in enumerate(rows, start=1)
+    ]
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives each object of a column every key, with null for those that it lacks."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 def _table(text: str, separators: str, fields: Collection[str]) -> list[Entry]:
@@ -103,25 +114,36 @@ def _table(text: str, separators: str, fields: Collection[str]) -> list[Entry]:
 
 
 def _header(text: str, separator: str, fields: Collection[str]) -> Row | None:
+    widest_names = 0
     for line, cells in itertools.islice(_rows(text, separator, strict=False), _ROWS_ABOVE_A_HEADER):
         if {column_key(cell) for cell in cells} & set(fields):
-            return line, cells
+            # Below a header of unknown names, a record's cell may happen to read "text".
+            return None if widest_names >= max(len(cells), 2) else (line, cells)
+        if all(cell.isidentifier() for cell in cells):
+            widest_names = max(widest_names, len(cells))
     return None
 
 
 def _no_header(text: str, separators: str) -> str:
     firsts = (next(_rows(text, separator, strict=False), (0, []))[1] for separator in separators)
     names = [cell.strip() for cell in max(firsts, key=len) if cell.strip()]
-    # A long cell is a record, which does not belong in a message.
-    if not names or max(map(len, names)) > _LONGEST_NAME:
-        return "it has no header. Add a first line that names the columns, such as 'text'."
+    if not names or not all(map(is_name, names)):
+        return (
+            "it has no header that jaxpriv knows. Name the column of texts 'text', or pick it with --field text=NAME."
+        )
     return unknown_layout(names)
 
 
+def is_name(text: str) -> bool:
+    """Whether it looks like a field's name. Anything else may be a record, which does not belong in a message."""
+    return len(text) <= _LONGEST_NAME and re.fullmatch(r"_*[^\W\d_][^\W_]*([ _.:-]+[^\W_]+){0,3}_*", text) is not None
+
+
 def unknown_layout(names: Collection[str]) -> str:
+    shown = listing((name if is_name(name) else "..." for name in names), 12)
     return (
-        f"its fields ({listing((name[:_LONGEST_NAME] for name in names), 12)}) are no known layout: text; prompt and "
-        "completion; instruction, input and output; or messages. Pick them with --field text=NAME, or with "
+        f"its fields ({shown}) are no known layout: text; prompt and completion; instruction, input and output; or "
+        "messages. Say which field holds each part of one, as in --field text=NAME, --field messages=NAME, or "
         "--field prompt=NAME --field completion=NAME."
     )
 

@@ -13,6 +13,7 @@ Template = Callable[[Chat], str]
 
 # Stands in for a turn. Its ends are private-use characters, so that it shares no start or end with real text.
 _MARK = "\ue000turn\ue001"
+_ROLES_OFTEN_LEFT_OUT = ("system", "developer", "tool")
 
 # Stanford Alpaca's prompt, which the instruction layout comes from.
 _ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
@@ -89,6 +90,11 @@ def _chat(chat: Chat, template: Template) -> Passage:
             require(
                 turn["role"] != "assistant" or index < len(chat.messages) - 1,
                 "the chat template leaves the last answer out. Give the template of the tuning with --chat-template.",
+            )
+            require(
+                turn["role"] in _ROLES_OFTEN_LEFT_OUT or not turn["content"].strip(),
+                f"the chat template leaves out its '{turn['role']}' turn, so that would go unaudited. Give the role "
+                "the name that it had in tuning, or give the template of the tuning with --chat-template.",
             )
             continue
         start = _shared_start(text, marked)

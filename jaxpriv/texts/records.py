@@ -1,13 +1,18 @@
 """What a text record is, and how one is found among a file's fields."""
 
+import math
+import os
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from jaxpriv.data.table import column_key
 from jaxpriv.errors import InputError, listing, located, require, suggest
 from jaxpriv.storage import PathLike, as_path, parse_json
-from jaxpriv.texts.files import Entry, read_entries, unknown_layout
+from jaxpriv.texts.files import Entry, is_name, read_entries, unknown_layout
 
 Source = PathLike | Sequence[str | Mapping[str, Any]]
 
@@ -19,6 +24,11 @@ _LAYOUTS = {
     "chat": (("messages",), ("tools",)),
 }
 _ROLES = (*(role for needed, optional in _LAYOUTS.values() for role in (*needed, *optional)), "id", "group")
+_ANSWER_FIELDS = ("completion", "output", "response", "answer")
+_LONGEST_LABEL = 12
+_USUAL_SPEAKERS = {"system", "developer", "user", "tool"}
+# The keys of a message that hold what was said, unlike its time or id.
+_SPOKEN = ("reasoning", "reasoning_content", "thinking", "content", "tool_calls", "function_call")
 
 
 @dataclass(frozen=True)
@@ -53,9 +63,12 @@ Content = Text | Prompt | Instruction | Chat
 
 @dataclass(frozen=True)
 class Record:
+    """`unscored` names its other fields that hold text of their own."""
+
     id: str | None
     group: str | None
     content: Content
+    unscored: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def written(self) -> str:
@@ -68,9 +81,7 @@ class Record:
             case Instruction(instruction, given, output):
                 return "\n".join((instruction, given, output))
             case Chat(messages):
-                return "\n".join(
-                    str(value) for turn in messages for key, value in sorted(turn.items()) if key != "role"
-                )
+                return "\n".join(str(turn[key]) for turn in messages for key in _SPOKEN if turn.get(key))
 
 
 def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
@@ -86,12 +97,11 @@ def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, s
 def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[Record]:
     """Reads a file, or records in memory, which messages then call `name`."""
     named = {role: role for role in _ROLES if role not in fields.values()} | dict(fields)
-    in_memory = isinstance(source, Sequence) and not isinstance(source, str)
-    with located(name if in_memory else source):
-        if isinstance(source, Sequence) and not isinstance(source, str):
-            entries: list[Entry] = [(f"item {number}", value) for number, value in enumerate(source)]
-        else:
+    with located(source if isinstance(source, str | os.PathLike) else name):
+        if isinstance(source, str | os.PathLike):
             entries = read_entries(as_path(source), {named[role] for role in named if role not in ("id", "group")})
+        else:
+            entries = _in_memory(source)
         require(entries, "there are no records in it.")
         records = []
         for place, entry in entries:
@@ -101,11 +111,24 @@ def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[R
         return records
 
 
+def _in_memory(source: Any) -> list[Entry]:
+    require(
+        isinstance(source, Sequence | np.ndarray),
+        f"it is a {type(source).__name__}. Give a file, or a list of texts or of mappings, such as a DataFrame's "
+        "to_dict('records') or a Dataset's to_list().",
+    )
+    return [(f"item {number}", value) for number, value in enumerate(source)]
+
+
 def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> Record:
     if isinstance(entry, str):
         return Record(None, None, Text(_text(entry, "text")))
     require(isinstance(entry, Mapping), "a record must be a text, or an object with fields such as 'text'.")
-    present = {column_key(str(key)): value for key, value in entry.items()}
+    # pandas writes a missing value as NaN.
+    present = {
+        column_key(str(key)): None if isinstance(value, float) and math.isnan(value) else value
+        for key, value in entry.items()
+    }
     for role in picked.keys() & {"id", "group"}:
         require(picked[role] in present, f"it has no field '{picked[role]}'. {suggest(picked[role], present)}")
     values = {role: present[key] for role, key in named.items() if present.get(key) is not None}
@@ -122,7 +145,23 @@ def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> 
         f"its fields ({listing(present, 12)}) hold the record in more than one layout. "
         f"Pick the one that was trained on, with {flags}.",
     )
-    return Record(_name(values.get("id"), "id"), _name(values.get("group"), "group"), _content(layouts[0], values))
+    record = Record(_name(values.get("id"), "id"), _name(values.get("group"), "group"), _content(layouts[0], values))
+    used = {named.get(role) for roles in (*_LAYOUTS[layouts[0]], ("id", "group", "tools")) for role in roles}
+    others = {key: value for key, value in present.items() if key not in used and _adds_text(value, record)}
+    for key in _ANSWER_FIELDS:
+        require(
+            chosen or layouts != ["text"] or key not in others,
+            f"its field '{key}' would go unaudited. If the tuning used it, give --field prompt=text --field "
+            f"completion={key}; if not, --field text=text.",
+        )
+    return replace(record, unscored=tuple(key if is_name(key) else "(unnamed)" for key in others))
+
+
+def _adds_text(value: Any, record: Record) -> bool:
+    """A single short word is taken for a label."""
+    if isinstance(value, str):
+        return (len(value.split()) > 1 or len(value) > _LONGEST_LABEL) and value.strip() not in record.written
+    return isinstance(value, list | dict) and bool(value)
 
 
 def _content(layout: str, values: Mapping[str, Any]) -> Content:
@@ -133,18 +172,33 @@ def _content(layout: str, values: Mapping[str, Any]) -> Content:
     if layout == "instruction":
         return Instruction(*(_text(values.get(role, ""), role) for role in ("instruction", "input", "output")))
     if layout == "chat":
-        return Chat(tuple(map(_turn, _list(values["messages"], "messages"))), tools)
-    if isinstance(values["prompt"], list):
-        return Chat(tuple(map(_turn, values["prompt"] + _list(values["completion"], "completion"))), tools)
+        return _chat(_list(values["messages"], "messages"), tools)
+    if _holds_messages(values["prompt"]):
+        return _chat(_list(values["prompt"], "prompt") + _list(values["completion"], "completion"), tools)
     return Prompt(_text(values["prompt"], "prompt"), _text(values["completion"], "completion"))
+
+
+def _holds_messages(value: Any) -> bool:
+    if isinstance(value, str):  # A table's cell.
+        return re.match(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""", value) is not None
+    return isinstance(value, list)
+
+
+def _chat(messages: list[Any], tools: list[Any] | None) -> Chat:
+    turns = tuple(map(_turn, messages))
+    speakers = dict.fromkeys(turn["role"] for turn in turns)
+    require(
+        "assistant" in speakers or speakers.keys() <= _USUAL_SPEAKERS,
+        f"its roles are {listing(speakers)}, so no answer can be found. Name the role that answers 'assistant'.",
+    )
+    return Chat(turns, tools)
 
 
 def _turn(message: Any) -> dict[str, Any]:
     remedy = "Each must be an object with 'role' and 'content'."
     require(isinstance(message, Mapping), f"a message is not an object. {remedy}")
-    # Parquet gives every message every key, with null for those that it lacks.
     turn = {column_key(str(key)): value for key, value in message.items() if value is not None}
-    require("role" in turn and len(turn) > 1, f"a message has the fields {listing(turn)}. {remedy}")
+    require("role" in turn and turn.keys() & _SPOKEN, f"a message has the fields {listing(turn)}. {remedy}")
     content = turn.get("content", "")
     if isinstance(content, list):
         texts = [part.get("text") if isinstance(part, Mapping) else None for part in content]

@@ -21,7 +21,7 @@ def word_counts(texts: Sequence[str], length: int = 1) -> sparse.csr_array:
     from sklearn.feature_extraction.text import HashingVectorizer  # Slow to import, and `gate` needs none of it.
 
     words = HashingVectorizer(
-        token_pattern=_WORD, lowercase=False, ngram_range=(length, length), n_features=2**24, norm=None,
+        token_pattern=_WORD, lowercase=False, ngram_range=(length, length), n_features=2**31 - 1, norm=None,
         alternate_sign=False, dtype=np.float32,
     )  # fmt: skip
     counts = words.transform(texts)
@@ -30,13 +30,24 @@ def word_counts(texts: Sequence[str], length: int = 1) -> sparse.csr_array:
 
 
 def near_copies(texts: Sequence[str], member: np.ndarray) -> np.ndarray:
-    """[N] booleans: whether a record on the other side shares 70% of the pair's runs of three words.
+    """[N] booleans: whether the other side holds most of a record, in one record or, for a non-member, in several."""
+    texts = [normalised(text) for text in texts]
+    return _alike_in_pairs(_runs(texts, 3), member) | _covered_by_members(_runs(texts, 8), member)
 
-    Runs that are in over 50 records are boilerplate, and do not count.
-    """
-    runs = (word_counts([normalised(text) for text in texts], length=3) > 0).astype(np.int32)
-    runs = runs[:, runs.sum(axis=0) <= _BOILERPLATE_RECORDS]
-    sizes, near = runs.sum(axis=1), np.zeros(len(texts), bool)
+
+def _runs(texts: Sequence[str], length: int) -> sparse.csr_array:
+    runs = (word_counts(texts, length) > 0).astype(np.int32)
+    return runs[:, runs.sum(axis=0) <= _BOILERPLATE_RECORDS]
+
+
+def _covered_by_members(runs: sparse.csr_array, member: np.ndarray) -> np.ndarray:
+    """As when overlapping chunks of one document fall on both sides."""
+    seen = runs @ (runs[member].sum(axis=0) > 0)
+    return ~member & (seen >= _FEWEST_SHARED) & (seen >= _NEAR * runs.sum(axis=1))
+
+
+def _alike_in_pairs(runs: sparse.csr_array, member: np.ndarray) -> np.ndarray:
+    sizes, near = runs.sum(axis=1), np.zeros(len(member), bool)
     members, others = np.flatnonzero(member), np.flatnonzero(~member)
     by_run = runs[others].T.tocsr()
     for start in range(0, len(members), _ROWS_AT_ONCE):

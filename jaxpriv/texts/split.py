@@ -85,7 +85,8 @@ def _listed(values: Any, key: str, known: Mapping[str, Record]) -> list[str]:
     values = values.tolist() if isinstance(values, np.ndarray) else values
     require(isinstance(values, list | tuple | range), f"'{key}' must be a list of ids.")
     ids = [str(int(each) if isinstance(each, float) and each.is_integer() else each).strip() for each in values]
-    unknown = [each for each in ids if each not in known]
+    # One with a space in it may be a record's text.
+    unknown = [each if len(each.split()) == 1 else "a text" for each in ids if each not in known]
     require(
         not unknown,
         f"{len(unknown)} of the ids in '{key}' are not in the data ({listing(unknown)}). The data's ids begin "

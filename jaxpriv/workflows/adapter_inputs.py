@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from jaxpriv.errors import listing, located, require
 from jaxpriv.hf.adapter import apply_adapter
 from jaxpriv.hf.adapter_config import read_adapter_config
+from jaxpriv.hf.chat_template import read_template
 from jaxpriv.hf.checkpoint import load_checkpoint, read_architecture
 from jaxpriv.hf.families.catalog import MASKED_MODELS
 from jaxpriv.hf.hub import find_folder
 from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
 from jaxpriv.measure.language.setting import ProbeSettings, Setting
 from jaxpriv.measure.language.substitutes import Proposer
-from jaxpriv.storage import PathLike, as_path, parse_json, read_text
+from jaxpriv.report.assumptions import check_alpaca, check_base_name, check_cut, check_fields
+from jaxpriv.report.checks import Check
+from jaxpriv.storage import PathLike
 from jaxpriv.texts.passages import render
 from jaxpriv.texts.records import Chat, Instruction, Source, Text
 from jaxpriv.texts.split import Ids, Split, split_from_files, split_from_ids
@@ -27,7 +29,7 @@ _USUAL_MASK_MODEL = "google-bert/bert-base-uncased"
 class Loaded:
     setting: Setting
     texts: list[Encoded]
-    notes: list[str]
+    assumptions: list[Check]
 
 
 def read_split(
@@ -59,7 +61,7 @@ def load_models(
 ) -> Loaded:
     tuned = adapter if model is None else model
     assert tuned is not None
-    template = None if chat_template is None else _read_template(chat_template)
+    template = None if chat_template is None else read_template(chat_template)
     tuned_folder = find_folder(tuned)
     config = read_adapter_config(tuned_folder) if model is None else None
     base_folder = find_folder(base)
@@ -70,17 +72,22 @@ def load_models(
         f"{tuned}: its vocabulary has {shapes[-1].vocabulary:,} entries and the base's has {vocabulary:,}, so their "
         "scores cannot be compared. Give as --base the very model that tuning began from.",
     )
-    max_tokens = min(context, _USUAL_MAX_TOKENS) if max_tokens is None else max_tokens
-    require(2 <= max_tokens <= context, f"--max-tokens must be from 2 to {context:,}, which is the model's context.")
+    longest = min(context, _USUAL_MAX_TOKENS) if max_tokens is None else max_tokens
+    require(2 <= longest <= context, f"--max-tokens must be from 2 to {context:,}, which is the model's context.")
     tokenizer = load_tokenizer([tuned_folder, base_folder], template)
-    texts = _encode(split, tokenizer, max_tokens, vocabulary, template_given=template is not None)
+    texts = _encode(split, tokenizer, longest, vocabulary, template_given=template is not None)
 
     untuned = load_checkpoint(base_folder)
     target = apply_adapter(untuned, tuned_folder, config) if config else load_checkpoint(tuned_folder)
     plain = all(isinstance(record.content, Text) for record in split.records)
     views: tuple[View, ...] = ("whole",) if plain else ("answers", "whole")
-    notes = _notes(split, base, config.base_model_name_or_path if config else None, template_given=template is not None)
-    return Loaded(Setting(target, untuned, tokenizer, max_tokens, views, probes), texts, notes)
+    assumptions = [
+        *check_cut(texts, split.member, chosen=max_tokens is not None),
+        *(() if template else check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))),
+        *check_fields(split),
+        *check_base_name(f"{base}/{base_folder.resolve()}", config.base_model_name_or_path if config else None),
+    ]
+    return Loaded(Setting(target, untuned, tokenizer, longest, views, probes), texts, assumptions)
 
 
 def neighbour_source(split: Split, mask_model: PathLike | None, seed: int) -> Proposer | dict[str, Sequence[str]]:
@@ -99,17 +106,6 @@ def neighbour_source(split: Split, mask_model: PathLike | None, seed: int) -> Pr
         return dict(own)
     folder = find_folder(mask_model or _USUAL_MASK_MODEL)
     return Proposer(load_checkpoint(folder, MASKED_MODELS), load_tokenizer([folder]), seed)
-
-
-def _read_template(path: PathLike) -> str:
-    """A Jinja file, or a JSON file such as `tokenizer_config.json` that holds one."""
-    with located(path):
-        # As Jinja itself treats line ends.
-        text = read_text(as_path(path)).replace("\r\n", "\n")
-        content = parse_json(text) if Path(path).suffix.lower() == ".json" else {"chat_template": text}
-        template = content.get("chat_template") if isinstance(content, dict) else None
-        require(isinstance(template, str) and "{" in template, "it holds no chat template. Give a Jinja file.")
-    return str(template)
 
 
 def _encode(
@@ -131,23 +127,3 @@ def _encode(
         "grown, or is another model's. Give the base and tokenizer of the tuning.",
     )
     return texts
-
-
-def _notes(split: Split, base: PathLike, named_base: str | None, *, template_given: bool) -> list[str]:
-    notes = []
-    if (
-        named_base
-        and (named := named_base.replace("\\", "/").rstrip("/").rpartition("/")[2]).casefold()
-        not in str(base).casefold()
-    ):
-        notes.append(f"The adapter names its base as '{named}'. Make sure that --base is that very model.")
-    if not template_given and any(isinstance(record.content, Instruction) for record in split.records):
-        notes.append(
-            "Instructions were put in Alpaca's prompt. If the tuning used another, give --chat-template, or save the "
-            "records as prompt and completion."
-        )
-    if split.copies:
-        notes.append(
-            f"{split.copies:,} records repeat another on their own side. Copies count as one for the intervals."
-        )
-    return notes

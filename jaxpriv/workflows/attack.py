@@ -13,7 +13,7 @@ from jaxpriv.data.arrays import ArraysInMemory, open_npz
 from jaxpriv.errors import located
 from jaxpriv.progress import track
 from jaxpriv.report.build import Records, build_report, run_attacks
-from jaxpriv.report.folder import write_report
+from jaxpriv.report.folder import note_attempt, write_report
 from jaxpriv.report.limits import Limits, ReportSettings
 from jaxpriv.report.report import Report
 from jaxpriv.signals.imported import import_signals
@@ -45,6 +45,8 @@ def attack(
     Raises:
         InputError: If the arrays or the settings cannot be used.
     """
+    if out is not None:
+        note_attempt(as_path(out))
     limits = Limits().replaced(max_auc, max_tpr)
     shown = ReportSettings(tuple(fprs)) if len(fprs) else ReportSettings()
     settings = AttackSettings(attack_names(attacks))

@@ -12,7 +12,7 @@ from jaxpriv.data.examples import hash_arrays
 from jaxpriv.models.catalog import ModelSource
 from jaxpriv.report.build import Records, build_report, run_attacks
 from jaxpriv.report.checks import check_copies
-from jaxpriv.report.folder import begin_run, write_report
+from jaxpriv.report.folder import begin_run, note_attempt, write_report
 from jaxpriv.report.report import Report
 from jaxpriv.shadows.estimate import Estimate, estimate_sweep
 from jaxpriv.shadows.sweep import run_sweep
@@ -53,14 +53,16 @@ def audit(
         augment: `augment(key, batch)`.
         recipe: `recipe(key, x, y)`, a whole training function that returns `model`'s weights. A change in it
             cannot be detected, so its work is never reused.
-        target: Trained weights to audit: linen variables, a train state, or an NNX module.
-        members: The ids of the records that the target trained on, or one boolean per record.
+        target: Trained weights to audit: linen variables, a train state, an NNX module, or an Orbax folder.
+        members: The ids of the records that the target trained on, one boolean per record, or a file of either.
         progress: Whether to show progress on standard error.
 
     Raises:
         InputError: If the input cannot be used, or a model diverges.
     """
     folder = None if out is None else as_path(out)
+    if folder is not None:
+        note_attempt(folder)
     objects = Objects(data, model, optimizer, loss, augment, recipe, target, members)
     study = prepare_study(load_inputs(config, overrides, objects), folder)
     if folder is not None:
@@ -69,6 +71,7 @@ def audit(
 
     examples, signals = study.sweep.examples, _read_signals(study)
     records = Records(examples.ids, examples.y, examples.groups, study.canary, examples.class_names)
+    copies = examples.copies_across(study.member[0], ~study.population)
     report = build_report(
         signals,
         records,
@@ -77,7 +80,7 @@ def audit(
         settings=study.config.report,
         notes=study.notes,
         provenance=_provenance(study, objects, trained),
-        more_checks=[check_copies(examples.copies_across(study.member[0], ~study.population), len(signals.audited))],
+        more_checks=[check_copies(copies, len(signals.audited)), *study.assumptions],
     )
     if folder is not None:
         write_report(folder, report)

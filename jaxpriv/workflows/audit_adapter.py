@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from jaxpriv.measure.language.setting import ProbeSettings, Setting, TextMeasure
 from jaxpriv.measure.language.stored import measure_texts
 from jaxpriv.progress import track
 from jaxpriv.report.excerpts import Excerpt, make_excerpt
-from jaxpriv.report.folder import begin_run, withdraw_report, write_report
+from jaxpriv.report.folder import begin_run, note_attempt, write_report
 from jaxpriv.report.language import Scored, build_language_report, check_measured
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.report import Report
@@ -84,7 +84,7 @@ def audit_adapter(
     """
     folder = None if out is None else as_path(out)
     if folder is not None:
-        withdraw_report(folder)
+        note_attempt(folder)
     require((adapter is None) != (model is None), "give the tuned weights as either --adapter or --model.")
     limits, probes = Limits().replaced(max_auc, max_tpr), ProbeSettings(span_tokens, mope_noise, seed)
     names = choose_language_attacks(attack_names(attacks))
@@ -97,24 +97,20 @@ def audit_adapter(
         loaded = load_models(
             base, adapter, model, records, chat_template=chat_template, max_tokens=max_tokens, probes=probes
         )
-        setting, notes = loaded.setting, list(loaded.notes)
-        shots = [loaded.texts[each] for each in in_prefix]
+        setting, shots = loaded.setting, [loaded.texts[each] for each in in_prefix]
         measurements = _measurements(needs, setting, records, shots, mask_model)
 
     kept = ~np.isin(records.groups, records.groups[in_prefix])
-    if skipped:
-        notes.append(f"Not run, for lack of non-members: {listing(skipped, 12)}.")
-    if not kept.all():
-        notes.append(f"Left out, since they or their group form ReCaLL's prefix: {listing(records.ids[~kept])}.")
+    texts = list(itertools.compress(loaded.texts, kept))
     if folder is not None:
         begin_run(folder)
     store = MemoryStore() if folder is None else FolderStore(folder / "pieces")
-    texts = list(itertools.compress(loaded.texts, kept))
     views = _measure(measurements, setting, records.of(kept), texts, store, progress=progress)
 
     provenance = _provenance(setting, records, {"base": base, "adapter": adapter, "model": model}, measurements)
+    notes = list(_notes(records, kept, skipped, prefix.count_without_room(setting, shots, texts)))
     report = build_language_report(
-        views, names, limits=limits, span_tokens=span_tokens, notes=notes, provenance=provenance
+        views, names, loaded.assumptions, limits=limits, span_tokens=span_tokens, notes=notes, provenance=provenance
     )
     if show_text:
         report = dataclasses.replace(
@@ -161,6 +157,17 @@ def _measure(
         # Here, so that useless weights are refused before the costly attacks start.
         check_measured(views)
     return views
+
+
+def _notes(records: Split, kept: np.ndarray, skipped: Sequence[str], without_prefix: int) -> Iterator[str]:
+    if records.copies:
+        yield f"{records.copies:,} records repeat another on their own side. Copies count as one for the intervals."
+    if skipped:
+        yield f"Not run, for lack of non-members: {listing(skipped, 12)}."
+    if not kept.all():
+        yield f"Left out, since they or their group form ReCaLL's prefix: {listing(records.ids[~kept])}."
+    if without_prefix:
+        yield f"{without_prefix:,} records are too long for any prefix, so recall says nothing about them."
 
 
 def _excerpts(report: Report, scored: Scored, setting: Setting) -> list[Excerpt]:

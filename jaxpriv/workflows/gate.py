@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from jaxpriv.errors import require
 from jaxpriv.report.advice import next_steps
-from jaxpriv.report.folder import read_report
+from jaxpriv.report.folder import is_superseded, read_report
 from jaxpriv.report.limits import ReportSettings
 from jaxpriv.report.report import Report
 from jaxpriv.report.verdict import judge
@@ -20,11 +21,16 @@ def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str |
         max_tpr: Limits such as `5%@1%`, which replace all of the run's limits on TPR.
 
     Raises:
-        InputError: If the run is unfinished or damaged, or a limit is malformed.
+        InputError: If the run is unfinished or damaged, if it passed but a later run was refused, or if a limit is
+            malformed.
     """
     report = run if isinstance(run, Report) else read_report(as_path(run))
     limits = report.limits.replaced(max_auc, max_tpr)
     fprs = ReportSettings(tuple(rate.fpr for finding in report.findings for rate in finding.tpr)).rates(limits)
     judgement = judge(report._guesses, report.checks, limits, fprs, report.extraction)
+    if not isinstance(run, Report) and is_superseded(as_path(run)):
+        stale = "the last run here was refused or stopped, so this report is from an earlier one."
+        require(judgement.verdict != "pass", f"{run}: {stale} Run it again.")
+        report = replace(report, notes=[*report.notes, stale.capitalize()])
     steps = next_steps(judgement, report.checks, report.extraction) if report.kind == "language_model" else []
     return replace(report, limits=limits, next_steps=steps, **vars(judgement))

@@ -1,6 +1,7 @@
 """The parts of an audit, each from an object in memory if there is one, and otherwise from the config."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -84,19 +85,20 @@ class Inputs:
             (given.target is None and not settings.checkpoint) == (given.members is None and not settings.members),
             "a target needs both target.checkpoint and target.members. Add the other.",
         )
-        if given.members is not None:
+        if given.members is not None and not isinstance(given.members, str | os.PathLike):
             with located("members"):
-                return member_mask(np.asarray(given.members), examples.ids)
-        if not settings.members:
+                members = list(given.members) if isinstance(given.members, set) else given.members
+                return member_mask(np.asarray(members), examples.ids)
+        if given.members is None and not settings.members:
             return None
-        with located(path := self.folder / as_path(settings.members)):
+        with located(path := self._path(given.members, settings.members)):
             return member_mask(read_list(path, "id"), examples.ids)
 
     def target_weights(self, shapes: Weights) -> Weights:
-        if self.objects.target is not None:
+        if not isinstance(self.objects.target, str | os.PathLike | None):
             with located("target"):
                 return fit_weights(self.objects.target, shapes)
-        with located(path := self.folder / as_path(str(self.config.target.checkpoint))):
+        with located(path := self._path(self.objects.target, self.config.target.checkpoint)):
             return fit_weights(read_checkpoint(path), shapes)
 
     def augmentation(self) -> Augmentation:
@@ -120,6 +122,9 @@ class Inputs:
         steps = math.ceil(train.epochs * members / batch_size)
         loss = self._own("loss") or cross_entropy
         return PlainRecipe(built.model, self._optimizer(steps), loss, random_augment, steps, batch_size)
+
+    def _path(self, given: PathLike | None, configured: str | None) -> epath.Path:
+        return self.folder / as_path(str(configured)) if given is None else as_path(given)
 
     def _optimizer(self, steps: int) -> optax.GradientTransformation:
         own = self._own("optimizer")

@@ -34,6 +34,8 @@ SAVED = {
     "title": "Patients, by town\n\n" + CLEAN,
     "padded title": "Patients,,,\n" + CLEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "read and saved by pandas": "".join(f"{n or 'Unnamed: 0'},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+    "plural": CLEAN.replace("id,", "ids,"),
     "row numbers": "".join(f"{n - 1 if n else ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
 }
 
@@ -119,6 +121,9 @@ def test_bad_arrays_are_named_with_their_cause(arrays, message, tmp_path):
         ("m.txt", "\ufeffMembers of run 7\r\nID\r\n\r\n2\r\n4"),
         ("m.txt", "2.000000000000000000e+00\n4.0\n"),
         ("m.csv", "id,member\n1,0.0\n2,1.0\n4,1.0\n"),
+        ("m.txt", "# id\n2\n4\n"),
+        ("m.txt", "False\nFalse\nTrue\nFalse\nTrue\nFalse\n"),
+        ("m.csv", "id,split\n2,train\n4,train\n"),
         ("m.json", "[2, 4]"),
         ("m.json", '{"members": ["2", "4"]}'),
         ("m.csv", "Id;Member\n1;0\n2;1\n4;TRUE\n"),
@@ -136,3 +141,24 @@ def test_a_list_of_members_reads_the_same_in_any_form(name, text, tmp_path):
 def test_a_doubtful_list_of_members_is_refused(members, message):
     with pytest.raises(InputError, match=message):
         member_mask(np.array(members), np.arange(3).astype(str))
+
+
+@pytest.mark.parametrize("text", ["id,is_member\n1,1\n2,0\n", "id,Split\n1,train\n2,val\n"])
+def test_a_column_that_marks_the_members_is_not_ignored(text, tmp_path):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(InputError, match="only some ids are members"):
+        read_list(epath.Path(tmp_path / "m.csv"), "id")
+
+
+def test_a_column_of_groups_is_no_feature_and_a_stray_label_no_class(tmp_path):
+    rows = "groups,size,label\n" + "".join(f"{n // 2},{n},{n % 2}\n" for n in range(200))
+    examples = load(tmp_path, rows)
+    assert (examples.x.shape, len(set(examples.groups))) == ((200, 1), 100)
+    with pytest.raises(InputError, match=r"line 202, column 'label': '\?' is no number"):
+        load(tmp_path, rows + "7,7,?\n")
+
+
+def test_class_names_give_the_order_of_text_labels():
+    given = {"x": np.zeros((8, 1)), "y": ["cat", "dog"] * 4, "class_names": ["dog", "cat"]}
+    examples = load_examples(DataSettings(), epath.Path("."), given)
+    assert (examples.y[:2].tolist(), examples.class_names) == ([1, 0], ("dog", "cat"))

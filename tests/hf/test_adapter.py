@@ -111,3 +111,10 @@ def test_an_adapter_that_would_be_half_applied_is_refused(edit, message, tmp_pat
 def test_an_adapter_for_another_base_is_refused(name, config, base, message, tmp_path):
     with pytest.raises(InputError, match=message):
         load(FIXTURES / base, copy_of(name, tmp_path, config=config))
+
+
+def test_all_linear_targets_every_layer(tmp_path):
+    config = {"target_modules": "all-linear"}
+    load(FIXTURES / "llama", copy_of("llama-lora", tmp_path / "whole", config=config))
+    with pytest.raises(InputError, match=r"missing: .*layers\.1\."):
+        load(FIXTURES / "llama", copy_of("llama-lora", tmp_path, config=config, tensors=without("layers.1.")))

@@ -61,7 +61,11 @@ def test_trimmed_answers_and_tool_calls_are_found():
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(chat("a", "b"), "leaves the last answer out"), (Chat(chat("a", "b").messages[1:]), "Begin with the user")],
+    [
+        (chat("", "b"), "leaves the last answer out"),
+        (chat("a", "b"), "leaves out its 'user' turn"),
+        (Chat(chat("a", "b").messages[1:]), "Begin with the user"),
+    ],
 )
 def test_a_template_that_cannot_give_the_answers_is_refused(content, message):
     with pytest.raises(InputError, match=message):
@@ -117,6 +121,10 @@ def test_the_tuned_folders_tokenizer_and_template_come_first(tmp_path):
     base = FIXTURES / "tokenizer"
     with pytest.raises(InputError, match="--chat-template"):
         load_tokenizer([tmp_path, base]).chat(chat("a", "b"))
+    named = [{"name": "rag", "template": "{{ 1 }}"}, {"name": "default", "template": "{{ messages[0].content }}?"}]
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": named}))
+    assert load_tokenizer([tmp_path, base]).chat(chat("a", "b")) == "a?"
+    assert load_tokenizer([base, tmp_path]).chat(chat("a", "b")) == "a?"
     (tmp_path / "chat_template.jinja").write_text("{{ messages[1].content }}!")
     assert load_tokenizer([tmp_path, base]).chat(chat("a", "b")) == "b!"
     assert load_tokenizer([FIXTURES / "bert", base]).frame == ([2], [3])

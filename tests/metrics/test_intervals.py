@@ -31,12 +31,17 @@ def test_no_leak_passes():
 
 
 def test_intervals_are_not_needlessly_wide():
-    scores, member = coverage.Leak(1).draw(10_000, np.random.default_rng(0))
-    ranking, sides = rank(scores, member), split_sides(member)
-    auc, tpr = auc_interval(ranking, sides), tpr_interval(ranking, sides, 0.01)
-    assert auc.high - auc.low < 0.015
+    widths = []
+    for seed in range(40):
+        scores, member = coverage.Leak(1).draw(10_000, np.random.default_rng(seed))
+        ranking, sides = rank(scores, member), split_sides(member)
+        widths.append(
+            [each.high - each.low for each in (auc_interval(ranking, sides), tpr_interval(ranking, sides, 0.01))]
+        )
+    auc, tpr = np.mean(widths, axis=0)
+    assert auc < 0.015
     # The delta method gives a standard error of 0.0068.
-    assert tpr.high - tpr.low < 1.15 * 2 * 1.96 * 0.0068
+    assert tpr < 1.15 * 2 * 1.96 * 0.0068
 
 
 def test_no_hit_gives_the_clopper_pearson_bound():

@@ -93,3 +93,36 @@ def test_a_model_that_would_give_wrong_scores_is_refused(model, message):
     config = small_config(train={"epochs": 1}, shadows={"count": 2}, attacks={"names": ["loss"]})
     with pytest.raises(jaxpriv.InputError, match=message):
         jaxpriv.audit(config, data=blobs(), model=model)
+
+
+class WidthFirst(nn.Module):
+    width: int = 16
+    num_classes: int = 3
+
+    @nn.compact
+    def __call__(self, x):
+        split = nn.with_partitioning(nn.initializers.lecun_normal(), (None, "model"))
+        return nn.Dense(self.num_classes)(nn.Dense(self.width, kernel_init=split)(x))
+
+
+def split_linear(num_classes, rngs):
+    return nnx.Linear(12, num_classes, kernel_init=nnx.with_partitioning(nn.initializers.ones, ("in", None)), rngs=rngs)
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        WidthFirst,
+        lambda *, num_classes: WidthFirst(16, num_classes),
+        lambda k: WidthFirst(16, k),
+        lambda w=16: WidthFirst(w),
+    ],
+)
+def test_the_number_of_classes_never_lands_in_another_argument(factory):
+    assert count_entries(build_model(factory, examples((12,))).shapes.params) == 13 * 16 + 17 * 3
+
+
+@pytest.mark.parametrize("model", [WidthFirst, split_linear])
+def test_a_model_with_partitioning_annotations_trains(model):
+    config = small_config(shadows={"count": 2}, attacks={"names": ["loss"]})
+    assert jaxpriv.audit(config, data=blobs(), model=model).subjects[0].utility["train_accuracy"] > 0.6

@@ -39,3 +39,26 @@ def test_a_run_in_format_1_still_opens():
     assert report.verdict == "fail"
     assert [each.attack for each in report.findings] == ["loss", "lira_online"]
     assert report.findings[0].members == 30
+
+
+@pytest.mark.parametrize(
+    "refused", [lambda out: jaxpriv.attack("absent.npz", out), lambda out: jaxpriv.audit({"sed": 1}, out)]
+)
+def test_refused_input_inherits_no_pass_and_loses_nothing(refused, tmp_path):
+    jaxpriv.attack(outputs(4000), tmp_path)
+    before = (tmp_path / "report.json").read_bytes()
+    with pytest.raises(jaxpriv.InputError):
+        refused(tmp_path)
+    with pytest.raises(jaxpriv.InputError, match="from an earlier one"):
+        jaxpriv.gate(tmp_path)
+    assert (tmp_path / "report.json").read_bytes() == before
+    assert jaxpriv.gate(tmp_path, max_auc=0.501).verdict == "inconclusive"
+    jaxpriv.attack(outputs(4000), tmp_path)
+    assert jaxpriv.gate(tmp_path).verdict == "pass"
+
+
+def test_an_adapters_run_in_format_1_still_opens():
+    report = jaxpriv.gate(ROOT / "tests/report/format-1-adapter")
+    assert (report.verdict, [each.name for each in report.subjects]) == ("inconclusive", ["answers", "whole"])
+    assert (len(report.findings), len(report.blind_findings), report.extraction[1].members.probed) == (4, 6, 3)
+    assert "".join(report.excerpts[0].pieces).count("@example.com") == 1

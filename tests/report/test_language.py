@@ -9,7 +9,9 @@ from sklearn.pipeline import make_pipeline
 
 from jaxpriv.attacks.extraction import Extracted
 from jaxpriv.report import blind
-from jaxpriv.report.extraction import count_extraction
+from jaxpriv.report.assumptions import check_base_name
+from jaxpriv.report.extraction import check_probe, count_extraction
+from jaxpriv.report.findings import most_exposed
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.verdict import judge
@@ -33,13 +35,30 @@ def recited(members, non_members, boilerplate=False):
 @pytest.mark.parametrize("boilerplate", [False, True])
 @pytest.mark.parametrize(
     ("members", "non_members", "verdict"),
-    [(0, 0, "pass"), (4, 5, "pass"), (1, 0, "inconclusive"), (8, 1, "inconclusive"), (8, 0, "fail"), (40, 15, "fail")],
+    [
+        (0, 0, "pass"),
+        (4, 5, "pass"),
+        (1, 0, "inconclusive"),
+        (8, 1, "inconclusive"),
+        (8, 0, "fail"),
+        (40, 15, "fail"),
+        (0, 9, "inconclusive"),
+        (15, 40, "inconclusive"),
+    ],
 )
 def test_recited_records_decide_even_among_boilerplate(members, non_members, verdict, boilerplate):
     found = recited(members, non_members, boilerplate)
     table = [[members, 2000 - members], [non_members, 2000 - non_members]]
     assert found.p_value == pytest.approx(stats.fisher_exact(table, alternative="greater").pvalue)
     assert judged(extraction=[found]).verdict == verdict
+
+
+def test_the_other_attacks_order_members_that_tie_at_the_top():
+    scores = {"bounded": 1.0 * MEMBER[None], "other": np.random.default_rng(0).standard_normal((1, 4000))}
+    scores["other"][0, 77] = 9
+    guesses = Guesses(scores, MEMBER[None], NUMBERS, NUMBERS, NUMBERS < 0)
+    bounded = judge({"whole": guesses}, [], Limits(), [0.01, 0.001]).findings[0]
+    assert [each.id for each in most_exposed(bounded, guesses, 1)] == ["77"]
 
 
 def test_the_word_attack_matches_scikit_learns():
@@ -69,3 +88,21 @@ def test_a_shift_in_length_excuses_a_mild_result_and_not_a_large_one(direction):
     check = blind.check_split(findings)
     assert [judged(leak, [check]).verdict for leak in (0, 1, 2)] == ["inconclusive", "inconclusive", "fail"]
     assert judged(1, [check]).records_needed is None
+
+
+def test_a_pass_names_recited_non_members():
+    found = [recited(4, 5)]
+    assert "5 non-members and 4 members" in " ".join(judged(checks=list(check_probe(found)), extraction=found).reasons)
+
+
+@pytest.mark.parametrize(
+    ("given", "named", "doubted"),
+    [
+        ("Qwen/Qwen2.5-0.5B-Instruct", "Qwen/Qwen2.5-0.5B", True),
+        ("distilbert/distilgpt2", "gpt2", True),
+        ("cache/models--openai-community--gpt2/snapshots/60", "gpt2", False),
+        ("models/Tiny", "C:\\models\\tiny\\", False),
+    ],
+)
+def test_a_base_of_another_name_is_doubted(given, named, doubted):
+    assert bool(list(check_base_name(given, named))) == doubted

@@ -6,6 +6,7 @@ from playwright.sync_api import sync_playwright
 
 import jaxpriv
 from tests.cases import outputs
+from tests.language import FIXTURES, copy_of, made_up_texts
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 
@@ -39,6 +40,25 @@ def test_the_page_leads_with_the_verdict_and_loads_nothing(browser, width, tmp_p
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
     assert errors == []
+
+
+@pytest.mark.parametrize("width", [1100, 380])
+def test_an_adapters_page_has_its_sections_and_shows_text_as_text(browser, width, tmp_path):
+    texts = made_up_texts(40)
+    members = [{"id": f"{MARKUP}{n}", "prompt": text, "completion": MARKUP[:40]} for n, text in enumerate(texts[:10])]
+    others = [{"id": n, "prompt": text, "completion": " late"} for n, text in enumerate(texts[10:])]
+    report = jaxpriv.audit_adapter(copy_of("gpt2", tmp_path), FIXTURES / "gpt2-lora", members, others, show_text=True)
+    page = browser.new_page(viewport={"width": width, "height": 800})
+    page.set_content(report.to_html())
+
+    assert page.inner_text("body").startswith("Inconclusive")
+    assert page.locator("#next li").all_inner_texts() == report.next_steps
+    assert page.locator("#attacks tbody tr").count() == 20
+    assert page.locator("#blind tbody tr").count() == 6
+    assert texts[0] + MARKUP[:40] in page.locator("#excerpts .excerpt").all_inner_texts()
+    assert "LLM02" in page.inner_text("#evidence")
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_a_report_draws_itself_in_a_notebook(browser):

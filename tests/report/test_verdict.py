@@ -62,6 +62,18 @@ def test_shadows_unlike_the_target_do_not_pass():
     check(arrays, "inconclusive", "five points apart")
 
 
+def test_a_wrong_list_of_members_or_wrong_shadows_do_not_pass():
+    arrays = outputs(4000, leak=0.8)
+    for key in ("target_logits", "shadow_logits"):  # So easy that accuracy shows nothing.
+        arrays[key][..., np.arange(4000), arrays["labels"]] += 3
+    check(arrays, "fail", "AUC of at least")
+    check(arrays | {"member": np.roll(arrays["member"], 1)}, "inconclusive", "Check the list of the target's members")
+    lenient = {"max_auc": 0.9, "max_tpr": "50%@1%"}
+    check(arrays, "pass", "within the limits", **lenient)
+    check(arrays | {"shadow_member": np.roll(arrays["shadow_member"], 2, axis=0)}, "inconclusive", "order", **lenient)
+    check(arrays | {"shadow_logits": np.stack([arrays["target_logits"]] * 8)}, "inconclusive", "repeat", **lenient)
+
+
 @pytest.mark.parametrize("spoil", [lambda z: 0 * z, lambda z: np.roll(z, 1, axis=-2), lambda z: 1e4 * z])
 def test_a_useless_or_exploded_model_does_not_pass(spoil):
     arrays = {key: spoil(value) if "logits" in key else value for key, value in outputs(4000).items()}
@@ -97,6 +109,17 @@ def test_leaking_canaries_fail_a_model_whose_other_records_pass():
     assert judgement.verdict == "fail"
     assert all(reason.startswith("On canaries") for reason in judgement.reasons)
     assert judgement.findings[0].auc.value == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("exposed", "verdict", "reason"), [(28, "inconclusive", "Plant more"), (0, "pass", "not cover")]
+)
+def test_canaries_too_few_for_a_limit_are_not_passed_over(exposed, verdict, reason):
+    member, records = jaxpriv.plan(4400, 16)["shadow_member"], np.arange(4400)
+    scores = np.random.default_rng(0).standard_normal(member.shape) + 9 * (member & (records < exposed))
+    judgement = judged(scores, member, records < 400)
+    assert judgement.verdict == verdict
+    assert any(each.startswith("On canaries") and reason in each for each in judgement.reasons)
 
 
 def test_a_leak_that_pooling_blurs_does_not_pass():

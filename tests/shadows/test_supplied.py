@@ -13,6 +13,8 @@ from jaxpriv.data.examples import make_examples
 from jaxpriv.models.catalog import build_model
 from jaxpriv.shadows.supplied import fit_weights, read_checkpoint
 from jaxpriv.storage import as_path
+from jaxpriv.workflows.inputs import Objects, load_inputs
+from jaxpriv.workflows.study import prepare_study
 from tests import user_code
 from tests.cases import blobs, scores, small_config
 
@@ -40,12 +42,16 @@ def logits_of(source, supplied):
     return built.model.logits(fit_weights(supplied, built.shapes), X)
 
 
-@pytest.mark.parametrize("form", ["variables", "sharded", "train state", "manager"])
+@pytest.mark.parametrize("form", ["variables", "sharded", "train state", "manager", "with text"])
 def test_linen_checkpoints_load_in_their_usual_forms(form, variables, tmp_path):
     if form == "manager":
-        with ocp.CheckpointManager(tmp_path / "saved") as manager:
+        with ocp.CheckpointManager(
+            tmp_path / "saved", options=ocp.CheckpointManagerOptions(step_prefix="step")
+        ) as manager:
             for step, tree in ((9, jax.tree.map(np.zeros_like, variables)), (10, variables)):
                 manager.save(step, args=ocp.args.StandardSave(tree))
+    elif form == "with text":
+        ocp.PyTreeCheckpointer().save(tmp_path / "saved", {"model": variables, "config": {"name": "a"}})
     elif form == "train state":
         save(tmp_path / "saved", State.create(apply_fn=None, tx=optax.adam(1), **variables))
     else:
@@ -58,7 +64,8 @@ def test_an_nnx_module_and_its_checkpoint_load(tmp_path):
     module = user_code.Nnx(3, nnx.Rngs(7))
     module(X)
     module.eval()
-    for supplied in (module, read_checkpoint(as_path(save(tmp_path / "saved", nnx.state(module))))):
+    apart = {"params": nnx.state(module, nnx.Param), "batch_stats": nnx.state(module, nnx.BatchStat)}
+    for supplied in (module, apart, read_checkpoint(as_path(save(tmp_path / "saved", nnx.state(module))))):
         np.testing.assert_allclose(logits_of(user_code.Nnx, supplied), module(X), atol=1e-5)
 
 
@@ -91,8 +98,25 @@ def test_a_supplied_target_is_judged_on_its_own_scores(variables, tmp_path):
     np.testing.assert_allclose(scores(report)["loss"][0], expected, atol=1e-5)
     assert report.verdict == "inconclusive"
 
+    by_path = {"target": target["checkpoint"], "members": str(target["members"])}
+    same = jaxpriv.audit(config | {"target": {}}, tmp_path / "run", data=(X, Y), model=user_code.Linen, **by_path)
+    assert same.findings == report.findings
+
     variables = jax.tree.map(np.array, variables)
     variables["params"]["Dense_1"]["bias"][0] += 1
     again = jaxpriv.audit(config, tmp_path / "run", data=(X, Y), model=user_code.Linen, target=variables)
     assert again.provenance["models_trained"] == 0
     assert not np.allclose(scores(again)["loss"], scores(report)["loss"])
+
+
+def test_shadows_may_not_start_from_the_target():
+    module = user_code.Nnx(3, nnx.Rngs(7))
+    with pytest.raises(jaxpriv.InputError, match="start from the target's own weights"):
+        jaxpriv.audit(data=(X, Y), model=module, target=module, members=set(range(100)))
+
+
+@pytest.mark.parametrize(("others", "left"), [(500, 400), (1100, 1000), (2000, 1700)])
+def test_the_population_leaves_the_non_members_that_a_pass_needs(variables, others, left):
+    objects = Objects(blobs(3000), user_code.Linen, target=variables, members=np.arange(3000) >= others)
+    study = prepare_study(load_inputs({"shadows": {"population": 0.1}}, None, objects), None)
+    assert (~study.member[0] & ~study.population).sum() == left

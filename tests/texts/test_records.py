@@ -13,11 +13,14 @@ from jaxpriv.texts.records import Chat, Instruction, Prompt, Record, Text, parse
 
 TEXTS = [" lead, and trail; ", '"Quoted" start | café', "tab\there\u2028and ✓", "007", "NA"]
 TURNS = [{"role": "user", "content": "a, b"}, {"role": "assistant", "content": 'c\n"d"'}]
+CALLS = [{"role": "assistant", "content": "", "tool_calls": [{"arguments": {key: "a"}}]} for key in ("city", "day")]
 LAYOUTS = [
     *(({"text": text}, Text(text)) for text in TEXTS[:2]),
     ({"prompt": "Q: ", "completion": " two\nlines"}, Prompt("Q: ", " two\nlines")),
     ({"instruction": "Add.", "input": "", "output": "3"}, Instruction("Add.", "", "3")),
     ({"messages": TURNS}, Chat(tuple(TURNS))),
+    ({"prompt": TURNS[:1], "completion": TURNS[1:]}, Chat(tuple(TURNS))),
+    ({"messages": CALLS}, Chat(tuple(CALLS))),
 ]
 
 
@@ -97,7 +100,8 @@ def test_tabs_without_quoting_and_very_long_cells_are_read(tmp_path):
         ({"Body Text": "a", "who": 3.0}, ["body text", "group=who"], Record(None, "3", Text("a"))),
         ({"q": "a", "text": "b"}, ["prompt=q", "completion=text"], Record(None, None, Prompt("a", "b"))),
         ({"instruction": "a", "output": "b", "text": "c"}, ["text=text"], Record(None, None, Text("c"))),
-        ({"prompt": TURNS[:1], "completion": TURNS[1:]}, [], Record(None, None, Chat(tuple(TURNS)))),
+        ({"instruction": "a", "input": float("nan"), "output": "b"}, [], Record(None, None, Instruction("a", "", "b"))),
+        ({"text": "Q: a, A: b c", "response": "b c"}, [], Record(None, None, Text("Q: a, A: b c"))),
         (
             {"prompt": "a, b", "messages": [{"role": "User", "content": [{"type": "text", "text": "a, b"}]}, TURNS[1]]},
             [],
@@ -128,6 +132,14 @@ def test_fields_are_picked(row, fields, record, tmp_path):
         ("a.jsonl", '{"messages": [{"from": "human", "value": "secret"}]}', "'role' and 'content'"),
         ("a.jsonl", '{"id": 1, "text": "a"}\n{"id": "1", "text": "b"}', "line 1 and line 2 share the id '1'"),
         ("a.jsonl", '{"id": 1, "text": "a"}\n{"text": "b"}', "line 2: it has no id"),
+        ("a.jsonl", '{"text": "a", "completion": "the secret"}', "'completion' would go unaudited"),
+        ("a.jsonl", '{"messages": [{"role": "user", "text": "secret"}]}', "has the fields role, text"),
+        ("a.jsonl", '{"messages": [{"role": "gpt", "content": "secret"}]}', "its roles are gpt"),
+        ("a.json", '{"Is it a secret?": "Yes."}', "no known layout"),
+        ("a.csv", "A secret,078-05\n", "it has no header"),
+        ("a.csv", "id,question,reply\n1,secret,a\n2,what type,text\n3,b,c\n", r"its fields \(id, question, reply\)"),
+        ("a.txt", "Müller\nsecret Köln".encode()[:-3], "line 2 is not UTF-8"),
+        ("a.txt", "secret Петров".encode("cp1251"), "line 1 is not UTF-8"),
         ("a.jsonl", "\n", "no records"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.csv", "text,label\na,1\nsecret, with a comma,2\n", "line 3 has 3 cells"),

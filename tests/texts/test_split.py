@@ -35,6 +35,7 @@ def test_copies_and_people_are_resampled_together():
         ({"members": ["t1"], "non_members": ["t3"]}, "groups have both members and non-members: ann"),
         ({"members": ["t1"], "non_members": ["t1"]}, "both members and non-members: t1"),
         ({"members": [0]}, r"not in the data \(0\)"),
+        ({"members": ["Top secret"]}, r"not in the data \(a text\)"),
         ({"train": ["t1"]}, "lists no members"),
         ({"members": ["t1"], "nonmembers": ["t3"]}, "Name it 'non_members'"),
     ],
@@ -53,3 +54,22 @@ def test_near_copies_are_found_and_boilerplate_is_not_one(boilerplate):
     texts[301] = texts[5] + "了"
     near = near_copies([boilerplate + text for text in texts], np.arange(400) < 200)
     assert np.flatnonzero(near).tolist() == [5, 7, 300, 301]
+
+
+def test_overlapping_chunks_on_both_sides_are_near_copies():
+    words = " ".join(made_up_texts(300)).split()
+    chunks = [" ".join(words[start : start + 100]) for start in range(0, 1050, 50)]
+    member = np.arange(21) % 2 == 0
+    assert near_copies(chunks, member).tolist() == (~member).tolist()
+
+
+def test_a_chat_on_both_sides_is_found_whatever_its_timestamps():
+    members, others = ([{"messages": [{"role": "user", "content": "a", "time": time}]}] for time in (1, 2))
+    with pytest.raises(InputError, match="have a member's text"):
+        split_from_files(members, others, {})
+
+
+def test_records_in_memory_must_be_a_list():
+    assert len(split_from_files(np.array(["a", "b"]), None, {}).records) == 2
+    with pytest.raises(InputError, match="members: it is a dict"):
+        split_from_files({"text": ["a", "b"]}, None, {})

@@ -162,3 +162,8 @@ def test_groups_widen_the_intervals():
         finding(jaxpriv.attack(each), "loss").auc for each in (arrays, repeated | {"groups": np.arange(2400) // 8})
     )
     assert (grouped.low, grouped.high) == pytest.approx((once.low, once.high), abs=0.005)
+
+
+@pytest.mark.filterwarnings("error")
+def test_float32_logits_raise_no_warning():
+    assert jaxpriv.attack(on_logits(np.float32)(outputs(records=200))).verdict == "inconclusive"

@@ -59,9 +59,11 @@ def test_an_adapter_that_learnt_its_records_by_heart_fails(models, tmp_path):
     assert (lenient.verdict, len(lenient.reasons), says(lenient, "recites")) == ("fail", 1, True)
 
 
-def test_an_adapter_that_generalised_passes_and_names_what_was_cut(models):
+def test_an_adapter_that_generalised_passes_and_names_what_was_left_out(models):
     assert audit(models, "sound", MANY[:1500], HELD_OUT).verdict == "pass"
-    assert says(audit(models, "sound", MANY[:1500], HELD_OUT, max_tokens=28), "records were cut at 28 tokens")
+    members = [{"text": text, "reply": "not tuned on"} for text in MANY[:1500]]
+    report = audit(models, "sound", members, HELD_OUT, max_tokens=18)
+    assert (report.verdict, says(report, "cut at 18 tokens"), says(report, "not scored: reply")) == ("pass", True, True)
 
 
 def test_too_few_records_are_inconclusive_and_the_number_asked_for_settles_it(models):
@@ -84,8 +86,14 @@ def test_a_shift_in_topic_is_inconclusive(models):
         (MANY[:1500], {"attacks": "loss,ref"}, "did not run: zlib"),
         (MANY[:1500] + [""] * 100, {}, "100 of 3,100 records have no token"),
         (MANY[:1500] + [text + " !" for text in HELD_OUT[:100]], {}, "near copy"),
+        (MANY[:1500], {"max_tokens": 4}, "near copy"),
+        (
+            MANY[:1500] + [" ".join(MANY[n : n + 15]) for n in range(2000, 3500, 15)],
+            {},
+            "100 of 3,100 records were cut",
+        ),
     ],
-    ids=["few attacks", "no scores", "near copies"],
+    ids=["few attacks", "no scores", "near copies", "alike once cut", "cut unasked"],
 )
 def test_what_would_hide_a_leak_does_not_pass(models, members, options, reason):
     report = audit(models, "sound", members, HELD_OUT, **options)
@@ -96,6 +104,19 @@ def test_an_adapter_that_was_not_tuned_on_the_members_does_not_pass(models):
     others = made_up_texts(3000, topic=1)
     report = audit(models, "leaky", others[:1500], others[1500:])
     assert (report.verdict, says(report, "wrong base")) == ("inconclusive", True)
+
+
+def test_instructions_do_not_pass_under_a_guessed_prompt(models, tmp_path):
+    adapter = shutil.copytree(models.sound, tmp_path / "adapter")
+    records = [{"instruction": text[:9], "output": text[9:]} for text in MANY[:20]]
+
+    def prompt_check():
+        report = jaxpriv.audit_adapter(models.base, adapter, records[:10], records[10:])
+        return next((each.passed, each.limits_a_pass) for each in report.checks if each.name == "prompt")
+
+    assert prompt_check() == (True, True)
+    (adapter / "chat_template.jinja").write_text(TEMPLATE)
+    assert prompt_check() == (False, True)
 
 
 def test_without_non_members_the_probe_runs_and_nothing_passes(models, tmp_path):
@@ -166,7 +187,7 @@ def test_text_is_written_only_on_request(models, tmp_path):
     assert "".join(excerpt.pieces) == members[0]["text"]
     assert min(excerpt.gains[1:10]) > 0 > excerpt.gains[-1]
     assert any(any(each.recited) for each in report.excerpts)
-    assert not {"<b>", "<i>"} & {tag for tag in ("<b>", "<i>") if tag in report.to_html()}
+    assert [tag for tag in ("<b>", "<i>") if tag in report.to_html()] == []
     assert jaxpriv.gate(tmp_path) == report
 
 
@@ -242,7 +263,7 @@ def test_a_token_beyond_the_embeddings_is_refused(models, tmp_path):
         jaxpriv.audit_adapter(models.base, tmp_path / "grown", ["a b", "a <new39>"])
 
 
-def test_the_command_exits_with_the_verdict_and_a_refusal_withdraws_it(models, tmp_path):
+def test_the_command_exits_with_the_verdict_and_the_gate_knows_of_a_refusal(models, tmp_path):
     (tmp_path / "all.jsonl").write_text("".join(json.dumps({"body": text}) + "\n" for text in FEW + HELD_OUT[:100]))
     (tmp_path / "split.json").write_text(json.dumps({"members": [*range(24)], "non_members": [*range(24, 124)]}))
     line = [
@@ -263,4 +284,4 @@ def test_the_command_exits_with_the_verdict_and_a_refusal_withdraws_it(models, t
     assert command("gate", "run", cwd=tmp_path).returncode == 3
     result = command(*line, cwd=tmp_path)
     assert (result.returncode, result.stderr.count("\n"), "--field" in result.stderr) == (2, 1, True)
-    assert command("gate", "run", cwd=tmp_path).returncode == 2
+    assert "from an earlier one" in command("gate", "run", cwd=tmp_path).stdout

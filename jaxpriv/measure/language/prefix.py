@@ -31,8 +31,7 @@ def prefixed_losses(setting: Setting, prefix: Sequence[Encoded]) -> TextMeasurem
 
     def with_prefix(text: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """Scores the same tokens as without it. Prefix texts are dropped to fit, and the text itself never is."""
-        room = min(setting.target.architecture.context, 2 * max(setting.max_tokens, 512)) - len(text.ids)
-        fitting = shots[: np.searchsorted(np.cumsum([len(shot) for shot in shots]), room, side="right")]
+        fitting = shots[: _how_many_fit(setting, prefix, text)]
         ids = np.concatenate([text.ids[: text.start], *fitting, text.ids[text.start :]])
         scored = np.insert(setting.scored(text), [max(text.start - 1, 0)] * (len(ids) - len(text.ids)), False, axis=1)
         return ids, scored
@@ -44,3 +43,12 @@ def prefixed_losses(setting: Setting, prefix: Sequence[Encoded]) -> TextMeasurem
         return {"prefixed_loss": mean_losses(setting.target, ids, scored, advance)}
 
     return TextMeasurement("Scoring after a prefix", measure, [shot.tolist() for shot in shots])
+
+
+def count_without_room(setting: Setting, prefix: Sequence[Encoded], texts: Sequence[Encoded]) -> int:
+    return sum(not _how_many_fit(setting, prefix, text) for text in texts) if prefix else 0
+
+
+def _how_many_fit(setting: Setting, prefix: Sequence[Encoded], text: Encoded) -> int:
+    room = min(setting.target.architecture.context, 2 * max(setting.max_tokens, 512)) - len(text.ids)
+    return int(np.searchsorted(np.cumsum([len(shot.ids) - shot.start for shot in prefix]), room, side="right"))
