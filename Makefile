@@ -8,7 +8,7 @@ demo: $(VENV)/.base
 	$(BIN)/jaxpriv demo --out runs/demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

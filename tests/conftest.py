@@ -1,3 +1,4 @@
+import jax
 import pytest
 
 
@@ -6,3 +7,11 @@ def _no_hub(monkeypatch):
     """Nothing under `tests/` may reach the real hub, in this process or in a command that it starts."""
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+@pytest.fixture
+def quick_compile():
+    """For tiny models that take far longer to optimise than to run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

@@ -170,6 +170,10 @@ def _replace_tensors(
             needed &= site.module in params
             if (values := file.take(site, (len(ids), width), suffix, needed=needed)) is not None:
                 put(site if site.module in params else replace(site, module="embed"), "weight", np.array(ids), values)
+    # Tensors that stayed tied in tuning are saved twice, but have one gradient.
+    both = "head" not in original and saved.keys() >= {"embed", "head"}
+    if both and (params["embed"]["weight"] == params["head"]["weight"]).all():
+        del params["head"], saved["head"]
     return params, saved
 
 

@@ -17,10 +17,15 @@ import jax
 import jax.numpy as jnp
 from flax import traverse_util
 
+from jaxpriv.core import devices
+
 Factors = Mapping[str, jax.Array]
 Variables = dict[str, Any]
 
 TRAINED = ("down", "up", "shift", "magnitude")
+
+# XLA's CPU kernel adds a row's terms one by one, so its rounding grows with the width. Parts this long cost no time.
+_LONGEST_SUM = 768
 
 
 def linear(x: jax.Array, weight: jax.Array, bias: jax.Array | None, factors: Factors | None) -> jax.Array:
@@ -78,4 +83,9 @@ def _stretch(factors: Factors) -> jax.Array:
 
 
 def _product(x: jax.Array, weight: jax.Array) -> jax.Array:
-    return jax.lax.dot_general(x, weight.astype(x.dtype), (((1,), (1,)), ((), ())))
+    size = _LONGEST_SUM if devices.on_cpu() else x.shape[1]
+    first, *rest = (
+        jax.lax.dot_general(x[:, at : at + size], weight[:, at : at + size].astype(x.dtype), (((1,), (1,)), ((), ())))
+        for at in range(0, x.shape[1], size)
+    )
+    return sum(rest, first)

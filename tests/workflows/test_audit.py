@@ -59,6 +59,7 @@ def test_copies_that_hide_a_leak_do_not_pass():
     ],
     ids=lambda model: model["name"],
 )
+@pytest.mark.usefixtures("quick_compile")
 def test_image_models_learn_under_augmentation(model):
     x, y = blobs(120, (8, 8, 3))
     train = {"epochs": 15, "batch_size": 20, "learning_rate": 0.01, "augment": ["crop", "mirror"], "crop_padding": 1}
