@@ -53,10 +53,11 @@ def file_hashes(paths: list[Path]) -> dict[str, str]:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import errors, snapshot_download, utils
+    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache, utils
 
     try:
-        with nullcontext() if sys.stderr.isatty() else utils.disable_progress_bars():
+        cached = any(isinstance(try_to_load_from_cache(name, each), str) for each in _WANTED)
+        with nullcontext() if sys.stderr.isatty() and not cached else utils.disable_progress_bars():
             return Path(snapshot_download(name, allow_patterns=list(_WANTED)))
     except Exception as error:
         # The client wraps a refusal in "not cached", and passes on whatever its HTTP library raises.

@@ -75,12 +75,13 @@ def _histograms(axes: Axes, scores: np.ndarray, member: np.ndarray) -> None:
     low, high = np.quantile(scores, [0.002, 0.998])
     extent = max(abs(low), abs(high), 1e-12)
     linear = max(float(np.quantile(np.abs(scores), 0.25)), extent * 1e-7)
-    if extent < 50 * linear:
+    powers = 10.0 ** np.arange(np.floor(np.log10(extent)), np.log10(10 * linear), -2)
+    ticks = [tick for tick in (*-powers, 0, *powers) if low <= tick <= high]
+    if extent < 50 * linear or len(ticks) < 2:
         linear = 1000 * extent
     else:
         axes.set_xscale("asinh", linear_width=linear)
-        powers = 10.0 ** np.arange(np.floor(np.log10(extent)), np.log10(10 * linear), -2)
-        axes.set_xticks([tick for tick in (*-powers, 0, *powers) if low <= tick <= high])
+        axes.set_xticks(ticks)
         axes.set_xticks([], minor=True)
     margin = max(abs(high), linear / 1000) * 1e-6
     first, last = np.arcsinh(np.array([low - margin, high + margin]) / linear)

@@ -42,6 +42,8 @@ def test_a_stopped_audit_resumes_on_other_devices(project, stop, code, tmp_path)
         time.sleep(0.01)
     process.send_signal(stop)
     assert process.wait(60) == code
+    if stop == signal.SIGINT:  # Both leave the same files, so one resumption is enough.
+        return
     kept = len(list(tmp_path.glob("run/pieces/*/weights.done")))
 
     result = command(*arguments)

@@ -22,7 +22,6 @@ LAYERS = {
 
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("layout", [Layout(4, 1), Layout(2, 2)], ids=str)
-@pytest.mark.usefixtures("quick_compile")
 def test_convolutions_in_a_loop_keep_their_values_and_take_the_fast_form(name, layout):
     layer, shape = LAYERS[name]
     x = np.random.default_rng(0).standard_normal(shape, np.float32)

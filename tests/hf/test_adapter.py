@@ -20,13 +20,11 @@ def test_predictions_match_peft(name):
 
 
 @pytest.mark.parametrize("name", ["patterns", "dora", "shifts", "saved-head", "saved-tied", "embedding", "tokens"])
-@pytest.mark.usefixtures("quick_compile")
 def test_gradients_match_peft(name):
     check_gradients(*fixture(name))
 
 
 @pytest.mark.parametrize("name", ["dora", "shifts", "embedding"])
-@pytest.mark.usefixtures("quick_compile")
 def test_merging_changes_no_prediction(name):
     target, base, expected = fixture(name)
     merged = lora.merge(target.variables)

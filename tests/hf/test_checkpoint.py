@@ -16,6 +16,7 @@ def expected(name):
 
 
 @pytest.mark.parametrize("name", BASES)
+@pytest.mark.optimised
 def test_predictions_match_transformers(name):
     check_tokens(*load(FIXTURES / name), expected(name))
 
@@ -25,7 +26,6 @@ def test_every_family_has_a_fixture():
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama-3"])
-@pytest.mark.usefixtures("quick_compile")
 def test_a_whole_models_gradients_match_pytorch(name):
     check_gradients(*load(FIXTURES / name), expected(name))
 

@@ -15,8 +15,6 @@ from jaxpriv.texts.records import Prompt
 from tests import language
 from tests.language import FIXTURES, TEXTS, bare, load, made_up_texts, per_token, setting
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 
 def ignore(_):
     pass

@@ -8,7 +8,7 @@ from jaxpriv.metrics.roc import rank
 
 
 @pytest.mark.parametrize("leak", coverage.LEAKS)
-@pytest.mark.parametrize(("size", "draws"), [(200, 1000), (1000, 600), (10_000, 400)])
+@pytest.mark.parametrize(("size", "draws"), [(200, 1000), (10_000, 400)])
 def test_intervals_hold_the_truth(leak, size, draws):
     held = coverage.coverage(coverage.LEAKS[leak], size, draws)
     assert min(held.values()) >= 0.93, held

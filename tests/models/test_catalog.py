@@ -35,7 +35,6 @@ def test_every_built_in_model_is_covered():
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.usefixtures("quick_compile")
 def test_a_record_scores_the_same_alone_and_only_training_is_random(name):
     x, model = examples().x, build_model(MODELS[name], examples()).model
     init, apply, logits = jax.jit(model.init), jax.jit(model.apply), jax.jit(model.logits)
@@ -54,7 +53,6 @@ def test_resnet18_has_the_published_size():
     assert count_entries(built.shapes.params) == 11_173_962
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_the_cnn_is_the_usual_one_with_the_usual_weights():
     class Usual(nn.Module):
         @nn.compact

@@ -59,7 +59,6 @@ def test_copies_that_hide_a_leak_do_not_pass():
     ],
     ids=lambda model: model["name"],
 )
-@pytest.mark.usefixtures("quick_compile")
 def test_image_models_learn_under_augmentation(model):
     x, y = blobs(120, (8, 8, 3))
     train = {"epochs": 15, "batch_size": 20, "learning_rate": 0.01, "augment": ["crop", "mirror"], "crop_padding": 1}
@@ -79,7 +78,7 @@ def test_the_users_own_parts_are_used(model):
     assert report.subjects[0].utility["train_accuracy"] > 0.9
     assert finding(report, "gradnorm").auc.value > 0.55
     assert report.provenance["queries"] == 2
-    assert bool(report.notes) == isinstance(model, nnx.Module)
+    assert any(check.limits_a_pass for check in report.checks) == isinstance(model, nnx.Module)
 
 
 def test_a_binary_model_may_give_one_logit():
@@ -121,6 +120,7 @@ def test_bad_input_is_found_before_anything_is_written(arguments, message, tmp_p
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.optimised
 def test_lira_is_far_above_the_loss_attack_on_location30():
     source = public_data("tabular/location30.npz")
     report = jaxpriv.audit(ROOT / "configs/location30.yaml", overrides={"data.source": source})

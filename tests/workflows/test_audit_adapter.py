@@ -143,7 +143,6 @@ def test_a_leak_in_the_prompts_alone_fails_and_the_gate_keeps_both_subjects(mode
     assert not (tmp_path / "whole_scores.csv").exists()
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_every_attack_runs_on_chats(models, tmp_path):
     def chats(texts):
         return [
