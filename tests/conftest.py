@@ -9,9 +9,10 @@ def _no_hub(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
-@pytest.fixture(autouse=True)
-def _quick_compile(request):
-    """Tiny models take far longer to optimise than to run. Commands that a test starts compile as they do for users."""
-    jax.config.update("jax_disable_most_optimizations", not request.node.get_closest_marker("optimised"))
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Tiny models take far longer to optimise than to run. Commands that a test starts compile as they do for users.
+
+    A hook, so that module fixtures round as the tests that compare with them do.
+    """
+    jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("optimised"))
