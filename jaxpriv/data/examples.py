@@ -46,9 +46,12 @@ class Examples:
     def copies_across(self, member: np.ndarray, among: np.ndarray) -> int:
         """How many of the records `among` [N] have an exact copy on the other side of the split `member` [N]."""
         rows = [hashlib.blake2b(x.tobytes() + y.tobytes()).digest() for x, y in zip(self.x, self.y, strict=True)]
-        kinds = np.unique(np.array(rows), return_inverse=True)[1][among]
-        member = member[among]
-        return int(np.isin(kinds, np.intersect1d(kinds[member], kinds[~member])).sum())
+        return int(on_both_sides(np.array(rows)[among], member[among]).sum())
+
+
+def on_both_sides(keys: np.ndarray, member: np.ndarray) -> np.ndarray:
+    """[N] booleans: whether a record's key occurs among both members and non-members."""
+    return np.isin(keys, np.intersect1d(keys[member], keys[~member]))
 
 
 def hash_arrays(*arrays: np.ndarray) -> str:

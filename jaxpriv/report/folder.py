@@ -44,8 +44,7 @@ def is_superseded(folder: epath.Path) -> bool:
 
 
 def write_report(folder: epath.Path, report: Report) -> None:
-    first, *others = report._guesses.items()
-    guesses = first[1]
+    (_, guesses), *others = report._guesses.items()
     files = {
         "guesses.npz": encode_guesses(list(report._guesses.values())),
         "scores.csv": _scores_csv(guesses.ordinary),
@@ -58,9 +57,8 @@ def write_report(folder: epath.Path, report: Report) -> None:
     begin_run(folder)
     for name, content in files.items():
         write_whole(folder / name, content)
-    for name in _OPTIONAL_FILES:
-        if name in _read_state(folder)["files"] and name not in files:
-            (folder / name).unlink(missing_ok=True)
+    for name in (_read_state(folder)["files"].keys() & _OPTIONAL_FILES) - files.keys():
+        (folder / name).unlink(missing_ok=True)
     _write_state(folder, finished=True, files={name: _digest(content) for name, content in files.items()})
 
 

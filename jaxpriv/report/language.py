@@ -11,6 +11,7 @@ from scipy import special
 from jaxpriv.attacks import extraction
 from jaxpriv.attacks.language import LANGUAGE_ATTACKS
 from jaxpriv.attacks.tokens import TOKEN_ATTACKS
+from jaxpriv.data.examples import on_both_sides
 from jaxpriv.errors import DivergedError, listing, require
 from jaxpriv.report.advice import next_steps
 from jaxpriv.report.blind import BlindFinding, blind_findings, check_split
@@ -189,8 +190,8 @@ def _check_attacks(names: Sequence[str]) -> Check:
 def _check_near_copies(split: Split, texts: Sequence[Encoded]) -> Check:
     near = near_copies([record.written for record in split.records], split.member)
     # Records that differ only past the cut are the same to the models.
-    kinds = np.unique([hash(text.ids.tobytes()) for text in texts], return_inverse=True)[1]
-    near |= np.isin(kinds, np.intersect1d(kinds[split.member], kinds[~split.member])) & [text.cut for text in texts]
+    kept = np.array([hash(text.ids.tobytes()) for text in texts])
+    near |= on_both_sides(kept, split.member) & [text.cut for text in texts]
     few = few_on_each_side(near, split.member)
     which = f" ({listing(split.ids[near & ~split.member])})" if near.any() else ""
     detail = (

@@ -148,11 +148,11 @@ def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> 
     record = Record(_name(values.get("id"), "id"), _name(values.get("group"), "group"), _content(layouts[0], values))
     used = {named.get(role) for roles in (*_LAYOUTS[layouts[0]], ("id", "group", "tools")) for role in roles}
     others = {key: value for key, value in present.items() if key not in used and _adds_text(value, record)}
-    for key in _ANSWER_FIELDS:
-        require(
-            chosen or layouts != ["text"] or key not in others,
-            f"its field '{key}' would go unaudited. If the tuning used it, give --field prompt=text --field "
-            f"completion={key}; if not, --field text=text.",
+    answer = next((key for key in _ANSWER_FIELDS if key in others), None)
+    if answer and layouts == ["text"] and not chosen:
+        raise InputError(
+            f"its field '{answer}' would go unaudited. If the tuning used it, give --field prompt=text --field "
+            f"completion={answer}; if not, --field text=text."
         )
     return replace(record, unscored=tuple(key if is_name(key) else "(unnamed)" for key in others))
 
