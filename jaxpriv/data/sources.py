@@ -1,10 +1,10 @@
 """From the `data` section of a config to `Examples`."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from etils import epath
@@ -12,17 +12,32 @@ from etils import epath
 from jaxpriv.data.arrays import Arrays, ArraysInMemory, open_npz
 from jaxpriv.data.columns import table_arrays
 from jaxpriv.data.examples import Examples, Scale, check_records, make_examples
+from jaxpriv.data.image_folder import read_image_folder
 from jaxpriv.data.table import Table, parse_table, split_rows
+from jaxpriv.data.tfds_records import read_tfds
 from jaxpriv.errors import InputError, listing, located, require
-from jaxpriv.storage import read_text
+from jaxpriv.storage import as_path, read_text
+
+_Source = TypeVar("_Source")
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt"}
+_TFDS = "tfds:"
 _KEYS = ("x", "y", "ids", "groups", "class_names")
+_SOURCES_OF_SETTING = {
+    "label": ("CSV tables", "tfds data sets"),
+    **dict.fromkeys(("id", "group", "drop", "decimal"), ("CSV tables",)),
+    "split": ("tfds data sets", "image folders"),
+    "folder": ("tfds data sets",),
+}
 
 
 @dataclass(frozen=True)
 class DataSettings:
-    """Where the records are. `label`, `id`, `group`, `drop` and `decimal` apply to tables."""
+    """Where the records are.
+
+    `label`, `id`, `group`, `drop` and `decimal` apply to tables; `label`, `split` and `folder` to `tfds:NAME`; and
+    `split` to a folder of images. No `split` means `train`.
+    """
 
     source: str | tuple[str, ...] = ()
     scale: Scale = "auto"
@@ -31,27 +46,75 @@ class DataSettings:
     group: str | None = None
     drop: tuple[str, ...] = ()
     decimal: Literal[".", ","] | None = None
+    split: str | tuple[str, ...] = ()
+    folder: str | None = None
 
 
 def load_examples(settings: DataSettings, folder: epath.Path, given: Mapping[str, Any] | None = None) -> Examples:
     """Reads the source, whose relative paths start at `folder`, or takes the arrays `given` in its place."""
-    sources = (settings.source,) if isinstance(settings.source, str) else settings.source
-    require(given is not None or sources, "there is no data. Set data.source to an .npz or CSV file, or to digits.")
-    paths = [folder / epath.Path(source).expanduser() for source in sources]
+    sources = _several(settings.source)
+    require(
+        given is not None or any(sources),
+        "there is no data. Set data.source to an .npz or CSV file, a folder of images, tfds:NAME, or digits.",
+    )
+    paths = [folder / as_path(source) for source in sources]
     if given is not None:
         with located(place := "data"):
             arrays = _known_arrays(ArraysInMemory(given))
     elif sources == ("digits",):
         place, arrays = "digits", _digits()
+    elif any(source.startswith(_TFDS) for source in sources):
+        return _load_tfds(_only(sources), settings, folder)
     elif all(path.suffix.lower() in _TABLE_SUFFIXES for path in paths):
+        _check_settings(settings, "CSV tables")
         with located(listing(paths)):
             return make_examples(_read_tables(paths, settings), settings.scale)
+    elif any(path.suffix.lower() != ".npz" and path.is_dir() for path in paths):
+        return _load_images(_only(paths), settings)
     else:
         place, arrays = listing(paths), _join({path: _read_npz(path) for path in paths}, paths)
-    unread = [key for key in ("label", "id", "group", "drop", "decimal") if getattr(settings, key)]
-    require(not unread, f"data.{listing(unread, 1)} applies only to CSV tables. Arrays go by name: x, y, ids, groups.")
+    _check_settings(settings, "arrays", "Arrays go by name: x, y, ids, groups.")
     with located(place):
         return make_examples(arrays, settings.scale)
+
+
+def _several(value: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else value
+
+
+def _only(sources: Sequence[_Source]) -> _Source:
+    require(
+        len(sources) == 1,
+        "data.source lists a folder or a tfds data set among others. Give one, and list its parts in data.split.",
+    )
+    return sources[0]
+
+
+def _check_settings(settings: DataSettings, kind: str, remedy: str = "Remove it.") -> None:
+    for key, kinds in _SOURCES_OF_SETTING.items():
+        unread = getattr(settings, key) and kind not in kinds
+        require(not unread, f"data.{key} applies only to {' and '.join(kinds)}. {remedy}")
+
+
+def _load_tfds(source: str, settings: DataSettings, folder: epath.Path) -> Examples:
+    _check_settings(settings, "tfds data sets")
+    name = source.removeprefix(_TFDS).strip()
+    prepared = folder / as_path(settings.folder) if settings.folder else None
+    with located(source):
+        arrays = read_tfds(name, _several(settings.split), folder=prepared, label=settings.label)
+        return _with_fixed_classes(check_records(arrays), settings.scale)
+
+
+def _load_images(root: epath.Path, settings: DataSettings) -> Examples:
+    _check_settings(settings, "image folders")
+    with located(root):
+        return _with_fixed_classes(read_image_folder(root, _several(settings.split)), settings.scale)
+
+
+def _with_fixed_classes(arrays: dict[str, np.ndarray], scale: Scale) -> Examples:
+    """Keeps the source's class numbers even where a split lacks a class, so that they match a model's outputs."""
+    examples = make_examples(arrays, scale)
+    return replace(examples, y=arrays["y"].astype(np.int32), class_names=tuple(arrays["class_names"].tolist()))
 
 
 def _digits() -> dict[str, np.ndarray]:
@@ -63,9 +126,10 @@ def _digits() -> dict[str, np.ndarray]:
 
 def _read_npz(path: epath.Path) -> dict[str, np.ndarray]:
     with located(path):
+        cause = "jaxpriv cannot read this source" if path.exists() else "there is no such file or folder"
         require(
             path.suffix.lower() == ".npz",
-            "jaxpriv cannot read this source. Give .npz files, or CSV tables, or the word digits.",
+            f"{cause}. Give .npz files, CSV tables, a folder of images, tfds:NAME, or the word digits.",
         )
         with open_npz(path) as arrays:
             return _known_arrays(arrays)
