@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint parity bench
+.PHONY: demo test lint parity bench notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/jaxpriv demo --out runs/demo
@@ -20,6 +20,10 @@ lint: $(VENV)/.dev
 parity: $(VENV)/.peers
 	$(BIN)/pytest -q parity
 
+# Runs them without saving their output.
+notebooks: $(VENV)/.notebooks
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute notebooks/*.ipynb
+
 # docs/results.md says where to get the data.
 bench: $(VENV)/.peers
 ifdef LOCATION30
@@ -28,6 +32,8 @@ else
 	@echo "Skipping the sweep: add LOCATION30=path/to/location30.npz to run it."
 endif
 	$(BIN)/python -m benchmarks.cnn_step
+	$(BIN)/python -m benchmarks.dp_step
+	$(BIN)/python -m benchmarks.per_example_memory
 	$(BIN)/python -m benchmarks.attack
 ifdef ADAPTER
 	$(BIN)/python -m benchmarks.adapter "$(ADAPTER)" "$(TEXTS)" "$(SPLIT)"
@@ -42,6 +48,6 @@ $(VENV)/.base: pyproject.toml
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
-$(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.dev $(VENV)/.peers $(VENV)/.notebooks: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

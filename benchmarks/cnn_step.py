@@ -4,16 +4,12 @@ import argparse
 import statistics
 from collections.abc import Callable
 
-import jax
 import numpy as np
 import torch
 
 from benchmarks.timing import interleave, ratio
+from benchmarks.training import training_steps
 from jaxpriv.core.devices import core_count
-from jaxpriv.shadows.schedule import fill, time_in_lanes
-from jaxpriv.shadows.sweep import prepare_work
-from jaxpriv.workflows.inputs import Objects, load_inputs
-from jaxpriv.workflows.study import prepare_study
 
 BATCH, STEPS = 128, 40
 
@@ -46,22 +42,16 @@ def main() -> None:
     torch.set_flush_denormal(True)
     random = np.random.default_rng(0)
     x, y = random.random((2000, 32, 32, 3), np.float32), random.integers(10, size=2000)
-    config = {"model": {"name": "cnn"}, "train": {"batch_size": BATCH}, "attacks": {"names": ["loss"]}}
-    work = prepare_work(prepare_study(load_inputs(config, None, Objects(data=(x, y))), None).sweep)
-    jobs = fill(work.groups[0].jobs, work.layout.size)
-
-    def train() -> None:
-        jax.block_until_ready(work.trainer.train(jobs, lambda _: None, steps=STEPS))
-
+    train, in_lanes, lanes = training_steps({"model": {"name": "cnn"}, "train": {"batch_size": BATCH}}, (x, y), STEPS)
     sides = {
         "PyTorch": torch_steps(x, y, torch.contiguous_format),
         "PyTorch, channels last": torch_steps(x, y, torch.channels_last),
         "jaxpriv, one model": train,
-        "jaxpriv, as in a sweep": lambda: time_in_lanes(train, work.lanes),
+        "jaxpriv, as in a sweep": in_lanes,
     }
     interleave(sides, 1)
     seconds = interleave(sides, rounds)
-    seconds["jaxpriv, as in a sweep"] = [each / work.lanes for each in seconds["jaxpriv, as in a sweep"]]
+    seconds["jaxpriv, as in a sweep"] = [each / lanes for each in seconds["jaxpriv, as in a sweep"]]
     best = min(seconds["PyTorch"], seconds["PyTorch, channels last"], key=statistics.median)
     for name, taken in seconds.items():
         print(f"{name}: {1000 * statistics.median(taken) / STEPS:.0f} ms a step, {ratio(best, taken)}")

@@ -16,10 +16,11 @@ from etils import epath
 import jaxpriv
 from benchmarks.timing import interleave, ratio
 from jaxpriv.core.devices import core_count
-from jaxpriv.shadows.sweep import prepare_work, run_sweep, run_work
+from jaxpriv.shadows.run import run_sweep, run_work
+from jaxpriv.shadows.work import prepare_work
 from jaxpriv.signals.store import FolderStore
 from jaxpriv.workflows.inputs import Objects, load_inputs
-from jaxpriv.workflows.study import prepare_study
+from jaxpriv.workflows.study import prepare_audit
 
 MODELS, EPOCHS, BATCH = 16, 30, 64
 
@@ -52,25 +53,26 @@ def main() -> None:
         "shadows": {"count": MODELS},
     }
     logits_only = load_inputs(config, {"attacks.names": ["loss"]}, Objects())
-    planned = prepare_study(logits_only, None)
+    planned = prepare_audit(logits_only, None)
     labels = planned.sweep.examples.y
     x, y = torch.tensor(planned.sweep.examples.x), torch.tensor(labels).long()
     torch.set_num_threads(core_count())
     torch.set_flush_denormal(True)  # Adam's moments otherwise turn denormal, which would slow the baseline.
     logits = {}
 
-    work = prepare_work(planned.sweep)
+    with tempfile.TemporaryDirectory() as empty:  # With a folder, the work includes storing the weights.
+        work = prepare_work(replace(planned.sweep, store=FolderStore(epath.Path(empty))))
 
     def compiled() -> None:
         with tempfile.TemporaryDirectory() as folder:
-            sweep = replace(planned.sweep, store=FolderStore(epath.Path(folder)), settings=planned.config.shadows)
+            sweep = replace(planned.sweep, store=FolderStore(epath.Path(folder)))
             run_work(sweep, work, progress=False)
-            logits["jaxpriv"] = np.stack([sweep.read(model, "logits")[:, 0] for model in range(MODELS)])
+            logits["jaxpriv"] = np.stack([sweep.measured(order, "logits")[:, 0] for order in sweep.orders])
 
     def cold() -> None:
         jax.clear_caches()
         with tempfile.TemporaryDirectory() as folder:
-            run_sweep(prepare_study(logits_only, epath.Path(folder)).sweep, progress=False)
+            run_sweep(prepare_audit(logits_only, epath.Path(folder)).sweep, progress=False)
 
     def whole_audit() -> None:
         jax.clear_caches()
@@ -78,12 +80,12 @@ def main() -> None:
             jaxpriv.audit(config, folder, progress=False)
 
     def theirs() -> None:
-        logits["PyTorch"] = torch_sweep(x, y, planned.member)
+        logits["PyTorch"] = torch_sweep(x, y, planned.splits.member)
 
     sides = {"jaxpriv": compiled, "PyTorch": theirs, "cold": cold, "whole": whole_audit}
     seconds = interleave(sides, arguments.rounds)
     for name, outputs in logits.items():
-        accuracy = (outputs.argmax(axis=-1) == labels)[~planned.member].mean()
+        accuracy = (outputs.argmax(axis=-1) == labels)[~planned.splits.member].mean()
         print(f"{name}: {MODELS / statistics.median(seconds[name]):.2f} models a second, test accuracy {accuracy:.1%}")
     print(f"Sweep against PyTorch: {ratio(seconds['PyTorch'], seconds['jaxpriv'])}; the target is 2.5x")
     print(f"With reading, tracing and compiling: {ratio(seconds['PyTorch'], seconds['cold'])}")

@@ -8,14 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxpriv.core.gradients import per_example_grads
+    from jaxpriv.cwrf.masks import freeze, rewind, top_mask
+    from jaxpriv.cwrf.scores import pve_scores, tfo_scores
     from jaxpriv.errors import InputError
     from jaxpriv.report.report import Report
     from jaxpriv.workflows.attack import attack
-    from jaxpriv.workflows.audit import audit, estimate
+    from jaxpriv.workflows.audit import audit
     from jaxpriv.workflows.audit_adapter import audit_adapter
+    from jaxpriv.workflows.defend import defend
     from jaxpriv.workflows.demo import demo
+    from jaxpriv.workflows.estimate import estimate
     from jaxpriv.workflows.gate import gate
     from jaxpriv.workflows.plan import plan
+    from jaxpriv.workflows.weights import weights
 
 __all__ = [
     "InputError",
@@ -23,11 +28,18 @@ __all__ = [
     "attack",
     "audit",
     "audit_adapter",
+    "defend",
     "demo",
     "estimate",
+    "freeze",
     "gate",
     "per_example_grads",
     "plan",
+    "pve_scores",
+    "rewind",
+    "tfo_scores",
+    "top_mask",
+    "weights",
 ]
 
 _HOMES = {
@@ -36,11 +48,18 @@ _HOMES = {
     "attack": "workflows.attack",
     "audit": "workflows.audit",
     "audit_adapter": "workflows.audit_adapter",
+    "defend": "workflows.defend",
     "demo": "workflows.demo",
-    "estimate": "workflows.audit",
+    "estimate": "workflows.estimate",
+    "freeze": "cwrf.masks",
     "gate": "workflows.gate",
     "per_example_grads": "core.gradients",
     "plan": "workflows.plan",
+    "pve_scores": "cwrf.scores",
+    "rewind": "cwrf.masks",
+    "tfo_scores": "cwrf.scores",
+    "top_mask": "cwrf.masks",
+    "weights": "workflows.weights",
 }
 
 

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,14 +11,27 @@ from jaxpriv.cli.summary import say, show_estimate, show_report
 from jaxpriv.errors import InputError, require
 
 _BAD_INPUT = 2
+_NO_OUT = "there is no folder for the results. Add --out DIR."
 _VERDICT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
 # Rich's tracebacks can print local variables, and those hold records.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Out = Annotated[str, typer.Option(metavar="DIR", help="The run's folder.")]
+ReusedOut = Annotated[str | None, typer.Option(metavar="DIR", help="The run's folder. Work in it is reused.")]
+Config = Annotated[str, typer.Argument(help="A YAML file.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as train.epochs=5. May repeat.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate time, memory and disk.")]
 MaxAuc = Annotated[float | None, typer.Option(help="The limit on AUC, such as 0.6.")]
 MaxTpr = Annotated[list[str] | None, typer.Option(metavar="TPR@FPR", help="A limit such as 5%@1%. May repeat.")]
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    from jaxpriv.config.document import parse_overrides
+
+    return parse_overrides(assignments or [])
 
 
 def _show_version(wanted: bool) -> None:
@@ -31,7 +44,7 @@ def _show_version(wanted: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Does a trained model leak its training data?
+    """Does a trained model leak its training data, which weights carry the leak, and what stops it?
 
     Exit codes: 0 done or pass, 1 a bug in jaxpriv, 2 bad input, 3 fail, 4 inconclusive. Only `audit-adapter` and
     `gate` exit with the verdict.
@@ -40,28 +53,44 @@ def _options(
 
 @app.command()
 def demo(out: Out = "runs/demo") -> None:
-    """Run a whole audit on built-in data, with no download."""
+    """Find a leak and stop it, on built-in data, with no download."""
     show_report(jaxpriv.demo(out), out)
 
 
 @app.command()
-def audit(
-    config: Annotated[str, typer.Argument(help="A YAML file.")],
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="The run's folder. Work in it is reused.")] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as train.epochs=5. May repeat.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate time, memory and disk.")] = False,
-) -> None:
+def audit(config: Config, out: ReusedOut = None, assignments: Assignments = None, dry_run: DryRun = False) -> None:
     """Train shadow models, attack, and write a report."""
-    from jaxpriv.config.document import parse_overrides
-
-    overrides = parse_overrides(assignments or [])
+    overrides = _overrides(assignments)
     if dry_run:
         show_estimate(jaxpriv.estimate(config, out, overrides=overrides))
     else:
-        require(out, "there is no folder for the results. Add --out DIR.")
+        require(out, _NO_OUT)
         show_report(jaxpriv.audit(config, out, overrides=overrides), out)
+
+
+@app.command()
+def defend(
+    config: Config,
+    out: ReusedOut = None,
+    assignments: Assignments = None,
+    controls: Annotated[
+        bool, typer.Option("--controls", help="Add CWRF's controls: rate 0, a random mask, the defence from scratch.")
+    ] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Compare defences on the same splits, and export each one's weights."""
+    overrides = _overrides(assignments) | ({"controls": True} if controls else {})
+    if dry_run:
+        show_estimate(jaxpriv.estimate(config, out, overrides=overrides, defend=True))
+    else:
+        require(out, _NO_OUT)
+        show_report(jaxpriv.defend(config, out, overrides=overrides), out)
+
+
+@app.command()
+def weights(config: Config, out: Out, assignments: Assignments = None) -> None:
+    """Score each weight's leak and use, and audit pruning and CWRF's ablations."""
+    show_report(jaxpriv.weights(config, out, overrides=_overrides(assignments)), out)
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """What the commands print."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rich import box, filesize
@@ -11,6 +11,7 @@ from rich.table import Table
 from jaxpriv.progress import clock
 
 if TYPE_CHECKING:
+    from jaxpriv.report.comparison import Comparison
     from jaxpriv.report.findings import Finding
     from jaxpriv.report.report import Report, Subject
     from jaxpriv.shadows.estimate import Estimate
@@ -20,23 +21,22 @@ _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 
 def say(text: str, *, style: str = "", error: bool = False) -> None:
     """Prints text as it is: a name from a user's file can neither style nor steer the terminal."""
-    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-    _console(error).print(shown, style=style, soft_wrap=True)
+    _console(error).print(_inert(text), style=style, soft_wrap=True)
 
 
 def show_report(report: "Report", out: str | None = None) -> None:
-    from jaxpriv.report import wording
+    from jaxpriv.report import standings, wording
 
-    say(f"{report.verdict.upper()}: {wording.HEADLINES[report.verdict]}", style=f"bold {_COLOURS[report.verdict]}")
+    headline = (standings if report.comparison else wording).HEADLINES[report.verdict]
+    say(f"{report.verdict.upper()}: {headline}", style=f"bold {_COLOURS[report.verdict]}")
     for reason in report.reasons:
         say(f"- {reason}")
     say(f"{report.subjects[0].describe()} Limits: {report.limits.describe()}.")
-    for subject in report.subjects:
-        if len(report.subjects) > 1:
-            say(f"On {wording.SUBJECTS[subject.name]}", style="bold")
-        _show_subject(report, subject)
-    if report.canary_findings:
-        _show_findings("On canaries", report.canary_findings)
+    if report.comparison:
+        _show_comparison(report, report.comparison, out)
+    else:
+        for subject in report.subjects:
+            _show_subject(report, subject)
     for note in report.notes:
         say(note)
     for number, step in enumerate(report.next_steps, start=1):
@@ -56,10 +56,15 @@ def show_estimate(estimate: "Estimate") -> None:
 def _show_subject(report: "Report", subject: "Subject") -> None:
     from jaxpriv.report import wording
 
+    if len(report.subjects) > 1:
+        say(f"On {wording.SUBJECTS[subject.name]}", style="bold")
     if figures := wording.utility(subject.utility):
         say(", ".join(f"{title} {value}" for title, value in figures).capitalize() + ".")
-    if findings := [each for each in report.findings if each.subject == subject.name]:
-        _show_findings("Attack", findings)
+    for line in wording.privacy(subject):
+        say(line)
+    for title, findings in (("Attack", report.findings), ("On canaries", report.canary_findings)):
+        if own := [each for each in findings if each.subject == subject.name]:
+            _show_findings(title, own)
     if blind := [each for each in report.blind_findings if each.subject == subject.name]:
         aucs = ", ".join(f"{each.auc.value:.3f} by {wording.BLIND_ATTACKS[each.attack]}" for each in blind)
         say(f"AUC without the tuned model: {aucs}.")
@@ -68,16 +73,68 @@ def _show_subject(report: "Report", subject: "Subject") -> None:
         say(f"Recited: {members} members, {others} non-members.")
 
 
+def _show_comparison(report: "Report", comparison: "Comparison", out: str | None) -> None:
+    from jaxpriv.report import standings, wording
+
+    if scores := report.weight_scores:
+        _show_table(
+            ["Layers", "Weights", "PVE and TFO: Pearson", "Spearman", "Top overlap", "PVE and |w|", "TFO and |w|"],
+            ([each.kind, wording.percent(each.share), *standings.entanglement(each)] for each in scores.entanglement),
+        )
+        if scores.perturbed:
+            say(standings.perturbed(scores.perturbed))
+    titles = standings.titles(report)
+    _show_table(
+        ["Entry", "Verdict", "Test accuracy", *titles, "ε", "Time"],
+        (
+            [
+                each.row.name,
+                each.status,
+                wording.percent(each.accuracy),
+                *(f"{value} ({interval})" for value, interval, _ in each.figures()),
+                wording.epsilon(each.subject.dp["epsilon"]) if each.subject.dp else "",
+                each.seconds,
+            ]
+            for each in standings.standings(report)
+        ),
+    )
+    if comparison.differences:
+        _show_table(
+            ["Difference", "Against", "Test accuracy", *titles[: 2 if comparison.fpr else 1]],
+            (
+                [each.subject, each.baseline, *(f"{value} ({span})" for value, span, _ in standings.changes(each))]
+                for each in comparison.differences
+            ),
+        )
+    if not scores:
+        say(standings.advice(comparison))
+        say(f"Each entry's weights have a verdict of their own: jaxpriv gate {(out or 'DIR').rstrip('/')}/models/NAME")
+
+
 def _show_findings(title: str, findings: Sequence["Finding"]) -> None:
     from jaxpriv.report.findings import strongest_first
     from jaxpriv.report.wording import column_titles, figures
 
+    _show_table(
+        [title, *column_titles(findings[0])],
+        (
+            [finding.attack, *(f"{value} ({interval})" for value, interval in figures(finding))]
+            for finding in strongest_first(findings)
+        ),
+    )
+
+
+def _show_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for column in (title, *column_titles(findings[0])):
-        table.add_column(column, overflow="fold")
-    for finding in strongest_first(findings):
-        table.add_row(finding.attack, *(f"{value} ({interval})" for value, interval in figures(finding)))
+    for title in titles:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_inert, row))
     _console(error=False).print(table)
+
+
+def _inert(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _console(error: bool) -> Console:

@@ -1,25 +1,25 @@
-"""The settings of `audit`, checked."""
+"""The settings of a classifier's audit, checked."""
 
-import contextlib
 import dataclasses
-import os
+import json
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import pydantic
+from typing import Any
 
 from jaxpriv.attacks.settings import AttackSettings
+from jaxpriv.config.sections import as_mapping, check_keys, parse_section
+from jaxpriv.cwrf.settings import CwrfSettings
 from jaxpriv.data.plan import CanarySettings
 from jaxpriv.data.sources import DataSettings
-from jaxpriv.errors import InputError, listing, located, require, suggest
+from jaxpriv.defenses.catalog import DEFENSES, Defense
+from jaxpriv.errors import InputError, listing, require, suggest
 from jaxpriv.models.catalog import ARCHITECTURES
 from jaxpriv.report.limits import Limits, ReportSettings
 from jaxpriv.shadows.settings import ShadowSettings, TargetSettings
 from jaxpriv.training.settings import TrainSettings
 
-T = TypeVar("T")
+_OF_ONE_COMMAND = {"compare": "defend", "controls": "defend", "weights": "weights"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class AuditConfig:
     data: DataSettings
     model: ModelSettings
     train: TrainSettings
+    defense: Defense
+    cwrf: CwrfSettings | None
     shadows: ShadowSettings
     canaries: CanarySettings
     target: TargetSettings
@@ -47,19 +49,36 @@ class AuditConfig:
 
 def parse_audit_config(document: Mapping[str, Any]) -> AuditConfig:
     kinds = typing.get_type_hints(AuditConfig)
-    _check_keys(document, list(kinds), "")
-    seed = document.get("seed", 0)
+    for key, owner in _OF_ONE_COMMAND.items():
+        require(document.get(key) is None, f"`{key}` is for `jaxpriv {owner}`. Run that, or add --set {key}=null.")
+    check_keys(document, [*kinds, *_OF_ONE_COMMAND], "")
+    seed, cwrf = document.get("seed", 0), document.get("cwrf")
     require(type(seed) is int and seed >= 0, f"seed is {seed!r}. It must be a whole number, 0 or more.")
-    sections = {
-        name: _section(name, kind, document.get(name)) for name, kind in kinds.items() if name not in ("seed", "model")
+    special = {
+        "seed": seed,
+        "model": _model(document.get("model")),
+        "defense": _defense(document.get("defense")),
+        "cwrf": None if cwrf is None else parse_section("cwrf", CwrfSettings, cwrf),
     }
-    return AuditConfig(seed=seed, model=_model(document.get("model")), **sections)
+    plain = {name: parse_section(name, kind, document.get(name)) for name, kind in kinds.items() if name not in special}
+    return AuditConfig(**special, **plain)
+
+
+def _defense(section: Any) -> Defense:
+    options = as_mapping("defense", section)
+    if not options:
+        return Defense()
+    require("name" in options, f"defense has {listing(options)}, but no name. Add one of {listing(DEFENSES)}.")
+    name = str(options.pop("name") or "none")
+    require(name in DEFENSES, f"defense.name: there is no defence '{name}'. {suggest(name, DEFENSES)}")
+    require(name != "none" or not options, f"defense is none, so {listing(options)} would have no effect. Remove it.")
+    return Defense(name, parse_section("defense", DEFENSES[name].Settings, options))
 
 
 def _model(section: Any) -> ModelSettings:
-    options = _as_mapping("model", section)
+    options = as_mapping("model", section)
     if "factory" in options:
-        _check_keys(options, ["factory"], "model.")
+        check_keys(options, ["factory"], "model.")
         return ModelSettings(factory=str(options["factory"]))
     if not options:
         return ModelSettings()
@@ -69,53 +88,12 @@ def _model(section: Any) -> ModelSettings:
         )
     name = str(options.pop("name"))
     require(name in ARCHITECTURES, f"model.name: there is no model '{name}'. {suggest(name, ARCHITECTURES)}")
-    return ModelSettings(name, _section("model", ARCHITECTURES[name].Settings, options))
-
-
-def _section(name: str, kind: type[T], section: Any) -> T:
-    values = _as_mapping(name, section)
-    hints = typing.get_type_hints(kind)
-    _check_keys(values, list(hints), f"{name}.")
-    typed = {key: _convert(f"{name}.{key}", hints[key], value) for key, value in values.items()}
-    with located(name):
-        return kind(**typed)
-
-
-def _as_mapping(name: str, section: Any) -> dict[str, Any]:
-    require(
-        section is None or isinstance(section, Mapping),
-        f"{name} is {section!r}. It must be a section of keys and values.",
-    )
-    return dict(section or {})
-
-
-def _check_keys(values: Mapping[str, Any], known: list[str], prefix: str) -> None:
-    for key in values:
-        require(key in known, f"unknown key '{prefix}{key}'. {suggest(str(key), known)}")
-
-
-def _convert(key: str, kind: Any, value: Any) -> Any:
-    def plain(item: Any) -> Any:
-        # Pydantic would take true as the number 1.
-        require(
-            kind is bool or not isinstance(item, bool),
-            f"{key} is {item}, but it is not a switch. Give a value, in quotes if it is text.",
-        )
-        return os.fspath(item) if isinstance(item, os.PathLike) else item
-
-    adapter = pydantic.TypeAdapter(kind)
-    value = [plain(item) for item in value] if isinstance(value, list | tuple) else plain(value)
-    try:
-        return adapter.validate_python(value)
-    except pydantic.ValidationError as error:
-        with contextlib.suppress(pydantic.ValidationError):
-            return adapter.validate_python([value])  # One item stands for a list of one.
-        expected = error.errors()[0]["msg"].removeprefix("Input should be ").replace("tuple", "list")
-        raise InputError(f"{key} is {value!r}. It should be {expected}.") from None
+    return ModelSettings(name, parse_section("model", ARCHITECTURES[name].Settings, options))
 
 
 def describe(config: AuditConfig) -> dict[str, Any]:
     """The settings in the form of a config file."""
     model = config.model
     options = {"name": model.name, **dataclasses.asdict(model.options)} if model.name else {"factory": model.factory}
-    return dataclasses.asdict(config) | {"model": options}
+    defense = {"name": config.defense.name, **dataclasses.asdict(config.defense.options)}
+    return json.loads(json.dumps(dataclasses.asdict(config) | {"model": options, "defense": defense}))

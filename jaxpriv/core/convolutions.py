@@ -5,7 +5,7 @@ every gradient, falls to a kernel ten to twenty times slower. So the traced prog
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -18,6 +18,19 @@ _CONVOLUTION = core.primitives.conv_general_dilated_p
 
 def has_convolution(jaxpr: core.Jaxpr) -> bool:
     return any(eqn.primitive is _CONVOLUTION or any(map(has_convolution, _inner(eqn))) for eqn in jaxpr.eqns)
+
+
+def with_channels_last(function: Callable[..., Any], if_any: Callable[[], None] = lambda: None) -> Callable[..., Any]:
+    """Wraps a function of pytrees in `channels_last`. Tracing it calls `if_any` if there is a convolution."""
+
+    def rewritten(*arguments: Any) -> Any:
+        traced, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        if has_convolution(traced.jaxpr):
+            if_any()
+        leaves = jax.core.eval_jaxpr(channels_last(traced.jaxpr), traced.consts, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(result), leaves)
+
+    return rewritten
 
 
 def channels_last(jaxpr: core.Jaxpr) -> core.Jaxpr:

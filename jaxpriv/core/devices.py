@@ -12,7 +12,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxpriv.core.convolutions import channels_last, has_convolution
+from jaxpriv.core.convolutions import with_channels_last
 from jaxpriv.core.model import PyTree
 
 # On CPU, the library kernel that XLA prefers computes a convolution's weight gradient at a tenth of its own's speed.
@@ -94,19 +94,13 @@ def compile_for_group(
         # A vmap of one would still turn plain kernels into slower batched ones.
         return jax.tree.map(lambda leaf: leaf[None], function(jax.tree.map(lambda leaf: leaf[0], own), shared))
 
-    def tuned(own: PyTree, shared: PyTree) -> PyTree:
-        traced, result = jax.make_jaxpr(on_device, return_shape=True)(own, shared)
-        if has_convolution(traced.jaxpr):
-            options.update(filter(_is_known, _OWN_KERNELS))
-        leaves = jax.core.eval_jaxpr(channels_last(traced.jaxpr), traced.consts, *jax.tree.leaves((own, shared)))
-        return jax.tree.unflatten(jax.tree.structure(result), leaves)
-
     def placed(tree: PyTree, spec: P, leading: tuple[int, ...]) -> PyTree:
         sharding = NamedSharding(layout.mesh, spec)
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((*leading, *leaf.shape), leaf.dtype, sharding=sharding), tree
         )
 
+    tuned = with_channels_last(on_device, if_any=lambda: options.update(filter(_is_known, _OWN_KERNELS)))
     mapped = jax.shard_map(
         tuned if on_cpu() else on_device,
         mesh=layout.mesh,

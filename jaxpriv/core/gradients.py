@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 
+from jaxpriv.core.convolutions import has_convolution
+from jaxpriv.core.devices import on_cpu
 from jaxpriv.core.model import PyTree
+from jaxpriv.core.trees import count_entries
 
 ExampleLoss = Callable[[PyTree, PyTree], jax.Array]
 
@@ -25,36 +30,98 @@ def per_example_grads(loss: ExampleLoss) -> Callable[[PyTree, PyTree], PyTree]:
     return jax.vmap(jax.grad(loss), in_axes=(None, 0))
 
 
-def per_example_grad_norms(loss: ExampleLoss, params: PyTree, batch: PyTree) -> jax.Array:
-    """The length of each of `per_example_grads`, all leaves as one vector.
+class _Leaf(NamedTuple):
+    """Per example, the outer product of one or two factors [B, ...], with its axes then put in `order`."""
 
-    A dense layer's gradient for one example is an outer product, whose length is the product of its factors'
-    lengths. Such leaves are found in the traced computation, and never formed.
+    factors: list[jax.Array]
+    order: list[int]
+
+
+@dataclass(frozen=True)
+class FactoredGrads:
+    """B examples' losses and gradients, in float32.
+
+    A dense layer's gradient for one example is the outer product of its input and its output's gradient. Such leaves
+    are kept as those two factors, and never formed.
     """
-    traced = jax.make_jaxpr(per_example_grads(loss))(params, batch)
+
+    losses: jax.Array
+    leaves: list[_Leaf]
+    structure: Any
+
+    def norms(self) -> jax.Array:
+        """[B], the length of each gradient, all leaves as one vector."""
+
+        def squared_length(factor: jax.Array) -> jax.Array:
+            return jnp.square(factor).sum(range(1, factor.ndim))
+
+        return jnp.sqrt(sum(math.prod(map(squared_length, leaf.factors)) for leaf in self.leaves))
+
+    def weighted_sum(self, weights: jax.Array, *, absolute: bool = False) -> PyTree:
+        """The sum over examples of `weights` [B] times the gradient, or times its absolute value."""
+
+        def total(leaf: _Leaf) -> jax.Array:
+            *first, last = map(jnp.abs, leaf.factors) if absolute else leaf.factors
+            scaled = last * weights.reshape(-1, *[1] * (last.ndim - 1))
+            # An accelerator's default rounding could carry a clipped gradient past its bound.
+            summed = jnp.tensordot(first[0], scaled, (0, 0), precision="highest") if first else scaled.sum(axis=0)
+            return summed.transpose(leaf.order)
+
+        return jax.tree.unflatten(self.structure, map(total, self.leaves))
+
+
+def factored_grads(loss: ExampleLoss, params: PyTree, batch: PyTree) -> FactoredGrads:
+    """`per_example_grads`, with the outer products found in the traced computation."""
+    if len(jax.tree.leaves(batch)[0]) == 1:  # A vmap of one would still turn plain kernels into batched ones.
+        value, grads = jax.value_and_grad(loss)(params, jax.tree.map(lambda column: column[0], batch))
+        whole = [_Leaf([leaf[None].astype(jnp.float32)], [*range(leaf.ndim)]) for leaf in jax.tree.leaves(grads)]
+        return FactoredGrads(value[None], whole, jax.tree.structure(params))
+
+    traced = jax.make_jaxpr(jax.vmap(jax.value_and_grad(loss), in_axes=(None, 0)))(params, batch)
     makers = {var: eqn for eqn in traced.jaxpr.eqns for var in eqn.outvars}
-    factors = [_outer_factors(leaf, makers) or [(leaf, 0)] for leaf in traced.jaxpr.outvars]
-    wanted = [var for leaf in factors for var, _ in leaf]
+    losses, *grads = traced.jaxpr.outvars
+    recipes = [_outer_product(leaf, makers) for leaf in grads]
+    wanted = [losses, *(var for factors, _ in recipes for var, _, _ in factors)]
     jaxpr = traced.jaxpr.replace(outvars=wanted, debug_info=traced.jaxpr.debug_info.with_unknown_names())
     values = iter(jax.core.eval_jaxpr(jaxpr, traced.consts, *jax.tree.leaves((params, batch))))
 
-    def squared_length(value: jax.Array, axis: int) -> jax.Array:
-        return jnp.square(value.astype(jnp.float32)).sum([other for other in range(value.ndim) if other != axis])
+    def examples_first(value: jax.Array, axis: int, unit_axes: tuple[int, ...]) -> jax.Array:
+        return jnp.moveaxis(value.squeeze(unit_axes), axis - sum(each < axis for each in unit_axes), 0)
 
-    return jnp.sqrt(sum(math.prod(squared_length(next(values), axis) for _, axis in leaf) for leaf in factors))
+    return FactoredGrads(
+        next(values),
+        [
+            _Leaf([examples_first(next(values).astype(jnp.float32), *axes) for _, *axes in factors], order)
+            for factors, order in recipes
+        ],
+        jax.tree.structure(params),
+    )
 
 
-def _outer_factors(var: Any, makers: dict[Any, core.JaxprEqn]) -> list[tuple[Any, int]] | None:
-    """If `var` is one outer product per example: its two factors, each with its axis of examples."""
-    axis = 0
+def micro_batch_size(loss: ExampleLoss, params: PyTree, batch: PyTree) -> int:
+    """How many examples' gradients to hold at once. Only the shapes of one example matter."""
+    pair = jax.tree.map(lambda column: jax.ShapeDtypeStruct((2, *column.shape[1:]), column.dtype), batch)
+    traced, factors = jax.make_jaxpr(
+        lambda params, pair: [leaf.factors for leaf in factored_grads(loss, params, pair).leaves], return_shape=True
+    )(params, pair)
+    if on_cpu() and has_convolution(traced.jaxpr):
+        return 1  # Under vmap a weight gradient is a grouped convolution, which is slower there.
+    entries, most = (2**23, 320) if on_cpu() else (2**28, 512)
+    return int(np.clip(2 * entries // count_entries(factors), 1, most))
+
+
+def _outer_product(leaf: Any, makers: dict[Any, core.JaxprEqn]) -> tuple[list[tuple[Any, Any, Any]], list[int]]:
+    """The parts of a `_Leaf`. Each factor is a variable, its axis of examples, and its axes that are summed away."""
+    var, order = leaf, list(range(leaf.aval.ndim))
     while isinstance(var, core.Var) and (eqn := makers.get(var)):
         if eqn.primitive is core.primitives.transpose_p:
-            var, axis = eqn.invars[0], eqn.params["permutation"][axis]
+            var, order = eqn.invars[0], [eqn.params["permutation"][axis] for axis in order]
             continue
         if eqn.primitive is core.primitives.dot_general_p:
-            (summed, _), (left, right) = eqn.params["dimension_numbers"]
+            summed, paired = eqn.params["dimension_numbers"]
             first: Any = eqn.invars[0].aval
-            if axis == 0 and len(left) == 1 and all(first.shape[each] == 1 for each in summed):
-                return [(eqn.invars[0], left[0]), (eqn.invars[1], right[0])]
+            if order[0] == 0 and len(paired[0]) == 1 and all(first.shape[axis] == 1 for axis in summed[0]):
+                factors = [(eqn.invars[side], paired[side][0], tuple(summed[side])) for side in (0, 1)]
+                return factors, [axis - 1 for axis in order[1:]]
         break
-    return None
+    return [(leaf, 0, ())], list(range(leaf.aval.ndim - 1))

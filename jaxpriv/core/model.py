@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 PyTree = Any
 
@@ -39,3 +40,9 @@ def as_logits(outputs: jax.Array) -> jax.Array:
     """Float32 [B, K]. A binary model's single logit z is the pair (0, z)."""
     outputs = outputs.reshape(len(outputs), -1).astype(jnp.float32)
     return jnp.pad(outputs, ((0, 0), (1, 0))) if outputs.shape[1] == 1 else outputs
+
+
+def cross_entropy(outputs: jax.Array, labels: jax.Array) -> jax.Array:
+    """[B], from a model's outputs and class numbers."""
+    logits = as_logits(outputs)
+    return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, logits.shape[1]))

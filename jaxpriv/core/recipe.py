@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import jax
 import numpy as np
 
 from jaxpriv.core.devices import Layout
@@ -11,18 +12,24 @@ from jaxpriv.core.model import PyTree, Weights
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.progress import Advance
 
+KEY_DATA = jax.ShapeDtypeStruct((2,), np.uint32)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Job:
-    """One model to train: its number in the run, the run's seed, and the positions of its members."""
+    """One model to train: its number in the run, the run's seed, and the positions of its members.
+
+    A `secret` job ignores the seed, which reports print, because known noise would void its ε.
+    """
 
     index: int
     seed: int
     members: np.ndarray
+    secret: bool = False
 
-    def random(self) -> tuple[np.ndarray, np.random.Generator]:
-        """The data of this model's JAX key, and its stream for ordering batches."""
-        random = generator(self.seed, Purpose.MODEL, self.index)
+    def random(self, purpose: Purpose = Purpose.MODEL) -> tuple[np.ndarray, np.random.Generator]:
+        """The data of this model's JAX key, and its stream for drawing batches."""
+        random = np.random.default_rng() if self.secret else generator(self.seed, purpose, self.index)
         return random.integers(2**32, size=2, dtype=np.uint32), random
 
 
@@ -33,23 +40,45 @@ class Trainer(Protocol):
     def working_bytes(self) -> int:
         """Memory per device while a group trains."""
 
-    def train(self, jobs: Sequence[Job], advance: Advance, *, steps: int | None = None) -> Weights:
-        """Trains one full group, and reports its progress as shares of the whole. `steps` stops it early."""
+    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> PyTree:
+        """Runs one full group, and reports its progress as shares of the whole. `steps` stops it early.
+
+        `given` holds what the recipe takes. It and the result have a first axis of models.
+        """
 
 
 class Recipe(Protocol):
-    """Everything between a job and its final weights."""
+    """One step on the way from a job to its final weights."""
+
+    @property
+    def takes(self) -> tuple[PyTree, ...]:
+        """The shapes of the earlier results that it works on."""
 
     @property
     def steps(self) -> int | None:
-        """Training steps per model, or None if the recipe is not on jaxpriv's loop and cannot be timed."""
+        """Gradient steps per model, or None if the recipe is not on jaxpriv's loop and cannot be timed."""
 
     @property
     def records_seen(self) -> int:
-        """Roughly how many records pass through one model's training, which only the progress bar uses."""
+        """Roughly how many records' gradients one model takes."""
 
     def fingerprint(self, data: PyTree) -> str | None:
         """None if a change could go unnoticed, in which case no work is reused."""
 
     def prepare(self, layout: Layout, data: PyTree) -> Trainer:
         """`data` is (x, y), shared over the layout."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A recipe, and the stages whose results it takes. Equal stages of different variants are run once.
+
+    Attributes:
+        shapes: Those of the result, if it is a set of weights.
+        stored: Whether the result is costly enough to store. Otherwise it is made again when needed.
+    """
+
+    recipe: Recipe
+    needs: tuple["Stage", ...] = ()
+    shapes: Weights | None = None
+    stored: bool = False

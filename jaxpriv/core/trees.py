@@ -32,6 +32,13 @@ def from_paths(leaves: Mapping[str, np.ndarray], like: PyTree) -> PyTree:
     )
 
 
+def split_like(vector: jax.Array, like: PyTree) -> PyTree:
+    """Cuts one value per entry into leaves. Work on one vector compiles far faster than the same work on each leaf."""
+    leaves, structure = jax.tree.flatten(like)
+    parts = jax.lax.split(vector, [leaf.size for leaf in leaves])
+    return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])
+
+
 def stack(trees: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 

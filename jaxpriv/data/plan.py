@@ -1,4 +1,4 @@
-"""Who trains on what: complementary halves, the held-out population, and canaries.
+"""Who trains on what: complementary halves, the held-out records, and canaries.
 
 Every draw depends on the seed and its own purpose alone, so a plan grows without changing its earlier rows.
 """
@@ -11,6 +11,9 @@ import numpy as np
 from jaxpriv.data.examples import Examples
 from jaxpriv.errors import require
 
+# Numbers beyond those of any shadow: a supplied target's, and the first of the pair that `rate: auto` tries rates on.
+TARGET, PILOT = 10**9, 10**9 + 2
+
 
 class Purpose(enum.IntEnum):
     """Separate random streams. Stored runs depend on these numbers."""
@@ -19,6 +22,12 @@ class Purpose(enum.IntEnum):
     POPULATION = 1
     CANARIES = 2
     MODEL = 3
+    REFERENCE = 4
+    VALIDATION = 5
+    SCORES = 6
+    MASK = 7
+    FINE_TUNING = 8
+    OUTPUTS = 9
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,10 @@ class CanarySettings:
 
 def generator(seed: int, purpose: Purpose, index: int = 0) -> np.random.Generator:
     return np.random.default_rng([seed, int(purpose), index])
+
+
+def model_name(index: int) -> str:
+    return f"model {index}" if index < TARGET else "the target" if index < PILOT else "a pilot model"
 
 
 def group_numbers(groups: np.ndarray | None, records: int) -> np.ndarray:
@@ -49,18 +62,20 @@ def check_shadow_count(count: int) -> None:
     )
 
 
-def draw_population(groups: np.ndarray, size: int, eligible: np.ndarray, seed: int) -> np.ndarray:
+def hold_out(
+    groups: np.ndarray, size: int, eligible: np.ndarray, seed: int, purpose: Purpose = Purpose.POPULATION
+) -> np.ndarray:
     """Marks about `size` records, in whole groups that are wholly `eligible`, to be held out of every model."""
     eligible = eligible & ~np.isin(groups, groups[~eligible])
-    return _draw(groups, eligible, size, generator(seed, Purpose.POPULATION))
+    return _draw(groups, eligible, size, generator(seed, purpose))
 
 
-def draw_halves(groups: np.ndarray, pool: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Returns [count, N]: models 2i and 2i + 1 take a random half of `pool` and its complement."""
+def draw_halves(groups: np.ndarray, pool: np.ndarray, count: int, seed: int, first: int = 0) -> np.ndarray:
+    """Returns [count, N], from model `first` on: models 2i and 2i + 1 take a random half of `pool` and the rest."""
     check_shadow_count(count)
     member = np.zeros((count, len(groups)), bool)
     for pair in range(count // 2):
-        half = _draw(groups, pool, int(pool.sum()) // 2, generator(seed, Purpose.HALVES, pair))
+        half = _draw(groups, pool, int(pool.sum()) // 2, generator(seed, Purpose.HALVES, first // 2 + pair))
         member[2 * pair], member[2 * pair + 1] = half, pool & ~half
     require(
         member.any(axis=1).all(),

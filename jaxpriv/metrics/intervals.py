@@ -65,8 +65,7 @@ def tpr_interval(ranking: Ranking, sides: Sides, fpr: float, level: float = LEVE
     """
     flagged = ranking.scores > ranking.threshold(fpr)
     # A pair of models that flags more on both sides only moves along the curve, which is no error.
-    above = min(2 * fpr, 1)
-    slope = (ranking.tpr(above) - ranking.tpr(fpr / 2)) / (above - fpr / 2)
+    slope = roc_slope(ranking, fpr)
     by_pair = sides.members.pair_errors(flagged) - slope * sides.non_members.pair_errors(flagged)
     members = sides.members.effective_size(flagged, level, by_pair)
     non_members = math.floor(sides.non_members.effective_size(flagged, level) + 1e-9)
@@ -79,6 +78,11 @@ def tpr_interval(ranking: Ranking, sides: Sides, fpr: float, level: float = LEVE
     high = 1 - _lower_bound(members * (1 - ranking.members_above(lenient)), members, weights, level)
     tpr = ranking.tpr(fpr)
     return Interval(tpr, min(low, tpr), max(high, tpr))
+
+
+def roc_slope(ranking: Ranking, fpr: float) -> float:
+    above = min(2 * fpr, 1)
+    return (ranking.tpr(above) - ranking.tpr(fpr / 2)) / (above - fpr / 2)
 
 
 def _newcombe(auc: float, members: float, non_members: float, z: float) -> tuple[float, float]:

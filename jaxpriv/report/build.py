@@ -1,7 +1,7 @@
 """From a classifier's signals to its report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from jaxpriv.attacks.catalog import ATTACKS
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.data.plan import group_numbers
+from jaxpriv.metrics.epsilon import best_bounds
 from jaxpriv.progress import track
 from jaxpriv.report import checks
 from jaxpriv.report.findings import class_findings, most_exposed, strongest_first
@@ -18,6 +19,8 @@ from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import Report, Subject
 from jaxpriv.report.verdict import judge
 from jaxpriv.signals.table import Signals
+
+_DELTA = 1e-5
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,10 @@ def build_report(
     notes: Sequence[str],
     provenance: Mapping[str, Any],
     more_checks: Sequence[checks.Check] = (),
+    name: str = "target",
+    defense: Mapping[str, Any] | None = None,
 ) -> Report:
+    """`defense` holds `dp` and `cwrf` of a subject that is defended, or compared with one that is."""
     ordinary = ~signals.population & ~records.canary
     labels = records.labels[ordinary]
     fit = checks.measure_fit(signals, records.labels, ordinary)
@@ -64,17 +70,24 @@ def build_report(
         "train_accuracy": float(np.nanmean(fit.train_accuracy[: signals.targets])),
         "test_accuracy": float(np.nanmean(fit.test_accuracy[: signals.targets])),
     }
-    name = "plain" if signals.paired else "target"
     subject = Subject(name, "recipe" if signals.paired else "weights", signals.shadows, utility)
 
     made = [checks.check_learning(fit, signals.targets), checks.check_shadows(signals, fit)]
     made.append(checks.check_attacks(list(guesses.scores)))
     # In a paired sweep each record is a member as often as not, and groups stay whole, by construction.
     if not signals.paired:
-        made.append(checks.check_class_mix(guesses.member[0], labels, guesses.groups))
+        made.append(checks.check_class_mix(guesses.ordinary.member[0], labels, guesses.ordinary.groups))
         if records.groups is not None:
             made.append(checks.check_groups(guesses.member[0], guesses.groups))
+    if guesses.canary.any() and not guesses.canaries:
+        made.append(checks.Check("canaries", False, "All canaries fell on one side of this model's split. Plant more."))
     made.extend(more_checks)
+    if defense is not None:
+        dp, tested = defense["dp"], labels[guesses.ordinary.sides.non_members.mask.any(axis=0)]
+        bounds = _epsilon_bounds(guesses, dp["delta"] if dp else _DELTA)
+        subject = replace(subject, **defense, epsilon_bounds=bounds)
+        made.append(checks.check_useful(utility["test_accuracy"] or 0.0, tested))
+        made += [checks.check_epsilon(dp["epsilon"], bounds["one_run"])] if dp and bounds else []
 
     judgement = judge({name: guesses}, made, limits, settings.rates(limits))
     strongest = strongest_first(judgement.findings)[0]
@@ -89,3 +102,13 @@ def build_report(
         provenance=with_versions({**provenance, "queries": signals.values["correct"].shape[-1]}),
         _guesses={name: guesses},
     )
+
+
+def _epsilon_bounds(guesses: Guesses, delta: float) -> dict[str, float] | None:
+    """From the first target, on canaries if there are any. Records of one person do not enter by their own coins."""
+    own = guesses.canaries or guesses
+    alone = np.bincount(guesses.groups)[own.groups] == 1
+    member = own.member[0, alone]
+    if member.all() or not member.any():
+        return None
+    return best_bounds((scores[0, alone] for scores in own.scores.values()), member, delta)

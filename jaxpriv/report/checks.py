@@ -31,6 +31,7 @@ class Check:
     Attributes:
         blind_auc_high: Bounds what a suspect split can explain with no leak at all.
         limits_a_pass: Whether `detail` names something that a pass does not cover, even if the condition is met.
+        subject: The entry of a comparison that it is about.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Check:
     detail: str
     blind_auc_high: float | None = None
     limits_a_pass: bool = False
+    subject: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,19 @@ def check_learning(fit: Fit, targets: int) -> Check:
         f"{who} no better than guessing on the training records (accuracy {percent(fit.train_accuracy[:targets].min())}"
         " at worst), or diverged. A useless model is not a private one: check the training, labels and input scale.",
     )
+
+
+def check_useful(accuracy: float, labels: np.ndarray) -> Check:
+    """A defence can stop a leak by ruining the model. `labels` are those of the records that `accuracy` is over."""
+    guessing = np.bincount(labels).max() / len(labels)
+    useful = bool(accuracy > guessing + 3 * math.sqrt(guessing * (1 - guessing) / len(labels)))
+    detail = f"Test accuracy is {percent(accuracy)}, and always naming the commonest class gives {percent(guessing)}."
+    return Check("useful", useful, detail if useful else f"{detail} A useless model is not a private one.")
+
+
+def check_epsilon(claimed: float, shown: float) -> Check:
+    detail = f"The attacks show that ε is at least {shown:.3g}, and the accountant that it is at most {claimed:.3g}."
+    return Check("epsilon", shown <= claimed, detail if shown <= claimed else f"{detail} Do not trust the guarantee.")
 
 
 def check_shadows(signals: Signals, fit: Fit) -> Check:

@@ -75,14 +75,23 @@ def assess(subject: str, attack: str, guesses: Guesses, fprs: Sequence[float], s
     )
 
 
+def headline_rate(finding: Finding) -> Rate | None:
+    """The TPR at the measurable FPR nearest to 1%."""
+    measured = [rate for rate in finding.tpr if rate.value is not None]
+    return min(measured, key=lambda rate: (abs(np.log(rate.fpr / 0.01)), rate.fpr), default=None)
+
+
 def strongest_first(findings: Sequence[Finding]) -> list[Finding]:
-    """Orders by TPR at the measurable FPR nearest to 1%, then by AUC."""
+    """Orders by `headline_rate`, then by AUC."""
 
     def strength(finding: Finding) -> tuple[float, float]:
-        measured = [(abs(np.log(rate.fpr / 0.01)), rate.value) for rate in finding.tpr if rate.value is not None]
-        return min(measured, default=(0.0, 0.0))[1], finding.auc.value
+        return ((rate := headline_rate(finding)) and rate.value) or 0.0, finding.auc.value
 
     return sorted(findings, key=strength, reverse=True)
+
+
+def strongest_by_auc(findings: Sequence[Finding]) -> Finding:
+    return max(findings, key=lambda finding: abs(finding.auc.value - 0.5))
 
 
 def class_findings(

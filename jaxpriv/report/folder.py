@@ -5,27 +5,21 @@ import hashlib
 import io
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from etils import epath
 
 from jaxpriv.errors import blamed_on, located, require
-from jaxpriv.metrics.intervals import Interval
-from jaxpriv.report.blind import BlindFinding
-from jaxpriv.report.checks import Check
-from jaxpriv.report.excerpts import Excerpt
-from jaxpriv.report.extraction import Counts, Extraction
-from jaxpriv.report.findings import ClassFinding, ExposedRecord, Finding, Rate
+from jaxpriv.report.decoding import decode_report
 from jaxpriv.report.guesses import Guesses, decode_guesses, encode_guesses
-from jaxpriv.report.limits import Limits
-from jaxpriv.report.needs import RecordsNeeded
-from jaxpriv.report.report import REPORT_SCHEMA, Report, Subject
+from jaxpriv.report.report import REPORT_SCHEMA, Report
 from jaxpriv.storage import check_format, write_whole
 
 RUN_FORMAT = 1
 
 _STATE = "run.json"
-_OPTIONAL_FILES = ("canary_scores.csv", "whole_scores.csv")
+_OPTIONAL_FILES = ("canary_scores.csv", "whole_scores.csv", "weight_scores.npz")
 
 
 def begin_run(folder: epath.Path) -> None:
@@ -43,15 +37,17 @@ def is_superseded(folder: epath.Path) -> bool:
     return _read_state(folder)["superseded"]
 
 
-def write_report(folder: epath.Path, report: Report) -> None:
+def write_report(folder: epath.Path, report: Report, more: Mapping[str, bytes] | None = None) -> None:
     (_, guesses), *others = report._guesses.items()
     files = {
         "guesses.npz": encode_guesses(list(report._guesses.values())),
         "scores.csv": _scores_csv(guesses.ordinary),
         "report.html": report.to_html().encode(),
         "report.json": _json_bytes(report.to_dict()),
+        **(more or {}),
     }
-    files |= {f"{name}_scores.csv": _scores_csv(own) for name, own in others}
+    if not report.comparison:
+        files |= {f"{name}_scores.csv": _scores_csv(own) for name, own in others}
     if guesses.canaries:
         files["canary_scores.csv"] = _scores_csv(guesses.canaries)
     begin_run(folder)
@@ -84,35 +80,7 @@ def read_report(folder: epath.Path) -> Report:
     names = [subject["name"] for subject in content["subjects"]]
     with located(folder / "guesses.npz"):
         guesses = decode_guesses(read("guesses.npz"), len(names))
-    return _decode_report(content, dict(zip(names, guesses, strict=True)))
-
-
-def _decode_report(content: dict[str, Any], guesses: dict[str, Guesses]) -> Report:
-    def findings(key: str, kind: type[Finding]) -> list[Finding]:
-        return [
-            kind(**each | {"auc": Interval(**each["auc"]), "tpr": [Rate(**rate) for rate in each["tpr"]]})
-            for each in content[key]
-        ]
-
-    typed: dict[str, Any] = {
-        "limits": Limits(content["limits"]["max_auc"], tuple(content["limits"]["max_tpr"])),
-        "subjects": [Subject(**each) for each in content["subjects"]],
-        "findings": findings("findings", Finding),
-        "canary_findings": findings("canary_findings", Finding),
-        "class_findings": findings("class_findings", ClassFinding),
-        "most_exposed": [ExposedRecord(**each) for each in content["most_exposed"]],
-        "checks": [Check(**each) for each in content["checks"]],
-        "records_needed": content.get("records_needed") and RecordsNeeded(**content["records_needed"]),
-        "blind_findings": [
-            BlindFinding(**each | {"auc": Interval(**each["auc"])}) for each in content.get("blind_findings", [])
-        ],
-        "extraction": [
-            Extraction(**each | {side: Counts(**each[side]) for side in ("members", "non_members")})
-            for each in content.get("extraction", [])
-        ],
-        "excerpts": [Excerpt(**each) for each in content.get("excerpts", [])],
-    }
-    return Report(**content | typed, _guesses=guesses)
+    return decode_report(content, dict(zip(names, guesses, strict=True)))
 
 
 def _read_state(folder: epath.Path) -> dict[str, Any]:

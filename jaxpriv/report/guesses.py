@@ -47,7 +47,7 @@ class Guesses:
 
     @cached_property
     def canaries(self) -> "Guesses | None":
-        return self.of(self.canary) if self.canary.any() else None
+        return own if (own := self.of(self.canary)).two_sided else None
 
     def of(self, records: np.ndarray) -> "Guesses":
         """The guesses on the records that [N] booleans select."""

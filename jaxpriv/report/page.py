@@ -3,11 +3,11 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from jaxpriv.report import plots, wording
+from jaxpriv.report import comparison_plots, plots, standings, wording
 from jaxpriv.report.findings import Finding, strongest_first
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
@@ -29,6 +29,9 @@ def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
     )
     environment.globals["wording"] = wording
     environment.filters["count"] = "{:,}".format
+    common = {"report": report, "provenance": json.dumps(report.provenance, indent=2, ensure_ascii=False)}
+    if report.comparison:
+        return environment.get_template("comparison.html").render(**common, **_comparison(report))
     sections = {
         name: _section(own.ordinary, report.findings, name, report.limits, histograms=True)
         for name, own in guesses.items()
@@ -37,11 +40,28 @@ def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
     first, own = next(iter(guesses.items()))
     canaries = own.canaries and _section(own.canaries, report.canary_findings, first, report.limits, histograms=False)
     return environment.get_template(f"{report.kind}.html").render(
-        report=report,
-        sections=sections,
-        canaries=canaries,
-        provenance=json.dumps(report.provenance, indent=2, ensure_ascii=False),
+        **common, headline=wording.HEADLINES[report.verdict], sections=sections, canaries=canaries
     )
+
+
+def _comparison(report: "Report") -> dict[str, Any]:
+    assert report.comparison
+    entries, scores, fpr = standings.standings(report), report.weight_scores, report.comparison.fpr
+    sparsities = scores.pruning if scores else {}
+    pruned = sorted(
+        (each for each in entries if each.row.name in sparsities), key=lambda each: sparsities[each.row.name]
+    )
+    return {
+        "headline": standings.HEADLINES[report.verdict],
+        "sections": {},
+        "standings": entries,
+        "text": standings,
+        "strongest_first": strongest_first,
+        "tradeoff": comparison_plots.tradeoff_plot(entries, report.limits, fpr),
+        "layers": scores and comparison_plots.layer_plot(scores.layers),
+        "pruning": len(pruned) > 1
+        and comparison_plots.pruning_plot(pruned, sorted(sparsities.values()), report.limits, fpr),
+    }
 
 
 def _section(guesses: Guesses, findings: list[Finding], subject: str, limits: Limits, *, histograms: bool) -> _Section:

@@ -17,7 +17,7 @@ from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7")
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7")
 _CURVE_POINTS, _BAND_POINTS, _BINS = 150, 18, 50
 
 
@@ -37,7 +37,7 @@ def roc_plot(guesses: Guesses, featured: Sequence[str], limits: Limits) -> str:
             axes.plot(curve, rates, color="0.65", linewidth=0.7, label=others, zorder=1)
             others = "_nolegend_"
             continue
-        colour = _COLOURS[featured.index(attack)]
+        colour = COLOURS[featured.index(attack)]
         bounds = [tpr_interval(ranking, guesses.sides, fpr) for fpr in band]
         axes.plot(curve, rates, color=colour, linewidth=1.8, label=attack)
         axes.fill_between(
@@ -53,7 +53,7 @@ def roc_plot(guesses: Guesses, featured: Sequence[str], limits: Limits) -> str:
         axis.set_minor_formatter(NullFormatter())
     axes.grid(color="0.9")
     figure.legend(loc="outside right upper", frameon=False)
-    return _data_uri(figure)
+    return data_uri(figure)
 
 
 def score_plot(guesses: Guesses, featured: Sequence[str]) -> str:
@@ -67,7 +67,7 @@ def score_plot(guesses: Guesses, featured: Sequence[str]) -> str:
     panels[0].yaxis.set_major_formatter(FuncFormatter(lambda share, _: percent(share)))
     panels[0].yaxis.set_minor_formatter(NullFormatter())
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
-    return _data_uri(figure)
+    return data_uri(figure)
 
 
 def _histograms(axes: Axes, scores: np.ndarray, member: np.ndarray) -> None:
@@ -86,12 +86,12 @@ def _histograms(axes: Axes, scores: np.ndarray, member: np.ndarray) -> None:
     margin = max(abs(high), linear / 1000) * 1e-6
     first, last = np.arcsinh(np.array([low - margin, high + margin]) / linear)
     edges = linear * np.sinh(np.linspace(first, last, _BINS + 1))
-    for side, colour, label in ((member, _COLOURS[0], "members"), (~member, _COLOURS[1], "non-members")):
+    for side, colour, label in ((member, COLOURS[0], "members"), (~member, COLOURS[1], "non-members")):
         shares = np.histogram(np.clip(scores[side], low, high), edges)[0] / side.sum()
         axes.stairs(shares, edges, fill=True, facecolor=(colour, 0.3), edgecolor=colour, linewidth=1, label=label)
 
 
-def _data_uri(figure: Figure) -> str:
+def data_uri(figure: Figure) -> str:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     svg = io.BytesIO()

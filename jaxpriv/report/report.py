@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from jaxpriv.report.blind import BlindFinding
 from jaxpriv.report.checks import Check
+from jaxpriv.report.comparison import Comparison
 from jaxpriv.report.excerpts import Excerpt
 from jaxpriv.report.extraction import Extraction
 from jaxpriv.report.findings import ClassFinding, ExposedRecord, Finding
@@ -15,24 +16,33 @@ from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.needs import RecordsNeeded
 from jaxpriv.report.verdict import Verdict
+from jaxpriv.report.weight_scores import WeightScores
 
 REPORT_SCHEMA = 1
 
 _SCOPES = {
     "recipe": "This verdict is about the training recipe: it pools the scores of all the models trained with it.",
-    "weights": "This verdict is about the supplied model: it rests on that model's own scores.",
+    "weights": "This verdict is about one model's weights: it rests on that model's own scores.",
 }
 
 
 @dataclass(frozen=True)
 class Subject:
-    """What was audited. `scope` says whether the verdict judges a recipe or one set of weights."""
+    """What was audited. `scope` says whether the verdict judges a recipe or one set of weights.
+
+    Attributes:
+        dp: The guarantee of its training, and all that is needed to compute it again.
+        cwrf: The rate, mask and kind of reference set, and how any automatic rate was chosen.
+        epsilon_bounds: The lower bounds on ε that the attacks give.
+    """
 
     name: str
     scope: Literal["recipe", "weights"]
     shadows: int
     utility: dict[str, float | None]
-    dp: None = None
+    dp: dict[str, Any] | None = None
+    cwrf: dict[str, Any] | None = None
+    epsilon_bounds: dict[str, float] | None = None
 
     def describe(self) -> str:
         return _SCOPES[self.scope]
@@ -60,6 +70,8 @@ class Report:
     blind_findings: list[BlindFinding] = field(default_factory=list, repr=False)
     extraction: list[Extraction] = field(default_factory=list, repr=False)
     excerpts: list[Excerpt] = field(default_factory=list, repr=False)
+    comparison: Comparison | None = field(default=None, repr=False)
+    weight_scores: WeightScores | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `report.json`."""

@@ -1,10 +1,15 @@
 """Figures as text, the same on the page and in the terminal."""
 
+import math
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from jaxpriv.metrics.intervals import Interval
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.findings import Finding, Rate
+
+if TYPE_CHECKING:
+    from jaxpriv.report.report import Subject
 
 HEADLINES = {
     "fail": "The model gives away which records it trained on, beyond the limits.",
@@ -48,14 +53,34 @@ def column_titles(finding: Finding) -> list[str]:
 
 def figures(finding: Finding) -> list[tuple[str, str]]:
     """One (value, interval) for each of `column_titles`."""
-    return [auc(finding.auc), *map(_rate, finding.tpr)]
+    return [auc(finding.auc), *map(rate, finding.tpr)]
 
 
 def auc(found: Interval) -> tuple[str, str]:
     return f"{found.value:.3f}", f"{found.low:.3f} to {found.high:.3f}"
 
 
-def _rate(rate: Rate) -> tuple[str, str]:
-    if rate.value is None or rate.low is None or rate.high is None:
-        return "too few", f"needs {rate.non_members_needed:,}"
-    return percent(rate.value), f"{percent(rate.low).removesuffix('%')} to {percent(rate.high)}"
+def rate(found: Rate) -> tuple[str, str]:
+    if found.value is None or found.low is None or found.high is None:
+        return "too few", f"needs {found.non_members_needed:,}"
+    return percent(found.value), f"{percent(found.low).removesuffix('%')} to {percent(found.high)}"
+
+
+def epsilon(value: float) -> str:
+    """Rounded up, as a guarantee must be."""
+    return f"{math.ceil(value * 100) / 100:,.2f}"
+
+
+def privacy(subject: "Subject") -> list[str]:
+    lines = []
+    if dp := subject.dp:
+        lines.append(
+            f"Differential privacy per {dp['unit']}: ε = {epsilon(dp['epsilon'])} at δ = {dp['delta']:.2g}, from "
+            f"{dp['steps']:,} steps with a noise multiplier of {dp['noise_multiplier']:g}."
+        )
+    if bounds := subject.epsilon_bounds:
+        lines.append(
+            f"The attacks on one model show that ε is at least {bounds['one_run']:.2f}, with 95% confidence. Taking "
+            f"its records as separate trials gives an estimate of {bounds['clopper_pearson']:.2f}."
+        )
+    return lines

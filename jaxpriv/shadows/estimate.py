@@ -1,17 +1,19 @@
 """What a sweep will cost, from compiling it and timing a few steps."""
 
+import functools
 import math
 import time
+from collections import Counter
 from dataclasses import dataclass
 
-import jax
 import psutil
 
 from jaxpriv.core.devices import on_cpu
 from jaxpriv.core.trees import count_bytes, shapes
 from jaxpriv.errors import require
-from jaxpriv.shadows.schedule import fill, time_in_lanes, time_training
-from jaxpriv.shadows.sweep import Sweep, Work, prepare_work
+from jaxpriv.shadows.schedule import blank_group, time_in_lanes, time_training
+from jaxpriv.shadows.sweep import Sweep
+from jaxpriv.shadows.work import Work, prepare_work
 
 # Attacks and the report run on one core of the host. These are round figures for a current server core.
 _REPORT_SECONDS, _SECONDS_PER_SCORE = 3.0, 4e-7
@@ -30,46 +32,50 @@ class Estimate:
     disk_bytes: int
 
 
-def estimate_sweep(sweep: Sweep, *, targets: int, attacks: int, queries: int) -> Estimate:
-    require(sweep.recipe.steps is not None, "a training function of your own cannot be timed without running it.")
-    records = len(sweep.examples)
+def estimate_sweep(sweep: Sweep, *, subjects: int, targets: int, attacks: int, queries: int) -> Estimate:
+    """Each of the `subjects` has as many `targets`, `attacks` and `queries`."""
+    require(
+        all(stage.recipe.steps is not None for stage in sweep.programs),
+        "a training function of your own cannot be timed without running it.",
+    )
+    records, models = len(sweep.examples), len({sweep.name(order.job, order.stage) for order in sweep.orders})
     began = time.perf_counter()
     work = prepare_work(sweep)
-    seconds = time.perf_counter() - began + _REPORT_SECONDS + _SECONDS_PER_SCORE * targets * records * attacks
+    guesses = subjects * targets * records * attacks
+    seconds = time.perf_counter() - began + subjects * _REPORT_SECONDS + _SECONDS_PER_SCORE * guesses
     memory = psutil.Process().memory_info().rss
-    scores = 8 * targets * records * attacks
     attacking = (
         _REPORT_BYTES
-        + scores
-        + records * (targets * _SORTING_BYTES_PER_GUESS + len(sweep.entries) * queries * _ATTACK_BYTES_PER_SIGNAL)
+        + 8 * guesses
+        + records * (targets * _SORTING_BYTES_PER_GUESS + models / subjects * queries * _ATTACK_BYTES_PER_SIGNAL)
     )
-    disk = scores + 20 * records * attacks
+    disk = 8 * guesses + 20 * subjects * records * attacks
     if work is None:
-        return Estimate(len(sweep.entries), 0, seconds, int(memory + attacking), None, disk)
+        return Estimate(models, 0, seconds, int(memory + attacking), None, disk)
 
     data = shapes((sweep.examples.x, sweep.examples.y))
-    piece = {name: records * sweep.measurements[name].row_bytes(sweep.shapes, data) for name in work.meters}
-    trained = sum(len(group.jobs) for group in work.groups)
-    disk += sum(len(group.entries) * piece[name] for group in work.groups for name in group.measurements)
-    disk += trained * count_bytes(sweep.shapes) * sweep.settings.keep_weights
+    for actions, jobs in Counter(group.actions for group in work.groups for _ in group.jobs).items():
+        for action in actions:
+            rows = sum(each.row_bytes(action.stage.shapes, data) for each in action.measurements if action.stage.shapes)
+            disk += jobs * (records * rows + action.store * count_bytes(action.stage.shapes))
     training = work.working_bytes * work.layout.devices * work.lanes if on_cpu() else 0
     device = None if on_cpu() else work.working_bytes + count_bytes(data)
-    return Estimate(
-        len(sweep.entries), trained, seconds + _time_work(sweep, work), int(memory + training + attacking), device, disk
-    )
+    seconds += _time_work(sweep, work)
+    return Estimate(models, work.models_to_train, seconds, int(memory + training + attacking), device, disk)
 
 
 def _time_work(sweep: Sweep, work: Work) -> float:
-    size, lanes = work.layout.size, work.lanes
-    seconds = 0.0
-    if training := [group for group in work.groups if group.jobs]:
-        assert work.trainer is not None
-        start, step = time_training(work.trainer, fill(training[0].jobs, size), lanes)
-        seconds += math.ceil(len(training) / lanes) * (start + step * (sweep.recipe.steps or 0))
-    weights = work.layout.spread(
-        jax.tree.map(lambda leaf: jax.numpy.ones((size, *leaf.shape), leaf.dtype), sweep.shapes)
-    )
-    for name, meter in work.meters.items():
-        call = min(time_in_lanes(lambda meter=meter: meter.run_call(weights, 0), lanes) for _ in range(2))  # type: ignore[misc]
-        seconds += math.ceil(sum(name in group.measurements for group in work.groups) / lanes) * call * len(meter.rows)
+    jobs, timed, seconds = work.groups[0].jobs[:1] * work.layout.size, {}, 0.0
+    for actions, groups in Counter(group.actions for group in work.groups).items():
+        for action in actions:
+            program, recipe = sweep.programs[action.stage], action.stage.recipe
+            if action.run and program not in timed:
+                start, step = time_training(work.trainers[program], recipe, jobs, work.lanes)
+                timed[program] = start + step * (recipe.steps or 0)
+            for name in {sweep.meters[each] for each in action.measurements} - timed.keys():
+                weights = work.layout.spread(blank_group(action.stage.shapes, work.layout.size))
+                call = functools.partial(work.meters[name].run_call, weights, 0)
+                timed[name] = min(time_in_lanes(call, work.lanes) for _ in range(2)) * len(work.meters[name].rows)
+            parts = [program] * action.run + [sweep.meters[each] for each in action.measurements]
+            seconds += math.ceil(groups / work.lanes) * sum(timed[part] for part in parts)
     return seconds

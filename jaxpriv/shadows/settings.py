@@ -14,6 +14,8 @@ class ShadowSettings:
     Attributes:
         count: Models, in pairs.
         population: The share of the records that no model trains on, for RMIA.
+        reference: A further such share, as CWRF's reference records. By default 0.1 if any are needed.
+        validation: And another, on which `rate: auto` is chosen. By default 0.1 if it is.
         per_device: Models that each device trains at once under `vmap`.
         keep_weights: Whether to store each model's weights, so that a new measurement needs no training.
     """
@@ -22,16 +24,24 @@ class ShadowSettings:
     population: float = 0.1
     per_device: int | Literal["auto"] = "auto"
     keep_weights: bool = True
+    reference: float | None = None
+    validation: float | None = None
 
     def __post_init__(self) -> None:
         check_shadow_count(self.count)
-        require(0 <= self.population <= 0.5, f"population is {self.population}. It must be a share from 0 to 0.5.")
+        for key in ("population", "reference", "validation"):
+            share = getattr(self, key) or 0
+            require(0 <= share <= 0.5, f"{key} is {share}. It must be a share from 0 to 0.5.")
         require(self.per_device == "auto" or self.per_device > 0, "per_device must be auto, or 1 or more.")
 
 
 @dataclass(frozen=True)
 class TargetSettings:
-    """A model that was trained elsewhere: an Orbax checkpoint's folder, and a file that lists its members."""
+    """A model that was trained elsewhere: an Orbax checkpoint's folder, and a file that lists its members.
+
+    CWRF also needs `initial`, the checkpoint that its training started from.
+    """
 
     checkpoint: str | None = None
     members: str | None = None
+    initial: str | None = None

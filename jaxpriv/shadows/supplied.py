@@ -1,6 +1,7 @@
 """Weights that were trained elsewhere. Every tensor must find its place, or they are refused."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -8,14 +9,38 @@ import numpy as np
 from etils import epath
 from flax import nnx
 
+from jaxpriv.core.devices import Layout
+from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.core.model import PyTree, Weights
-from jaxpriv.core.trees import by_path, from_paths
+from jaxpriv.core.recipe import Job
+from jaxpriv.core.trees import by_path, from_paths, stack
 from jaxpriv.data.arrays import check_finite
 from jaxpriv.errors import blamed_on, listing, require
 from jaxpriv.models.adapters import nnx_weights
+from jaxpriv.progress import Advance
 
 # What a training script keeps beside the weights, and which plays no part in a prediction.
 _BOOKKEEPING = {"opt_state", "optimizer", "step", "epoch", "rng", "rngs", "metrics"}
+
+
+@dataclass(frozen=True, eq=False)
+class Supplied:
+    """The recipe whose result is given."""
+
+    weights: Weights
+    takes: tuple[()] = ()
+    steps: int = 0
+    records_seen: int = 0
+    working_bytes: int = 0
+
+    def fingerprint(self, data: PyTree) -> str:
+        return fingerprint(*jax.tree.leaves(self.weights))
+
+    def prepare(self, layout: Layout, data: PyTree) -> "Supplied":
+        return self
+
+    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
+        return stack([self.weights] * len(jobs))
 
 
 def read_checkpoint(folder: epath.Path) -> PyTree:

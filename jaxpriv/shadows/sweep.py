@@ -1,212 +1,111 @@
-"""Training and measuring every model that the store lacks."""
+"""The models that a run needs, and the name in the store of every piece of work on them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-import jax
 import numpy as np
 
-from jaxpriv.core.devices import Layout
 from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.core.model import Weights
-from jaxpriv.core.recipe import Job, Recipe, Trainer
-from jaxpriv.core.trees import by_path, from_paths, shapes, stack, unstack
+from jaxpriv.core.recipe import Job, Stage
+from jaxpriv.core.trees import from_paths, shapes
 from jaxpriv.data.examples import Examples
-from jaxpriv.errors import DivergedError, require
-from jaxpriv.measure.measurement import Measurement, Meter
-from jaxpriv.progress import Advance, track
-from jaxpriv.report.checks import exploded_loss
-from jaxpriv.shadows.schedule import choose_layout, count_lanes, fill, run_in_lanes
+from jaxpriv.measure.measurement import Measurement
 from jaxpriv.shadows.settings import ShadowSettings
-from jaxpriv.signals.logits import log_confidence, look_like_probabilities, scaled_logit
 from jaxpriv.signals.store import MemoryStore, Store
-from jaxpriv.training.plain import DIVERGENCE_REMEDY
 
-# A training step costs about three forward passes.
-_PASSES_PER_STEP = 3
+_UNREPEATABLE = "unrepeatable"
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One model of a sweep: its job, or its weights if they were supplied, and its pieces' names by measurement."""
+@dataclass(frozen=True, eq=False)
+class Order:
+    """One model: a job that is taken as far as `stage`, and what to measure on it.
 
-    fingerprint: str
-    source: Job | Weights
-    pieces: dict[str, str]
+    Attributes:
+        label: The entry of a comparison that it belongs to. Such a model may end useless without ending the run.
+        keep: Whether its weights will be read, and so are stored whatever the settings say.
+    """
 
-    @property
-    def weights_piece(self) -> str:
-        return f"{self.fingerprint}/weights"
-
-
-@dataclass(frozen=True)
-class Group:
-    """Models that go through the same compiled programs together."""
-
-    entries: list[Entry]
-    jobs: list[Job]
-    measurements: tuple[str, ...]
+    job: Job
+    stage: Stage
+    measurements: Sequence[Measurement] = ()
+    label: str | None = None
+    keep: bool = False
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """Work is named by its content, so equal work in different orders, or in an earlier run, is done once.
+
+    Attributes:
+        programs: The fingerprint of each stage's own recipe.
+        lineages: That of each stage with all the stages before it.
+        meters: The name of each measurement, with its fingerprint.
+    """
+
     examples: Examples
-    shapes: Weights
-    recipe: Recipe
-    measurements: dict[str, Measurement]
-    entries: list[Entry]
+    orders: Sequence[Order]
     store: Store
     settings: ShadowSettings
+    programs: dict[Stage, str]
+    lineages: dict[Stage, str]
+    meters: dict[Measurement, str]
+    _scratch: Store = field(default_factory=MemoryStore)
 
-    def read(self, model: int, measurement: str) -> np.ndarray:
-        return self.store.read(self.entries[model].pieces[measurement])[measurement]
+    def name(self, job: Job, stage: Stage) -> str:
+        secret = ["secret"] if job.secret else []
+        return fingerprint(self.examples.content_hash, self.lineages[stage], job.seed, job.index, job.members, *secret)
+
+    def store_of(self, stage: Stage) -> Store:
+        return self._scratch if self.lineages[stage] == _UNREPEATABLE else self.store
+
+    def has(self, job: Job, stage: Stage, piece: str) -> bool:
+        return self.store_of(stage).has(f"{self.name(job, stage)}/{piece}")
+
+    def write(self, job: Job, stage: Stage, piece: str, arrays: dict[str, np.ndarray]) -> None:
+        self.store_of(stage).write(f"{self.name(job, stage)}/{piece}", arrays)
+
+    def measured(self, order: Order, name: str) -> np.ndarray:
+        (meter,) = (self.meters[each] for each in order.measurements if each.name == name)
+        return self._read(order.job, order.stage, meter)[name]
+
+    def weights(self, job: Job, stage: Stage) -> Weights:
+        return from_paths(self._read(job, stage, "weights"), stage.shapes)
+
+    def seconds(self, job: Job, stage: Stage) -> float | None:
+        """What training took of one core or device, with all earlier stages. None if that was not recorded."""
+        trained = [each for each in ancestry(stage) if each.stored]
+        if not trained or not all(self.has(job, each, "cost") for each in trained):
+            return None
+        return float(sum(self._read(job, each, "cost")["seconds"] for each in trained))
+
+    def _read(self, job: Job, stage: Stage, piece: str) -> dict[str, np.ndarray]:
+        return self.store_of(stage).read(f"{self.name(job, stage)}/{piece}")
 
 
-@dataclass(frozen=True)
-class Work:
-    """What is left of a sweep, compiled."""
+def ancestry(stage: Stage) -> list[Stage]:
+    """The stage and all that it needs, each once and after its own needs."""
 
-    groups: list[Group]
-    layout: Layout
-    trainer: Trainer | None
-    meters: dict[str, Meter]
+    def walk(stage: Stage) -> Iterator[Stage]:
+        for need in stage.needs:
+            yield from walk(need)
+        yield stage
 
-    @property
-    def working_bytes(self) -> int:
-        measuring = [meter.program.working_bytes for meter in self.meters.values()]
-        return max(self.trainer.working_bytes if self.trainer else 0, *measuring)
-
-    @property
-    def lanes(self) -> int:
-        return count_lanes(self.layout, len(self.groups), self.working_bytes)
+    return list(dict.fromkeys(walk(stage)))
 
 
-def plan_sweep(
-    examples: Examples,
-    weight_shapes: Weights,
-    recipe: Recipe,
-    models: Sequence[tuple[Job | Weights, Sequence[Measurement]]],
-    store: Store,
-    settings: ShadowSettings,
-) -> Sweep:
-    """Names every piece of work. `models` pairs each job, or set of supplied weights, with what to measure on it."""
+def plan_sweep(examples: Examples, orders: Sequence[Order], store: Store, settings: ShadowSettings) -> Sweep:
+    """Traces every recipe and measurement, which also finds most faults in the user's code."""
     data = shapes((examples.x, examples.y))
-    measurements = {each.name: each for _, wanted in models for each in wanted}
-    training = recipe.fingerprint(data)
-    measuring = {name: each.fingerprint(weight_shapes, data) for name, each in measurements.items()}
-    entries = []
-    for source, wanted in models:
-        if isinstance(source, Job):
-            name = fingerprint(examples.content_hash, training or "", source.seed, source.index, source.members)
-        else:
-            name = fingerprint(examples.content_hash, *jax.tree.leaves(source))
-        entries.append(
-            Entry(name, source, {each.name: f"{name}/{each.name}-{measuring[each.name]}" for each in wanted})
-        )
-    if training is None or isinstance(store, MemoryStore):
-        store, settings = MemoryStore(), replace(settings, keep_weights=False)
-    return Sweep(examples, weight_shapes, recipe, measurements, entries, store, settings)
-
-
-def prepare_work(sweep: Sweep) -> Work | None:
-    """Finds what the store lacks and compiles for it. None if the sweep is complete."""
-    alike: dict[tuple[bool, tuple[str, ...]], list[Entry]] = defaultdict(list)
-    for entry in sweep.entries:
-        if lacking := tuple(name for name, piece in entry.pieces.items() if not sweep.store.has(piece)):
-            alike[isinstance(entry.source, Job) and not sweep.store.has(entry.weights_piece), lacking].append(entry)
-    if not alike:
-        return None
-
-    def jobs_of(entries: list[Entry], untrained: bool) -> list[Job]:
-        return [entry.source for entry in entries if untrained and isinstance(entry.source, Job)]
-
-    data = (sweep.examples.x, sweep.examples.y)
-    jobs = [job for (untrained, _), entries in alike.items() for job in jobs_of(entries, untrained)]
-    layout = choose_layout(sweep.recipe, data, jobs, max(map(len, alike.values())), sweep.settings.per_device)
-    groups = [
-        Group(part := entries[start : start + layout.size], jobs_of(part, untrained), lacking)
-        for (untrained, lacking), entries in alike.items()
-        for start in range(0, len(entries), layout.size)
-    ]
-    data = layout.share(data)
-    with ThreadPoolExecutor() as compilers:
-        trainer = compilers.submit(sweep.recipe.prepare, layout, data) if jobs else None
-        names = {name for group in groups for name in group.measurements}
-        meters = {
-            name: compilers.submit(sweep.measurements[name].prepare, sweep.shapes, layout, data) for name in names
-        }
-        return Work(
-            groups,
-            layout,
-            trainer.result() if trainer else None,
-            {name: meter.result() for name, meter in meters.items()},
-        )
-
-
-def run_sweep(sweep: Sweep, *, progress: bool) -> int:
-    """Completes the store, and returns how many models that took training."""
-    with track("Compiling", None, shown=progress):
-        work = prepare_work(sweep)
-    return 0 if work is None else run_work(sweep, work, progress=progress)
-
-
-def run_work(sweep: Sweep, work: Work, *, progress: bool) -> int:
-    trained = sum(len(group.jobs) for group in work.groups)
-    label = f"Training {trained} models" if trained else "Measuring"
-    with track(label, sum(sum(_costs(sweep, group).values()) for group in work.groups), shown=progress) as advance:
-        run_in_lanes(lambda group, check: _run_group(sweep, work, group, advance, check), work.groups, work.lanes)
-    return trained
-
-
-def _costs(sweep: Sweep, group: Group) -> dict[str, float]:
-    """Rough forward passes per stage, to weigh the progress bar."""
-    costs = {name: sweep.measurements[name].passes * len(sweep.examples) for name in group.measurements}
-    return costs | ({"training": _PASSES_PER_STEP * sweep.recipe.records_seen} if group.jobs else {})
-
-
-def _run_group(sweep: Sweep, work: Work, group: Group, advance: Advance, check: Callable[[], None]) -> None:
-    costs = _costs(sweep, group)
-
-    def stage(name: str) -> Advance:
-        def advance_stage(share: float) -> None:
-            check()
-            advance(share * costs[name])
-
-        return advance_stage
-
-    if work.trainer and group.jobs:
-        weights = work.trainer.train(fill(group.jobs, work.layout.size), stage("training"))
-        if sweep.settings.keep_weights:
-            for entry, own in zip(group.entries, unstack(weights, len(group.entries)), strict=True):
-                sweep.store.write(entry.weights_piece, by_path(own))
-    else:
-        weights = stack(fill([_known_weights(sweep, entry) for entry in group.entries], work.layout.size))
-    weights = work.layout.spread(weights)
-    for name in group.measurements:
-        for entry, values in zip(group.entries, work.meters[name].measure(weights, stage(name)), strict=False):
-            _check_measured(sweep, entry, name, values)
-            sweep.store.write(entry.pieces[name], {name: values})
-
-
-def _known_weights(sweep: Sweep, entry: Entry) -> Weights:
-    if isinstance(entry.source, Job):
-        return from_paths(sweep.store.read(entry.weights_piece), sweep.shapes)
-    return entry.source
-
-
-def _check_measured(sweep: Sweep, entry: Entry, name: str, values: np.ndarray) -> None:
-    job = entry.source if isinstance(entry.source, Job) else None
-    who = f"model {job.index}" if job else "the target"
-    if not np.isfinite(values).all():
-        raise DivergedError(f"{who} diverged: its {name} hold NaN or infinite values. {DIVERGENCE_REMEDY}")
-    if name != "logits":
-        return
-    require(
-        not look_like_probabilities(values), "the model returns probabilities. Return logits: remove its last softmax."
-    )
-    if job and sweep.recipe.steps != 0:
-        loss = -log_confidence(scaled_logit(values[job.members, :1], sweep.examples.y[job.members])).mean()
-        if loss > exploded_loss(values.shape[-1]):
-            raise DivergedError(f"{who} diverged: its loss on its own members ended at {loss:.3g}. {DIVERGENCE_REMEDY}")
+    traced: dict[int, str] = {}
+    programs: dict[Stage, str] = {}
+    lineages: dict[Stage, str] = {}
+    for stage in (stage for final in dict.fromkeys(order.stage for order in orders) for stage in ancestry(final)):
+        if id(stage.recipe) not in traced:
+            traced[id(stage.recipe)] = stage.recipe.fingerprint(data) or _UNREPEATABLE
+        programs[stage] = traced[id(stage.recipe)]
+        lineages[stage] = functools.reduce(fingerprint, (lineages[need] for need in stage.needs), programs[stage])
+    on_weights = {each: order.stage.shapes for order in orders for each in order.measurements}
+    meters = {each: f"{each.name}-{each.fingerprint(weights, data)}" for each, weights in on_weights.items() if weights}
+    return Sweep(examples, orders, store, settings, programs, lineages, meters)

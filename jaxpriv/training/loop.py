@@ -1,4 +1,4 @@
-"""The one training loop. Methods differ in their objective, their optimizer and which rows they feed it."""
+"""The one training loop. Methods differ in their gradient, their optimizer and which rows they feed it."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -10,9 +10,6 @@ import optax
 
 from jaxpriv.core.model import PyTree, Weights
 
-# (params, state, batch, key) to the loss and the next state.
-Objective = Callable[[PyTree, PyTree, PyTree, jax.Array], tuple[jax.Array, PyTree]]
-
 
 class TrainState(NamedTuple):
     weights: Weights
@@ -21,13 +18,35 @@ class TrainState(NamedTuple):
     step: jax.Array
     loss: jax.Array
 
+    def step_key(self) -> jax.Array:
+        return jax.random.fold_in(jax.random.wrap_key_data(self.key_data), self.step)
+
+
+class Batch(NamedTuple):
+    """Row `step` of `table` lists its records. They are not fetched yet, since a method may want a part at a time."""
+
+    data: PyTree
+    table: jax.Array
+    step: jax.Array
+
+    @property
+    def rows(self) -> jax.Array:
+        return self.table[self.step]
+
+    def fetch(self) -> PyTree:
+        return jax.tree.map(lambda column: take(column, self.rows), self.data)
+
+
+# To ((loss, the model's next state), gradient).
+Gradient = Callable[[TrainState, Batch], tuple[tuple[jax.Array, PyTree], PyTree]]
+
 
 def initial_state(weights: Weights, optimizer: optax.GradientTransformation, key: jax.Array) -> TrainState:
     return TrainState(weights, optimizer.init(weights.params), jax.random.key_data(key), jnp.int32(0), jnp.float32(0))
 
 
 def run_steps(
-    objective: Objective,
+    gradient: Gradient,
     optimizer: optax.GradientTransformation,
     state: TrainState,
     data: PyTree,
@@ -40,15 +59,16 @@ def run_steps(
     """
 
     def step(index: jax.Array, state: TrainState) -> TrainState:
-        batch = jax.tree.map(lambda column: column.at[rows[index]].get(mode="promise_in_bounds"), data)
-        key = jax.random.fold_in(jax.random.wrap_key_data(state.key_data), state.step)
-        params, model_state = state.weights
-        (loss, model_state), grads = jax.value_and_grad(objective, has_aux=True)(params, model_state, batch, key)
-        updates, optimizer_state = optimizer.update(grads, state.optimizer, params)
-        weights = Weights(optax.apply_updates(params, updates), model_state)
+        (loss, model_state), grads = gradient(state, Batch(data, rows, index))
+        updates, optimizer_state = optimizer.update(grads, state.optimizer, state.weights.params)
+        weights = Weights(optax.apply_updates(state.weights.params, updates), model_state)
         return TrainState(weights, optimizer_state, state.key_data, state.step + 1, loss.astype(jnp.float32))
 
     return jax.lax.fori_loop(0, count, step, state)
+
+
+def take(data: PyTree, rows: jax.Array) -> PyTree:
+    return jax.tree.map(lambda column: column.at[rows].get(mode="promise_in_bounds"), data)
 
 
 def shuffled_batches(members: np.ndarray, batch_size: int, random: np.random.Generator) -> Iterator[np.ndarray]:

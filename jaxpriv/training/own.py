@@ -24,6 +24,7 @@ class OwnRecipe:
     function: TrainFunction
     as_weights: Callable[[PyTree], Weights]
     examples: Examples
+    takes: tuple[()] = ()
     steps: None = None
     working_bytes: int = 0
     # The user's code need not be safe to run in two threads.
@@ -39,7 +40,7 @@ class OwnRecipe:
     def prepare(self, layout: Layout, data: PyTree) -> "OwnRecipe":
         return self
 
-    def train(self, jobs: Sequence[Job], advance: Advance, *, steps: int | None = None) -> Weights:
+    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
         distinct = {job.index: job for job in jobs}
         trained = {}
         for index, job in distinct.items():

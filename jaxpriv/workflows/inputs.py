@@ -1,20 +1,18 @@
 """The parts of an audit, each from an object in memory if there is one, and otherwise from the config."""
 
-import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import optax
 from etils import epath
 
-from jaxpriv.config.audit import AuditConfig, parse_audit_config
+from jaxpriv.config.audit import AuditConfig, ModelSettings, parse_audit_config
 from jaxpriv.config.document import apply_overrides, read_document
 from jaxpriv.config.imports import import_object
-from jaxpriv.core.model import PyTree, Weights
-from jaxpriv.core.recipe import Recipe
+from jaxpriv.core.model import PyTree, Weights, cross_entropy
 from jaxpriv.data.examples import Examples
 from jaxpriv.data.lists import member_mask, read_list
 from jaxpriv.data.sources import load_examples
@@ -24,20 +22,22 @@ from jaxpriv.shadows.supplied import fit_weights, read_checkpoint
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.training import augment
 from jaxpriv.training.augment import Augment, Augmentation
-from jaxpriv.training.own import OwnRecipe, TrainFunction
-from jaxpriv.training.plain import Loss, PlainRecipe, cross_entropy
+from jaxpriv.training.method import Loss
+from jaxpriv.training.own import TrainFunction
 from jaxpriv.training.settings import TrainSettings, build_optimizer
 
 Config: TypeAlias = PathLike | Mapping[str, Any] | None
 Data: TypeAlias = tuple[Any, Any] | Mapping[str, Any]
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[[int], optax.GradientTransformation]
 
+T = TypeVar("T")
+
 _CROP_PADDING = 4
 
 
 @dataclass(frozen=True)
 class Objects:
-    """What a caller gives in memory. `jaxpriv.audit` describes each."""
+    """What a caller gives in memory. `jaxpriv.audit` and `jaxpriv.defend` describe each."""
 
     data: Data | None = None
     model: ModelSource | None = None
@@ -47,6 +47,7 @@ class Objects:
     recipe: TrainFunction | None = None
     target: PyTree = None
     members: Any = None
+    initial: PyTree = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,14 @@ class Inputs:
     config: AuditConfig
     folder: epath.Path
     objects: Objects
+
+    @property
+    def has_target(self) -> bool:
+        return self.objects.target is not None or bool(self.config.target.checkpoint)
+
+    @property
+    def has_initial(self) -> bool:
+        return self.objects.initial is not None or bool(self.config.target.initial)
 
     def examples(self) -> Examples:
         data = self.objects.data
@@ -67,9 +76,9 @@ class Inputs:
             data = {"x": data[0], "y": data[1]}
         return load_examples(self.config.data, self.folder, data)
 
-    def model(self, examples: Examples) -> BuiltModel:
-        settings = self.config.model
+    def model(self, settings: ModelSettings, examples: Examples) -> BuiltModel:
         if self.objects.model is not None:
+            require(settings == self.config.model, "`model` has no effect beside a model given in memory. Remove one.")
             return build_model(self.objects.model, examples)
         if settings.factory:
             return build_model(import_object("model.factory", settings.factory, self.folder), examples)
@@ -82,7 +91,7 @@ class Inputs:
         """[N] booleans, or None if no target is supplied."""
         settings, given = self.config.target, self.objects
         require(
-            (given.target is None and not settings.checkpoint) == (given.members is None and not settings.members),
+            self.has_target == (given.members is not None or bool(settings.members)),
             "a target needs both target.checkpoint and target.members. Add the other.",
         )
         if given.members is not None and not isinstance(given.members, str | os.PathLike):
@@ -95,45 +104,37 @@ class Inputs:
             return member_mask(read_list(path, "id"), examples.ids)
 
     def target_weights(self, shapes: Weights) -> Weights:
-        if not isinstance(self.objects.target, str | os.PathLike | None):
-            with located("target"):
-                return fit_weights(self.objects.target, shapes)
-        with located(path := self._path(self.objects.target, self.config.target.checkpoint)):
-            return fit_weights(read_checkpoint(path), shapes)
+        return self._weights("target", self.objects.target, self.config.target.checkpoint, shapes)
 
-    def augmentation(self) -> Augmentation:
-        train = self.config.train
-        if own := self._own("augment"):
+    def initial_weights(self, shapes: Weights) -> Weights:
+        return self._weights("initial", self.objects.initial, self.config.target.initial, shapes)
+
+    def require_initial(self) -> None:
+        require(
+            self.has_initial,
+            "CWRF needs the checkpoint that the target's training started from, and a fresh draw will not do. Give it "
+            "as target.initial. For a pretrained model, that is the one from before it saw these records.",
+        )
+
+    def augmentation(self, train: TrainSettings) -> Augmentation:
+        if own := self._own(train, "augment"):
             return augment.own(own)
         names, padding = train.built_in_augmentations, train.crop_padding or _CROP_PADDING
         return augment.built_in(crop="crop" in names, mirror="mirror" in names, padding=padding)
 
-    def recipe(self, built: BuiltModel, examples: Examples, random_augment: Augment, members: float) -> Recipe:
-        """`members` is the mean size of a model's training set, which gives every model the same steps."""
-        train, given = self.config.train, self.objects
-        if given.recipe is not None:
-            only_queries = TrainSettings(augment=train.augment, crop_padding=train.crop_padding)
-            require(
-                train == only_queries and given.optimizer is None and given.loss is None,
-                "a recipe does its own training, so optimizer, loss and train settings have no effect. Remove them.",
-            )
-            return OwnRecipe(given.recipe, lambda trained: fit_weights(trained, built.shapes), examples)
-        batch_size = min(train.batch_size, math.ceil(members))
-        steps = math.ceil(train.epochs * members / batch_size)
-        loss = self._own("loss") or cross_entropy
-        return PlainRecipe(built.model, self._optimizer(steps), loss, random_augment, steps, batch_size)
+    def loss(self, train: TrainSettings) -> Loss:
+        return self._own(train, "loss") or cross_entropy
 
-    def _path(self, given: PathLike | None, configured: str | None) -> epath.Path:
-        return self.folder / as_path(str(configured)) if given is None else as_path(given)
-
-    def _optimizer(self, steps: int) -> optax.GradientTransformation:
-        own = self._own("optimizer")
+    def optimizer(self, train: TrainSettings, steps: int, *, decaying: bool = False) -> optax.GradientTransformation:
+        """If `decaying`, the learning rate falls to 0 along a cosine, unless the user's function sets its schedule."""
+        own = self._own(train, "optimizer")
         if own is None:
-            return build_optimizer(self.config.train, steps)
+            return build_optimizer(replace(train, schedule="cosine") if decaying else train, steps)
         with located("train"):
-            self.config.train.refuse_optimizer_keys()
+            train.refuse_optimizer_keys()
         if not callable(own):
-            return own
+            decay = optax.scale_by_schedule(optax.cosine_decay_schedule(1.0, max(steps, 1)))
+            return optax.chain(own, decay) if decaying else own
         # Called with the steps, it would take them for its learning rate.
         require(
             not getattr(own, "__module__", "").startswith("optax."),
@@ -142,18 +143,35 @@ class Inputs:
         with blamed_on("the optimizer could not be built", "Give an optimizer, or a function of the number of steps."):
             return own(steps)
 
-    def _own(self, key: str) -> Any:
+    def _weights(self, name: str, given: PyTree, configured: str | None, shapes: Weights) -> Weights:
+        if not isinstance(given, str | os.PathLike | None):
+            with located(name):
+                return fit_weights(given, shapes)
+        with located(path := self._path(given, configured)):
+            return fit_weights(read_checkpoint(path), shapes)
+
+    def _path(self, given: PathLike | None, configured: str | None) -> epath.Path:
+        return self.folder / as_path(str(configured)) if given is None else as_path(given)
+
+    def _own(self, train: TrainSettings, key: str) -> Any:
         """The user's own optimizer, loss or augmentation, if there is one."""
         if (given := getattr(self.objects, key)) is not None:
             return given
-        named = getattr(self.config.train, key)
+        named = getattr(train, key)
         return import_object(f"train.{key}", named, self.folder) if isinstance(named, str) and ":" in named else None
 
 
 def load_inputs(source: Config, overrides: Mapping[str, Any] | None, objects: Objects) -> Inputs:
+    return Inputs(*read_config(source, overrides, parse_audit_config), objects)
+
+
+def read_config(
+    source: Config, overrides: Mapping[str, Any] | None, parse: Callable[[Mapping[str, Any]], T]
+) -> tuple[T, epath.Path]:
+    """The parsed config, and the folder where its relative paths start."""
     if source is None or isinstance(source, Mapping):
-        return Inputs(parse_audit_config(apply_overrides(source or {}, overrides or {})), epath.Path("."), objects)
+        return parse(apply_overrides(source or {}, overrides or {})), epath.Path(".")
     path = as_path(source)
     document = read_document(path)
     with located(f"{path} (with --set)" if overrides else path):
-        return Inputs(parse_audit_config(apply_overrides(document, overrides or {})), path.parent, objects)
+        return parse(apply_overrides(document, overrides or {})), path.parent

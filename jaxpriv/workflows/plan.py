@@ -8,7 +8,7 @@ from etils import epath
 
 from jaxpriv.data.arrays import as_names, open_npz
 from jaxpriv.data.lists import read_list
-from jaxpriv.data.plan import draw_halves, draw_population, group_numbers
+from jaxpriv.data.plan import draw_halves, group_numbers, hold_out
 from jaxpriv.errors import located, require
 from jaxpriv.storage import PathLike, as_path, npz_bytes, write_whole
 
@@ -45,7 +45,7 @@ def plan(
     require(0 <= population <= 0.5, f"population is {population}. It must be a share from 0 to 0.5.")
     require(seed >= 0, f"seed is {seed}. It must be 0 or more.")
     numbers = group_numbers(_group_names(groups, records), records)
-    held_out = draw_population(numbers, round(population * records), np.ones(records, bool), seed)
+    held_out = hold_out(numbers, round(population * records), np.ones(records, bool), seed)
     arrays = {"shadow_member": draw_halves(numbers, ~held_out, shadows, seed), "population": held_out}
     if out is not None:
         _check_destination(path := as_path(out))

@@ -2,6 +2,7 @@ import pytest
 from etils import epath
 
 from jaxpriv.config.audit import describe, parse_audit_config
+from jaxpriv.config.comparison import check_names, parse_comparison, parse_weights_study
 from jaxpriv.config.document import apply_overrides, parse_overrides, read_document
 from jaxpriv.errors import InputError
 from tests.cases import ROOT
@@ -11,10 +12,12 @@ def parse(*assignments):
     return parse_audit_config(apply_overrides({"model": {"name": "mlp"}}, parse_overrides(assignments)))
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_config_parses_and_is_described_faithfully(path):
-    config = parse_audit_config(read_document(epath.Path(path)))
-    assert parse_audit_config(describe(config)) == config
+    document = read_document(epath.Path(path))
+    _, entries = (parse_weights_study if "weights" in document else parse_comparison)(document)
+    check_names(entries)
+    assert [parse_audit_config(describe(each.config)) for each in entries] == [each.config for each in entries]
 
 
 def test_overrides_are_typed():
@@ -40,6 +43,25 @@ def test_overrides_are_typed():
         ("shadows.count=7", "even number"),
         ("limits.max_tpr=1%@5%", "TPR first"),
         ("limits.max_auc=60", "between 0.5"),
+        ("defense.name=dpsgd", "Did you mean 'dp_sgd'"),
+        ("defense.alpha=1", "but no name"),
+        ("defense={name: none, alpha: 1}", "no effect"),
+        ("defense.name=relaxloss", "needs alpha"),
+        ("defense={name: relaxloss, alpha: -1}", "above 0"),
+        ("defense={name: hamp, gamma: 1}", "between 0 and 1"),
+        ("defense={name: ccl, alpha: 2}", "from 0 to 1"),
+        ("defense={name: ccl, epsilon: 2}", "unknown key 'defense.epsilon'"),
+        ("defense.name=dp_sgd", "either epsilon or noise_multiplier"),
+        ("defense={name: dp_sgd, epsilon: 1, noise_multiplier: 1}", "not both"),
+        ("defense={name: dp_sgd, noise_multiplier: 0}", "above 0"),
+        ("defense={name: dp_sgd, epsilon: 1, clip: .inf}", "finite"),
+        ("defense={name: dp_sgd, epsilon: 1, delta: 1}", "delta is 1"),
+        ("cwrf.rate=3", "such as 0.03 for 3%"),
+        ("cwrf.rate=.nan", "rate is nan"),
+        ("cwrf.kl_weight=1.5", "cwrf: kl_weight is 1.5"),
+        ("cwrf.score_steps=0", "cwrf: score_steps is 0"),
+        ("cwrf.accuracy_budget=0.01", "only if rate is auto"),
+        ("compare={a: {}}", "is for `jaxpriv defend`"),
         ("train=5", "section"),
         ("epochs", "KEY=VALUE"),
         ("seed=[1", "not valid YAML"),

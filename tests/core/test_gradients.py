@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import jaxpriv
-from jaxpriv.core.gradients import per_example_grad_norms
+from jaxpriv.core.gradients import factored_grads
 from jaxpriv.data.examples import make_examples
 from jaxpriv.measure.classifier import gradient_norms
 from jaxpriv.models import mlp
@@ -18,6 +18,8 @@ LOSSES = {
     "transposed": lambda p, x: jnp.tanh(p["w"] @ x).sum(),
     "used twice": lambda p, x: (jnp.tanh(x @ p["w"]) @ p["w"]).sum(),
     "several tokens": lambda p, x: jnp.tanh(jnp.stack([x, x**2]) @ p["w"]).sum(),
+    "one token": lambda p, x: jnp.tanh(x[None] @ p["w"].T).sum(),
+    "three axes": lambda p, x: jnp.tanh(jnp.einsum("i,jik->kj", x, p["cube"])).sum(),
     "the same for all": lambda p, x: (p["b"] @ p["w"]).sum(),
 }
 
@@ -26,14 +28,20 @@ LOSSES = {
 def test_gradients_and_norms_match_a_plain_loop(name):
     random, loss = np.random.default_rng(0), LOSSES[name]
     params = {"w": random.standard_normal((3, 3), np.float32), "b": random.standard_normal(3, np.float32)}
+    params["cube"] = random.standard_normal((2, 3, 4), np.float32)
     batch = random.standard_normal((3, 3), np.float32)
     looped = [jax.grad(loss)(params, x) for x in batch]
     np.testing.assert_allclose(
         jax.jit(jaxpriv.per_example_grads(loss))(params, batch)["w"], [each["w"] for each in looped], atol=1e-5
     )
-    np.testing.assert_allclose(
-        per_example_grad_norms(loss, params, batch), [optax.tree.norm(each) for each in looped], rtol=1e-5
-    )
+    grads, weights = factored_grads(loss, params, batch), jnp.array([0.5, 0, 2])
+    np.testing.assert_allclose(grads.norms(), [optax.tree.norm(each) for each in looped], rtol=1e-5)
+    for leaf in params:
+        each = np.array([own[leaf] for own in looped])
+        np.testing.assert_allclose(grads.weighted_sum(weights)[leaf], 0.5 * each[0] + 2 * each[2], atol=1e-5)
+        np.testing.assert_allclose(
+            grads.weighted_sum(weights, absolute=True)[leaf], 0.5 * abs(each[0]) + 2 * abs(each[2]), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("scale", [1, 15])

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import jaxpriv
+from jaxpriv.core.model import cross_entropy
 from jaxpriv.shadows import schedule
-from jaxpriv.training import plain
+from jaxpriv.training import recipe
 from jaxpriv.workflows.inputs import Objects, load_inputs
-from jaxpriv.workflows.study import prepare_study
+from jaxpriv.workflows.study import prepare_audit
 from tests.cases import blobs, scores, small_config
 
 CONFIG = small_config(train={"epochs": 5, "learning_rate": 0.02}, attacks={"names": ["loss", "lira_online"]})
@@ -85,7 +86,7 @@ class Edited(nn.Module):
         {"data": one_value_changed()},
         {"data": tuple(column[::-1] for column in blobs())},
         {"model": Edited()},
-        {"loss": lambda outputs, labels: 2 * plain.cross_entropy(outputs, labels)},
+        {"loss": lambda outputs, labels: 2 * cross_entropy(outputs, labels)},
         {"overrides": {"train.learning_rate": 0.021}},
         {"overrides": {"train.epochs": 6}},
         {"overrides": {"seed": 1}},
@@ -102,9 +103,9 @@ def test_the_layout_changes_no_result(finished):
 
 
 def test_the_step_is_compiled_once_for_all_models(monkeypatch):
-    compiled, compile_for_group = [], plain.compile_for_group
+    compiled, compile_for_group = [], recipe.compile_for_group
     monkeypatch.setattr(
-        plain,
+        recipe,
         "compile_for_group",
         lambda *args, **options: compiled.append(args[3]) or compile_for_group(*args, **options),
     )
@@ -114,10 +115,11 @@ def test_the_step_is_compiled_once_for_all_models(monkeypatch):
 
 @pytest.mark.parametrize(("seconds", "per_device"), [({1: 1.0, 3: 2.0}, 3), ({1: 1.0, 3: 4.0}, 1)])
 def test_the_layout_that_is_faster_per_model_wins(monkeypatch, seconds, per_device):
-    sweep = prepare_study(load_inputs(CONFIG, None, Objects(data=blobs())), None).sweep
+    sweep = prepare_audit(load_inputs(CONFIG, None, Objects(data=blobs())), None).sweep
     monkeypatch.setattr(schedule, "on_cpu", lambda: False)
-    monkeypatch.setattr(schedule, "time_training", lambda trainer, jobs, lanes: (0, seconds[len(jobs) // 4]))
-    assert schedule.choose_layout(sweep.recipe, blobs(), [sweep.entries[0].source], 12, "auto").per_device == per_device
+    monkeypatch.setattr(schedule, "time_training", lambda trainer, recipe, jobs, lanes: (0, seconds[len(jobs) // 4]))
+    first = sweep.orders[0]
+    assert schedule.choose_layout([first.stage.recipe], blobs(), first.job, 12, "auto").per_device == per_device
 
 
 @pytest.mark.parametrize(("rate", "symptom"), [(1e6, "nan|inf"), (300.0, "ended at")])

@@ -28,30 +28,32 @@ def test_steps_match_the_textbook_updates(optimizer):
     x, y, rows = random.standard_normal((9, 2)), random.standard_normal(9), random.integers(9, size=(8, 3))
     tx = build_optimizer(TrainSettings(optimizer=optimizer, learning_rate=0.1, weight_decay=0.2, schedule="cosine"), 6)
 
-    def objective(w, state, batch, key):
-        return jnp.mean((batch[0] @ w - batch[1]) ** 2) / 2, state
+    def gradient(state, batch):
+        x, y = batch.fetch()
+        return jax.value_and_grad(lambda w: (jnp.mean((x @ w - y) ** 2) / 2, {}), has_aux=True)(state.weights.params)
 
     state = initial_state(Weights(jnp.ones(2), {}), tx, jax.random.key(0))
     for part, count in ((rows, 2), (rows[2:], 4)):
-        state = run_steps(objective, tx, state, (jnp.asarray(x), jnp.asarray(y)), jnp.asarray(part), count)
+        state = run_steps(gradient, tx, state, (jnp.asarray(x), jnp.asarray(y)), jnp.asarray(part), count)
 
     w, first, second = np.ones(2), 0, 0
     for step, batch in enumerate(rows[:6], 1):
         rate = 0.05 * (1 + np.cos(np.pi * (step - 1) / 6))
-        gradient = x[batch].T @ (x[batch] @ w - y[batch]) / 3 + 0.2 * w * (optimizer != "adamw")
-        first, second = 0.9 * first + gradient, 0.999 * second + 0.001 * gradient**2
+        slope = x[batch].T @ (x[batch] @ w - y[batch]) / 3 + 0.2 * w * (optimizer != "adamw")
+        first, second = 0.9 * first + slope, 0.999 * second + 0.001 * slope**2
         adam = 0.1 * first / (1 - 0.9**step) / np.sqrt(second / (1 - 0.999**step))
         w = w - rate * {"sgd": first, "adam": adam, "adamw": adam + 0.2 * w}[optimizer]
     np.testing.assert_allclose(state.weights.params, w, atol=1e-4)
 
 
 def test_every_step_has_its_own_key():
-    def objective(w, state, batch, key):
-        return w, jnp.roll(state, 1).at[0].set(jax.random.uniform(key))
+    def gradient(state, batch):
+        drawn = jnp.roll(state.weights.state, 1).at[0].set(jax.random.uniform(state.step_key()))
+        return (jnp.zeros(()), drawn), jnp.ones(())
 
     state = initial_state(Weights(jnp.ones(()), jnp.zeros(4)), optax.sgd(1), jax.random.key(0))
     for _ in range(2):
-        state = run_steps(objective, optax.sgd(1), state, jnp.zeros(1), jnp.zeros((2, 1), int), 2)
+        state = run_steps(gradient, optax.sgd(1), state, jnp.zeros(1), jnp.zeros((2, 1), int), 2)
     assert len(set(state.weights.state.tolist()) - {0}) == 4
 
 

@@ -1,0 +1,131 @@
+"""The entries that `defend` and `weights` compare."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jaxpriv.config.audit import AuditConfig, parse_audit_config
+from jaxpriv.config.sections import as_mapping, parse_section
+from jaxpriv.cwrf.recipes import Edit
+from jaxpriv.cwrf.settings import CwrfSettings, WeightsSettings
+from jaxpriv.defenses.catalog import Defense
+from jaxpriv.errors import listing, located, require, suggest
+
+_REPLACEABLE = ("defense", "cwrf", "train", "model")
+_LONGEST_NAME = 60
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One way of training.
+
+    Attributes:
+        edit: Takes the place of the one that `config.cwrf` describes, for pruning and the ablations.
+        own_recipe: Whether the user's training function makes it.
+        controls: The names of the entries that are its controls.
+    """
+
+    name: str
+    config: AuditConfig
+    edit: Edit | None = None
+    own_recipe: bool = False
+    controls: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def folder(self) -> str:
+        return re.sub(r"[^\w+=.-]+", "-", self.name).strip(".-") or "entry"
+
+
+def sole_entry(config: AuditConfig) -> Entry:
+    """The config as it stands, named for its defence."""
+    parts = [config.defense.name] * (config.defense != Defense()) + ["cwrf"] * bool(config.cwrf)
+    return Entry("+".join(parts) or "plain", config)
+
+
+def undefended(config: AuditConfig) -> Entry:
+    return Entry("plain", replace(config, defense=Defense(), cwrf=None))
+
+
+def parse_comparison(document: Mapping[str, Any]) -> tuple[AuditConfig, list[Entry]]:
+    """`defend`'s config and entries. Without `compare`, they are no defence and the config as it stands."""
+    common = {key: value for key, value in document.items() if key not in ("compare", "controls")}
+    controls = document.get("controls") or False
+    require(isinstance(controls, bool), f"controls is {controls!r}. It must be true or false.")
+    config, entries = parse_audit_config(common), []
+    for name, given in as_mapping("compare", document.get("compare")).items():
+        sections = as_mapping(f"compare.{name}", given)
+        with located(f"compare.{name}"):
+            for key in sections:
+                require(
+                    key in _REPLACEABLE,
+                    f"an entry cannot replace '{key}', since all share their splits and attacks. "
+                    + suggest(str(key), _REPLACEABLE),
+                )
+            entries.append(Entry(str(name), parse_audit_config(common | sections)))
+    if not entries:
+        entries = list({entry.name: entry for entry in (undefended(config), sole_entry(config))}.values())
+    require(
+        not controls or any(entry.config.cwrf for entry in entries), "controls are CWRF's, and no entry has `cwrf`."
+    )
+    return config, _with_controls(entries, add=controls)
+
+
+def parse_weights_study(document: Mapping[str, Any]) -> tuple[AuditConfig, list[Entry]]:
+    """The config, which always has `cwrf`, and the entries: the trained model, its prunings, and the ablations."""
+    settings = parse_section("weights", WeightsSettings, document.get("weights"))
+    config = parse_audit_config({key: value for key, value in document.items() if key != "weights"})
+    cwrf = config.cwrf or CwrfSettings()
+    rate = 0.0 if cwrf.rate == "auto" else cwrf.rate
+    require(
+        rate and cwrf.mask == "pve",
+        "`weights` studies the highest scores, so cwrf.rate must be a share above 0, and cwrf.mask must be pve.",
+    )
+    require(settings.ablations or config.defense == Defense(), "`defense` applies only to the ablations. Remove it.")
+    config, plain = replace(config, cwrf=cwrf), undefended(config)
+    pruning = replace(plain.config, cwrf=replace(cwrf, kl_weight=0.0))
+    entries = [plain]
+    entries += [Entry(f"pruned {100 * each:g}%", pruning, Edit(each, "lowest", "zero")) for each in settings.sparsities]
+    if settings.ablations:
+        entries += [
+            Entry("A1 zeroed", config, Edit(rate, to="zero")),
+            Entry("A2 tune the selected", config, Edit(rate, tune="selected")),
+            Entry("A3 CWRF", config),
+        ]
+        if config.defense != Defense():
+            entries.append(Entry(f"{config.defense.name} from scratch", replace(config, cwrf=None)))
+    return config, entries
+
+
+def check_names(entries: list[Entry]) -> None:
+    """Each names a folder, perhaps on a disk that ignores letter case."""
+    for entry in entries:
+        require(
+            len(entry.name.strip()) > 0 and len(entry.name.encode(errors="replace")) <= 2 * _LONGEST_NAME,
+            f"compare: the name '{entry.name[:_LONGEST_NAME]}' is empty or too long. Choose a short one.",
+        )
+        alike = [f"'{each.name}'" for each in entries if each.folder.casefold() == entry.folder.casefold()]
+        require(len(alike) == 1, f"compare: {listing(alike)} would share the folder '{entry.folder}'. Rename one.")
+
+
+def _with_controls(entries: list[Entry], *, add: bool) -> list[Entry]:
+    """Links each CWRF entry to those of its controls that are listed. If `add`, the others follow it."""
+    known, result = {entry.config: entry.name for entry in reversed(entries)}, []
+    for entry in entries:
+        controls = _controls(entry.config)
+        added = [
+            Entry(f"{entry.name}, {title}", config) for title, config in controls.items() if add and config not in known
+        ]
+        known |= {each.config: each.name for each in added}
+        result += [replace(entry, controls=tuple(known[each] for each in controls.values() if each in known)), *added]
+    return result
+
+
+def _controls(config: AuditConfig) -> dict[str, AuditConfig]:
+    if not (cwrf := config.cwrf) or not cwrf.needs_scores:
+        return {}
+    tuning = CwrfSettings(0.0, epochs=cwrf.epochs, batch_size=cwrf.batch_size, learning_rate=cwrf.learning_rate)
+    variants = {"rate 0": tuning, "random mask": replace(cwrf, mask="random"), "from scratch": None}
+    if cwrf.reference == "perturbed":
+        variants["real reference"] = replace(cwrf, reference="held_out")
+    return {title: replace(config, cwrf=each) for title, each in variants.items()}

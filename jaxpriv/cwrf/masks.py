@@ -1,0 +1,117 @@
+"""Selecting single entries of a pytree, rewinding them, and holding them still."""
+
+import math
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxpriv.core.model import PyTree
+from jaxpriv.core.trees import by_path, count_entries, split_like
+from jaxpriv.errors import InputError, require
+
+
+def top_mask(scores: PyTree, rate: float | jax.Array) -> PyTree:
+    """Selects the share `rate` of all n entries with the highest scores: exactly ⌊rate · n + ½⌋ of them.
+
+    There is one ranking over all leaves. A tie goes to the earlier entry, in the order of `jax.tree.leaves`, and NaN
+    ranks lowest. Nothing is sorted. A traced `rate` gives the count in float32, so to about seven digits.
+
+    Returns:
+        Booleans shaped like `scores`; true selects an entry.
+
+    >>> mask = top_mask({"a": jnp.array([3.0, 1.0]), "b": jnp.array([1.0, 2.0])}, 0.75)
+    >>> mask["a"].tolist(), mask["b"].tolist()
+    ([True, True], [False, True])
+    """
+    scores = jax.tree.map(jnp.asarray, scores)
+    entries = count_entries(scores)
+    require(0 < entries < 2**31, f"there are {entries:,} scores. top_mask takes from 1 to {2**31 - 1:,}.")
+    if isinstance(rate, jax.core.Tracer):
+        return _highest(scores, jnp.floor(rate * entries + 0.5).astype(jnp.int32))
+    require(0 <= rate <= 1, f"rate is {rate}. It must be a share from 0 to 1, such as 0.03.")
+    # In decimal, since 0.145 * 100 falls just short of 14.5 in binary.
+    return _highest(scores, math.floor(Decimal(str(rate)) * entries + Decimal("0.5")))
+
+
+def rewind(params: PyTree, init_params: PyTree, mask: PyTree) -> PyTree:
+    """Returns `params` with the selected entries back at their initial values.
+
+    Args:
+        params: Trained weights.
+        init_params: The weights that training started from, not a fresh draw.
+        mask: Booleans shaped like `params`; true selects an entry.
+    """
+    check_alike(params, init_params, "init_params")
+    check_alike(params, mask, "mask")
+    return jax.tree.map(jnp.where, mask, init_params, params)
+
+
+class FrozenState(NamedTuple):
+    mask: PyTree
+    inner: optax.OptState
+
+
+def freeze(optimizer: optax.GradientTransformation, mask: PyTree) -> optax.GradientTransformationExtraArgs:
+    """Wraps `optimizer` so that the entries that `mask` selects keep their values, bit for bit.
+
+    Their updates are masked as well as their gradients, since weight decay, momentum and noise would move them still.
+    The mask travels in the optimizer's state, so one compiled step serves every mask.
+
+    >>> optimizer, params = freeze(optax.sgd(1.0), jnp.array([True, False])), jnp.ones(2)
+    >>> optax.apply_updates(params, optimizer.update(params, optimizer.init(params))[0]).tolist()
+    [1.0, 0.0]
+    """
+    inner = optax.with_extra_args_support(optimizer)
+
+    def init(params: PyTree) -> FrozenState:
+        check_alike(params, mask, "mask")
+        # A copy, since a training step may donate its state.
+        return FrozenState(jax.tree.map(lambda leaf: jnp.array(leaf, bool), mask), inner.init(params))
+
+    def update(grads: PyTree, state: FrozenState, params: PyTree = None, **extra: Any) -> tuple[PyTree, FrozenState]:
+        def without_frozen(tree: PyTree) -> PyTree:
+            # Adding +0 would turn a weight of -0 into +0. Adding -0 changes nothing.
+            return jax.tree.map(lambda frozen, leaf: jnp.where(frozen, -0.0, leaf), state.mask, tree)
+
+        updates, inner_state = inner.update(without_frozen(grads), state.inner, params, **extra)
+        return without_frozen(updates), FrozenState(state.mask, inner_state)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def check_alike(params: PyTree, other: PyTree, name: str) -> None:
+    """Broadcasting would hide a wrong shape."""
+    ours, theirs = ({path: list(jnp.shape(leaf)) for path, leaf in by_path(tree).items()} for tree in (params, other))
+    for path in ours | theirs:
+        if ours.get(path) != theirs.get(path):
+            raise InputError(
+                f"{name} must be shaped like params, but '{path}' is {theirs.get(path, 'absent')} in {name} and "
+                f"{ours.get(path, 'absent')} in params."
+            )
+
+
+@jax.jit
+def _highest(scores: PyTree, count: jax.Array) -> PyTree:
+    leaves = jax.tree.leaves(scores)
+    dtype = jnp.result_type(jnp.float32, *leaves)
+    keys = _ordered_bits(jnp.concatenate([leaf.ravel() for leaf in leaves], dtype=dtype))
+    bits, one = 8 * dtype.itemsize, jnp.ones((), keys.dtype)
+
+    def settle_bit(place: jax.Array, threshold: jax.Array) -> jax.Array:
+        higher = threshold | (one << (bits - 1 - place).astype(keys.dtype))
+        return jnp.where((keys >= higher).sum() >= count, higher, threshold)
+
+    threshold = jax.lax.fori_loop(0, bits, settle_bit, 0 * one)
+    above, tied = keys > threshold, keys == threshold
+    return split_like(above | (tied & (jnp.cumsum(tied) <= count - above.sum())), scores)
+
+
+def _ordered_bits(values: jax.Array) -> jax.Array:
+    """Unsigned integers in the order of the floats, so that a threshold can be found one bit at a time."""
+    bits = jax.lax.bitcast_convert_type(values, f"uint{8 * values.dtype.itemsize}")
+    sign = jnp.array(1 << (8 * values.dtype.itemsize - 1), bits.dtype)
+    # Counting down from `sign` makes -0 and +0 equal.
+    return jnp.where(jnp.isnan(values), 0, jnp.where(bits >= sign, sign - (bits - sign), sign + bits))

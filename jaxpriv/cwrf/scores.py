@@ -1,0 +1,221 @@
+"""Scores of single weights: PVE for how much each leaks, and TFO for how much each is needed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxpriv.core.convolutions import with_channels_last
+from jaxpriv.core.devices import on_cpu
+from jaxpriv.core.gradients import factored_grads, micro_batch_size
+from jaxpriv.core.model import PyTree, as_logits, cross_entropy
+from jaxpriv.cwrf.masks import check_alike
+from jaxpriv.errors import require
+
+Apply = Callable[[PyTree, jax.Array], jax.Array]
+
+_SWAPPED_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    """The options of `pve_scores`."""
+
+    steps: int = 30
+    batch_size: int = 256
+    kl_weight: float = 0.7
+    learning_rate: float = 1e-3
+    per_example: bool = False
+    micro_batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("steps", "batch_size", "micro_batch_size"):
+            value = getattr(self, key)
+            require(value is None or value > 0, f"{key} is {value}. It must be 1 or more.")
+        require(
+            isinstance(self.kl_weight, jax.core.Tracer) or 0 <= self.kl_weight <= 1,
+            f"kl_weight is {self.kl_weight}. It must be from 0 to 1.",
+        )
+        require(
+            isinstance(self.learning_rate, jax.core.Tracer) or 0 <= self.learning_rate < math.inf,
+            f"learning_rate is {self.learning_rate}. It must be a finite number, 0 or more.",
+        )
+
+
+class Tally(NamedTuple):
+    """A scratch copy of the weights, and their scores so far."""
+
+    params: PyTree
+    scores: PyTree
+
+
+def pve_scores(
+    apply: Apply,
+    params: PyTree,
+    init_params: PyTree,
+    members: tuple[jax.Array, jax.Array],
+    reference_x: jax.Array | None,
+    *,
+    key: jax.Array,
+    steps: int = 30,
+    batch_size: int = 256,
+    kl_weight: float = 0.7,
+    learning_rate: float = 1e-3,
+    per_example: bool = False,
+    micro_batch_size: int | None = None,
+) -> PyTree:
+    """Privacy vulnerability estimation (Fang and Kim, arXiv 2603.13186). A higher score means more leak.
+
+    Each step adds |w · ∇L| to a weight's score, and then takes a plain SGD step on a scratch copy of `params`. L is
+    (1 - λ) · cross-entropy on a batch of members + λ · KL(initial model ‖ model) on a batch of reference records.
+
+    Args:
+        apply: `apply(params, x)` gives a batch's logits, in evaluation mode.
+        params: Trained weights, as any pytree of floats.
+        init_params: The weights that training started from.
+        members: `(x, y)` that the model trained on, with y as class numbers.
+        reference_x: Records from the same source that it never saw. None makes stand-ins by perturbing members.
+        key: Draws the batches.
+        steps: How many steps to add up.
+        batch_size: Records of each kind in a step, or all there are.
+        kl_weight: λ.
+        learning_rate: Of the scratch copy. At 0, every step scores `params` themselves.
+        per_example: Takes the absolute value of each record's gradient, so that records cannot cancel each other.
+        micro_batch_size: How many records' gradients `per_example` holds at once. By default, by the model's size.
+
+    Returns:
+        Scores shaped like `params`, in float32.
+
+    >>> x, y, w = jnp.eye(2), jnp.array([0, 1]), jnp.array([[1.0, 0.0], [0.0, 3.0]])
+    >>> scores = pve_scores(lambda w, x: x @ w, w, 0 * w, (x, y), x, key=jax.random.key(0), learning_rate=0)
+    >>> (scores > 0).tolist()
+    [[True, False], [False, True]]
+    """
+    options = ScoreOptions(steps, batch_size, kl_weight, learning_rate, per_example, micro_batch_size)
+    check_alike(params, init_params, "init_params")
+    x, y = _checked(apply, params, members)
+    pool = x if reference_x is None else jnp.asarray(reference_x)
+    require(
+        len(pool) and pool.shape[1:] == x.shape[1:],
+        f"reference_x has shape {list(pool.shape)}, and the members {list(x.shape)}. Give records of the same shape.",
+    )
+
+    def draw_reference(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        batch = pool[_draw(key, len(pool), batch_size)]
+        batch = perturb(jax.random.fold_in(key, 1), batch) if reference_x is None else batch
+        return batch, apply(init_params, batch)
+
+    return _accumulate(apply, params, (x, y), draw_reference, key, options)
+
+
+def tfo_scores(
+    apply: Apply,
+    params: PyTree,
+    members: tuple[jax.Array, jax.Array],
+    *,
+    key: jax.Array,
+    steps: int = 30,
+    batch_size: int = 256,
+    learning_rate: float = 1e-3,
+    per_example: bool = False,
+    micro_batch_size: int | None = None,
+) -> PyTree:
+    """Taylor first-order importance: `pve_scores` with λ = 0. Molchanov et al. (2019) square each term instead."""
+    options = ScoreOptions(steps, batch_size, 0.0, learning_rate, per_example, micro_batch_size)
+    return _accumulate(apply, params, _checked(apply, params, members), lambda key: None, key, options)
+
+
+def perturb(key: jax.Array, x: jax.Array) -> jax.Array:
+    """Gives each record of a shuffled batch some of its neighbour's values, so that any kind of input stays valid."""
+    return jnp.where(jax.random.bernoulli(key, _SWAPPED_SHARE, x.shape), jnp.roll(x, 1, axis=0), x)
+
+
+def begin_tally(params: PyTree) -> Tally:
+    return Tally(params, optax.tree.zeros_like(params, jnp.float32))
+
+
+def score_step(apply: Apply, tally: Tally, members: PyTree, reference: PyTree, options: ScoreOptions) -> Tally:
+    """`members` is a batch (x, y). `reference` is a batch and the initial model's outputs on it, or None for TFO."""
+    means = _mean_gradient(apply, cross_entropy, tally.params, members, options)
+    if reference is not None:
+        on_reference = _mean_gradient(apply, _divergence, tally.params, reference, options)
+        means = optax.incremental_update(on_reference, means, options.kl_weight)
+    gradient, magnitude = means
+    magnitude = magnitude if options.per_example else jax.tree.map(jnp.abs, gradient)
+    return Tally(
+        optax.apply_updates(tally.params, optax.tree.scale(-options.learning_rate, gradient)),
+        jax.tree.map(lambda score, weight, size: score + jnp.abs(weight) * size, tally.scores, tally.params, magnitude),
+    )
+
+
+def _accumulate(
+    apply: Apply,
+    params: PyTree,
+    members: tuple[jax.Array, jax.Array],
+    draw_reference: Callable[[jax.Array], PyTree],
+    key: jax.Array,
+    options: ScoreOptions,
+) -> PyTree:
+    def step(tally: Tally, key: jax.Array) -> tuple[Tally, None]:
+        member_key, reference_key = jax.random.split(key)
+        rows = _draw(member_key, len(members[1]), options.batch_size)
+        batch = members[0][rows], members[1][rows]
+        return score_step(apply, tally, batch, draw_reference(reference_key), options), None
+
+    start, keys = begin_tally(jax.tree.map(jnp.asarray, params)), jax.random.split(key, options.steps)
+    return jax.lax.scan(with_channels_last(step) if on_cpu() else step, start, keys)[0].scores
+
+
+def _checked(apply: Apply, params: PyTree, members: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    x, y = map(jnp.asarray, members)
+    require(
+        len(x) and y.shape == x.shape[:1] and jnp.issubdtype(y.dtype, jnp.integer),
+        f"the members have shape {list(x.shape)} and their labels are {y.dtype} {list(y.shape)}. "
+        "Give one whole class number per record.",
+    )
+    if not isinstance(members[1], jax.core.Tracer):
+        classes = jax.eval_shape(lambda params, x: as_logits(apply(params, x)), params, x).shape[1]
+        with jax.ensure_compile_time_eval():
+            labels = jnp.asarray(members[1])
+            require(((labels >= 0) & (labels < classes)).all(), f"the labels must run from 0 to {classes - 1}.")
+    return x, y
+
+
+def _draw(key: jax.Array, records: int, batch_size: int) -> jax.Array:
+    return jax.random.permutation(key, records)[:batch_size]
+
+
+def _divergence(outputs: jax.Array, initial_outputs: jax.Array) -> jax.Array:
+    return optax.losses.kl_divergence_with_log_targets(
+        *(jax.nn.log_softmax(as_logits(each)) for each in (outputs, initial_outputs))
+    )
+
+
+def _mean_gradient(
+    apply: Apply, loss: Callable[..., jax.Array], params: PyTree, batch: PyTree, options: ScoreOptions
+) -> tuple[PyTree, PyTree]:
+    """The mean of the records' gradients and, if `per_example`, the mean of their absolute values."""
+
+    def batch_loss(params: PyTree, batch: PyTree) -> jax.Array:
+        return loss(apply(params, batch[0]), batch[1]).mean()
+
+    def example_loss(params: PyTree, example: PyTree) -> jax.Array:
+        return batch_loss(params, jax.tree.map(lambda column: column[None], example))
+
+    if not options.per_example:
+        return optax.tree.cast(jax.grad(batch_loss)(params, batch), jnp.float32), None
+
+    records = len(batch[0])
+    parts = math.ceil(records / (options.micro_batch_size or micro_batch_size(example_loss, params, batch)))
+
+    def add(totals: PyTree, rows: jax.Array) -> tuple[PyTree, None]:
+        grads = factored_grads(example_loss, params, jax.tree.map(lambda column: column[rows % records], batch))
+        weights = (rows < records) / records
+        return optax.tree.add(totals, (grads.weighted_sum(weights), grads.weighted_sum(weights, absolute=True))), None
+
+    rows = jnp.arange(parts * math.ceil(records / parts)).reshape(parts, -1)
+    return jax.lax.scan(add, optax.tree.zeros_like((params, params), jnp.float32), rows)[0]

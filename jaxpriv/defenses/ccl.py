@@ -1,0 +1,37 @@
+"""The convex-concave loss (Liu et al., arXiv 2402.05453), which spreads the members' losses out."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+
+from jaxpriv.core.model import cross_entropy
+from jaxpriv.errors import require
+from jaxpriv.training.method import Course, Descent
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`alpha` is the weight of the cross-entropy, so 1 is no defence."""
+
+    alpha: float = 0.5
+    kind: Literal["exp", "quadratic"] = "exp"
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(0 <= self.alpha <= 1, f"alpha is {self.alpha}. It must be from 0 to 1.")
+        require(0 < self.scale < math.inf, f"scale is {self.scale}. It must be above 0.")
+
+
+def loss(outputs: jax.Array, labels: jax.Array, settings: Settings) -> jax.Array:
+    """[B]; it may be negative."""
+    convex = cross_entropy(outputs, labels)
+    p = jnp.exp(-convex)
+    concave = -(jnp.exp(p) if settings.kind == "exp" else p + p**2 / 2)
+    return settings.scale * (settings.alpha * convex + (1 - settings.alpha) * concave)
+
+
+def method(settings: Settings, course: Course) -> Descent:
+    return Descent(course, lambda outputs, labels, step: loss(outputs, labels, settings))

@@ -1,0 +1,162 @@
+"""DP-SGD (Abadi et al., arXiv 1607.00133): Poisson sampling, a clipped gradient per record, and Gaussian noise."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxpriv.core.gradients import ExampleLoss, factored_grads, micro_batch_size
+from jaxpriv.core.model import PyTree, Weights
+from jaxpriv.core.trees import by_path, count_entries, split_like
+from jaxpriv.defenses import accounting
+from jaxpriv.errors import blamed_on, listing, require
+from jaxpriv.training.loop import Batch, TrainState, take
+from jaxpriv.training.method import Course
+
+_PADDING = -1
+# By Bernstein's inequality, a batch outgrows the room that this gives it with a chance below e^-100.
+_TAIL = 100
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Either `epsilon`, for which the noise is found, or `noise_multiplier`."""
+
+    epsilon: float | None = None
+    noise_multiplier: float | None = None
+    clip: float = 1.0
+    delta: float | None = None
+    micro_batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            (self.epsilon is None) != (self.noise_multiplier is None),
+            "dp_sgd needs either epsilon or noise_multiplier, and not both. Try epsilon: 8.",
+        )
+        for key in ("epsilon", "noise_multiplier", "clip", "micro_batch_size"):
+            value = getattr(self, key)
+            require(value is None or 0 < value < math.inf, f"{key} is {value}. It must be a finite number above 0.")
+        require(self.delta is None or 0 < self.delta < 1, f"delta is {self.delta}. It must lie between 0 and 1.")
+
+
+@dataclass(frozen=True)
+class PrivateDescent:
+    """`dp` holds the mechanism's constants, so that the report states exactly what ran."""
+
+    course: Course
+    dp: dict[str, Any]
+    micro_batch_size: int
+    width: int
+
+    def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
+        """Each member joins each batch by its own coin. Padding follows them."""
+        while True:
+            size = random.binomial(len(members), self.dp["sampling_rate"])
+            rows = np.full(self.width, _PADDING)
+            rows[:size] = random.choice(members, size, replace=False)
+            yield rows
+
+    def gradient(self, state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
+        record_key, noise_key = jax.random.split(state.step_key())
+        params, clip = state.weights.params, self.dp["clip"]
+
+        def batch_at(part: jax.Array) -> PyTree:
+            return take(batch.data, part), jax.vmap(jax.random.fold_in, (None, 0))(record_key, part)
+
+        loss = _example_loss(self.course, state.weights.state)
+        rows = batch.rows.reshape(-1, self.micro_batch_size)
+        total_loss, total = clipped_sum(loss, params, batch_at, rows, clip)
+        noise = split_like(jax.random.normal(noise_key, (count_entries(total),)), total)
+        spread, expected = clip * self.dp["noise_multiplier"], self.course.batch_size
+        grads = jax.tree.map(lambda leaf, draw: (leaf + spread * draw) / expected, total, noise)
+        return (total_loss / expected, state.weights.state), optax.tree.cast_like(grads, params)
+
+
+def clipped_sum(
+    loss: ExampleLoss, params: PyTree, batch_at: Callable[[jax.Array], PyTree], rows: jax.Array, clip: float
+) -> PyTree:
+    """The sums of the records' losses and of their clipped gradients, one of `rows` [micro-batches, size] at a time.
+
+    `batch_at(rows)` fetches records. Micro-batches of nothing but padding are skipped.
+    """
+
+    def add(index: jax.Array, totals: PyTree) -> PyTree:
+        real = rows[index] != _PADDING
+        # The padding repeats a record that is in the batch anyway.
+        grads = factored_grads(loss, params, batch_at(jnp.where(real, rows[index], rows[index, 0])))
+        clipped = grads.weighted_sum(real * clip / jnp.maximum(grads.norms(), clip))
+        return optax.tree.add(totals, (jnp.sum(real * grads.losses, dtype=jnp.float32), clipped))
+
+    zeros = jnp.float32(0), optax.tree.zeros_like(params, jnp.float32)
+    return jax.lax.fori_loop(0, (rows[:, 0] != _PADDING).sum(), add, zeros)
+
+
+def method(settings: Settings, course: Course) -> PrivateDescent:
+    rate, records = min(course.batch_size / course.members, 1.0), course.example[1].shape[0]
+    delta = settings.delta or min(1e-5, 1 / (10 * course.members))
+    require(
+        delta < 1 / course.members,
+        f"defense.delta is {delta:g}, which would allow whole records of {course.members:,.0f} to be published. "
+        "Set it far below one over that number, or leave it out.",
+    )
+    with blamed_on("a step on one record failed", "DP-SGD runs your model, loss and augmentation on batches of one."):
+        _refuse_running_statistics(course)
+        size = settings.micro_batch_size or _even_micro_batches(course)
+    noise = settings.noise_multiplier or accounting.noise_for(settings.epsilon, rate, course.steps, delta)
+    dp: dict[str, Any] = {
+        "epsilon": accounting.epsilon(noise, rate, course.steps, delta),
+        "delta": delta,
+        "noise_multiplier": noise,
+        "sampling_rate": rate,
+        "steps": course.steps,
+        "clip": settings.clip,
+        "unit": "record",
+    }
+    require(math.isfinite(dp["epsilon"]), f"a noise_multiplier of {noise:g} gives no finite epsilon. Raise it.")
+    # No model has more members than there are records.
+    room = min(rate * records + math.sqrt(2 * _TAIL * rate * records) + _TAIL, records)
+    size = min(size, records)
+    return PrivateDescent(course, dp, size, size * math.ceil(room / size))
+
+
+def _example_loss(course: Course, model_state: PyTree) -> ExampleLoss:
+    """Each record goes alone, with its own key, so no layer or augmentation can mix it with another."""
+
+    def loss(params: PyTree, example: PyTree) -> jax.Array:
+        (x, y), key = example
+        outputs, _ = course.outputs(Weights(params, model_state), x[None], key)
+        return jnp.mean(course.loss(outputs, y[None]))
+
+    return loss
+
+
+def _even_micro_batches(course: Course) -> int:
+    """A size at which the usual batch, with its spread, just fills its micro-batches."""
+    state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), course.shapes.state)
+    keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0)))
+    most = micro_batch_size(_example_loss(course, state), course.shapes.params, (course.example, keys))
+    usual = course.batch_size + 1.5 * math.sqrt(course.batch_size)
+    return math.ceil(usual / math.ceil(usual / most))
+
+
+def _refuse_running_statistics(course: Course) -> None:
+    """State that training changes would hold the records without clipping or noise."""
+    changed: list[str] = []
+
+    def compare(weights: Weights, x: jax.Array) -> None:
+        before, after = by_path(weights.state), by_path(course.outputs(weights, x, jax.random.key(0))[1])
+        changed.extend(path for path, leaf in after.items() if leaf is not before.get(path))
+
+    jax.eval_shape(compare, course.shapes, course.example[0])
+    layers = dict.fromkeys(path.removeprefix("batch_stats/").rpartition("/")[0] or path for path in changed)
+    require(
+        not layers,
+        f"DP-SGD cannot train BatchNorm, or any layer that keeps statistics of its batches ({listing(layers, 3)}): "
+        "they get no noise, so there would be no guarantee. Use GroupNorm or LayerNorm; for resnet18, set model.norm "
+        "to group.",
+    )

@@ -1,0 +1,102 @@
+"""Several ways of training side by side: each one's verdict, and which to choose."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from jaxpriv.errors import listing
+from jaxpriv.metrics.intervals import Interval
+from jaxpriv.report.verdict import Judgement, Verdict
+
+_WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
+_SAYINGS = {"fail": "Beyond the limits", "inconclusive": "Inconclusive", "pass": "Within the limits"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One entry. Its figures are in the report's subject and findings of the same name.
+
+    Attributes:
+        auc_attack, tpr_attack: The strongest attack by each measure.
+        lead: Its test accuracy less that of the best constant guess.
+        useless: Whether it does no better than that guess, or has learned nothing.
+        output_step: Whether attacks saw only the outputs that HAMP's step lets through.
+        seconds, gradients: What training one model takes, with any stages that it shares.
+        folder: Where its exported weights are, in the run's folder.
+        weights_verdict: That of the exported weights, from their own scores.
+    """
+
+    name: str
+    verdict: Verdict
+    reasons: list[str]
+    auc_attack: str
+    tpr_attack: str
+    lead: float
+    useless: bool
+    output_step: bool
+    train_loss: float
+    test_loss: float
+    seconds: float | None
+    gradients: int | None
+    controls: list[str] = field(default_factory=list)
+    folder: str | None = None
+    weights_verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`subject` less `baseline`, each under its strongest attack, with paired 95% intervals."""
+
+    subject: str
+    baseline: str
+    test_accuracy: Interval
+    auc: Interval
+    tpr: Interval | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`fpr` is where TPRs are compared, and None if there are too few records for any."""
+
+    entries: list[Row]
+    differences: list[Difference]
+    fpr: float | None
+    recommended: str | None
+
+    def judged(self, judgements: Mapping[str, Judgement], *, same_limits: bool) -> "Comparison":
+        """Under other limits, the exported weights' verdicts no longer apply."""
+        rows = [
+            replace(
+                row,
+                verdict=judgements[row.name].verdict,
+                reasons=judgements[row.name].reasons,
+                weights_verdict=row.weights_verdict if same_limits else None,
+            )
+            for row in self.entries
+        ]
+        return replace(self, entries=rows, recommended=recommend(rows))
+
+
+def recommend(rows: Sequence[Row]) -> str | None:
+    """The most accurate entry that passes, keeps half of the best lead over guessing, and may be released."""
+    best = max(row.lead for row in rows)
+    fit = [
+        row
+        for row in rows
+        if row.verdict == "pass"
+        and row.weights_verdict != "fail"
+        and row.lead >= best / 2
+        and not (row.useless or row.output_step)
+    ]
+    return max(fit, key=lambda row: row.lead).name if fit else None
+
+
+def overall(judgements: Mapping[str, Judgement]) -> Judgement:
+    """The worst entry decides, so that no pipeline takes a comparison's pass for that of a model that leaks."""
+    names = {verdict: [name for name, own in judgements.items() if own.verdict == verdict] for verdict in _WORST_FIRST}
+    return Judgement(
+        next(verdict for verdict in _WORST_FIRST if names[verdict]),
+        [f"{_SAYINGS[verdict]}: {listing(map(repr, own), 6)}." for verdict, own in names.items() if own],
+        [each for own in judgements.values() for each in own.findings],
+        [each for own in judgements.values() for each in own.canary_findings],
+        None,
+    )

@@ -1,0 +1,94 @@
+"""How batches are drawn, and how one becomes a gradient. Every defence is such a method."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpriv.core.model import Model, PyTree, Weights
+from jaxpriv.errors import require
+from jaxpriv.training.augment import Augment
+from jaxpriv.training.loop import Batch, TrainState, shuffled_batches
+
+Loss = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+@dataclass(frozen=True)
+class Course:
+    """What is trained, and for how long.
+
+    Attributes:
+        shapes: Those of the weights.
+        example: Those of (x, y), with a first axis of records.
+        members: The mean size of a model's training set, which gives every model the same steps.
+    """
+
+    model: Model
+    shapes: Weights
+    example: PyTree
+    loss: Loss
+    augment: Augment
+    members: float
+    batch_size: int
+    epochs: int
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.epochs * self.members / self.batch_size)
+
+    def outputs(self, weights: Weights, x: jax.Array, key: jax.Array) -> tuple[jax.Array, PyTree]:
+        """Augments a batch and runs the model on it in training mode."""
+        augment_key, model_key = jax.random.split(key)
+        augmented = self.augment(augment_key, x)
+        require(
+            augmented.shape == x.shape,
+            f"the augmentation turns shape {list(x.shape)} into {list(augmented.shape)}. It must keep it.",
+        )
+        return self.model.apply(weights, augmented, model_key)
+
+
+class Method(Protocol):
+    @property
+    def course(self) -> Course: ...
+
+    @property
+    def width(self) -> int:
+        """The length of each of `batches`."""
+
+    @property
+    def dp(self) -> dict[str, Any] | None:
+        """Its guarantee, as `dp` in a report, if it starts from weights that know nothing of the members."""
+
+    def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]: ...
+
+    def gradient(self, state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
+        """A `Gradient` of the loop."""
+
+
+@dataclass(frozen=True)
+class Descent:
+    """The gradient of the mean of `loss(outputs, labels, step)`, over shuffled batches."""
+
+    course: Course
+    loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+    dp: None = None
+
+    @property
+    def width(self) -> int:
+        return self.course.batch_size
+
+    def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
+        return shuffled_batches(members, self.width, random)
+
+    def gradient(self, state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
+        (x, y), key = batch.fetch(), state.step_key()
+
+        def objective(params: PyTree) -> tuple[jax.Array, PyTree]:
+            outputs, model_state = self.course.outputs(Weights(params, state.weights.state), x, key)
+            return jnp.mean(self.loss(outputs, y, state.step)), model_state
+
+        return jax.value_and_grad(objective, has_aux=True)(state.weights.params)

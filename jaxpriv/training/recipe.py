@@ -1,0 +1,120 @@
+"""Training on the loop as a recipe, from fresh weights or from an earlier stage's."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxpriv.core.devices import Layout, Program, compile_for_group
+from jaxpriv.core.fingerprint import fingerprint, fingerprint_computation
+from jaxpriv.core.model import Model, PyTree, Weights
+from jaxpriv.core.recipe import KEY_DATA, Job
+from jaxpriv.data.plan import Purpose, model_name
+from jaxpriv.errors import DivergedError, blamed_on
+from jaxpriv.progress import Advance
+from jaxpriv.training.loop import TrainState, initial_state, run_steps
+from jaxpriv.training.method import Method
+
+DIVERGENCE_REMEDY = (
+    "That says nothing about privacy. Lower train.learning_rate, or set data.scale to standard if the inputs are large."
+)
+
+# A call is long enough to hide its overhead, and short enough for progress and Ctrl-C to get through.
+_MOST_STEPS_PER_CALL = 256
+_SECONDS_PER_CALL = 1.0
+
+
+def fresh_weights(model: Model, key_data: jax.Array, data: PyTree) -> tuple[Weights, jax.Array]:
+    """Where a job starts, and the key that is left for its training."""
+    init_key, train_key = jax.random.split(jax.random.wrap_key_data(key_data))
+    # Zeros, so that no layer that initialises from its input can see a non-member.
+    return model.init(init_key, jnp.zeros_like(data[0][:2])), train_key
+
+
+@dataclass(frozen=True)
+class Training:
+    """`resume(key, *given)` makes the first state from what the recipe `takes`. Without it, the weights are fresh."""
+
+    method: Method
+    optimizer: optax.GradientTransformation
+    takes: tuple[PyTree, ...] = ()
+    resume: Callable[..., TrainState] | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.method.course.steps
+
+    @property
+    def records_seen(self) -> int:
+        return self.steps * self.method.course.batch_size
+
+    def fingerprint(self, data: PyTree) -> str:
+        with blamed_on(
+            "a training step failed", "Check your model, optimizer, loss(outputs, labels) and augment(key, batch)."
+        ):
+            start = fingerprint_computation(self._start, (KEY_DATA, self.takes), data)
+            advance = fingerprint_computation(self._advance, *self._step_shapes(data))
+        # The sampling rate acts on the host, so no trace holds it.
+        return fingerprint(start, advance, self.steps, *[repr(dp["sampling_rate"])] if (dp := self.method.dp) else [])
+
+    def prepare(self, layout: Layout, data: PyTree) -> "_Trainer":
+        with ThreadPoolExecutor(1) as background:
+            start = background.submit(compile_for_group, self._start, (KEY_DATA, self.takes), data, layout, brief=True)
+            advance = compile_for_group(self._advance, *self._step_shapes(data), layout, donate=True)
+            return _Trainer(self, layout, data, start.result(), advance)
+
+    def _start(self, own: PyTree, data: PyTree) -> TrainState:
+        key_data, given = own
+        if self.resume:
+            return self.resume(jax.random.wrap_key_data(key_data), *given)
+        weights, key = fresh_weights(self.method.course.model, key_data, data)
+        return initial_state(weights, self.optimizer, key)
+
+    def _advance(self, own: PyTree, shared: PyTree) -> PyTree:
+        (state, rows), (data, count) = own, shared
+        return run_steps(self.method.gradient, self.optimizer, state, data, rows, count), rows
+
+    def _step_shapes(self, data: PyTree) -> tuple[PyTree, PyTree]:
+        state = jax.eval_shape(self._start, (KEY_DATA, self.takes), data)
+        rows = jax.ShapeDtypeStruct((_MOST_STEPS_PER_CALL, self.method.width), np.int32)
+        return (state, rows), (data, jax.ShapeDtypeStruct((), np.int32))
+
+
+@dataclass(frozen=True)
+class _Trainer:
+    recipe: Training
+    layout: Layout
+    data: PyTree
+    start: Program
+    advance: Program
+
+    @property
+    def working_bytes(self) -> int:
+        return self.advance.working_bytes
+
+    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
+        method, purpose = self.recipe.method, Purpose.FINE_TUNING if self.recipe.resume else Purpose.MODEL
+        keys, randoms = zip(*(job.random(purpose) for job in jobs), strict=True)
+        streams = [method.batches(job.members, random) for job, random in zip(jobs, randoms, strict=True)]
+        state = self.start.run(self.layout.spread((np.stack(keys), given)), self.data)
+        done, total, count = 0, self.recipe.steps if steps is None else steps, 2
+        while count := min(count, total - done):
+            began = time.perf_counter()
+            rows = np.zeros((len(jobs), _MOST_STEPS_PER_CALL, method.width), np.int32)
+            rows[:, :count] = [list(itertools.islice(stream, count)) for stream in streams]
+            state, _ = self.advance.run((state, self.layout.spread(rows)), (self.data, np.int32(count)))
+            done += count
+            for job, loss in zip(jobs, np.asarray(state.loss), strict=True):
+                if not np.isfinite(loss):
+                    raise DivergedError(
+                        f"{model_name(job.index)} diverged: its loss was {loss} by step {done}. {DIVERGENCE_REMEDY}"
+                    )
+            advance(count / total)
+            count = int(np.clip(count * _SECONDS_PER_CALL / (time.perf_counter() - began), 1, _MOST_STEPS_PER_CALL))
+        return state.weights

@@ -1,0 +1,105 @@
+"""`jaxpriv defend`."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from etils import epath
+
+from jaxpriv.config.comparison import Entry, check_names, parse_comparison, undefended
+from jaxpriv.core.model import PyTree
+from jaxpriv.errors import require
+from jaxpriv.models.catalog import ModelSource
+from jaxpriv.report.folder import begin_run, note_attempt, write_report
+from jaxpriv.report.report import Report
+from jaxpriv.shadows.export import check_replaceable, write_checkpoint
+from jaxpriv.storage import PathLike, as_path
+from jaxpriv.training.augment import Augment
+from jaxpriv.training.method import Loss
+from jaxpriv.training.own import TrainFunction
+from jaxpriv.workflows.attacking import audit_export
+from jaxpriv.workflows.comparing import compare_variants
+from jaxpriv.workflows.inputs import Config, Data, Inputs, Objects, Optimizer, read_config
+from jaxpriv.workflows.study import Study, Variant, prepare_study, run_study
+
+_MODELS = "models"
+_OFFER = (
+    "CWRF is compared here without all its controls: rate 0, a random mask, and the defence from scratch. Add "
+    "--controls, or `controls: true`, to see whether the scores are what helps."
+)
+
+
+def defend(
+    config: Config = None,
+    out: PathLike | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    controls: bool = False,
+    data: Data | None = None,
+    model: ModelSource | None = None,
+    optimizer: Optimizer | None = None,
+    loss: Loss | None = None,
+    augment: Augment | None = None,
+    recipe: TrainFunction | None = None,
+    target: PyTree = None,
+    initial: PyTree = None,
+    members: Any = None,
+    progress: bool = True,
+) -> Report:
+    """Audits each entry of the config's `compare` on the same splits, and exports one model of each.
+
+    The report's verdict is the worst entry's, and its `comparison` holds each entry's own. `out/models/NAME` gets an
+    Orbax checkpoint with a report on those weights alone. Arguments that are not described here are as for `audit`.
+
+    Args:
+        controls: Whether to add each CWRF entry's controls, as `controls: true` does.
+        recipe: `recipe(key, x, y)`, a whole training function. It becomes a further entry, named `own`.
+        target: Trained weights. CWRF starts from them, and other defences train anew on the same members.
+        initial: The weights that the target's training started from, which CWRF needs.
+
+    Raises:
+        InputError: If the input cannot be used, or a model diverges.
+    """
+    folder = None if out is None else as_path(out)
+    if folder is not None:
+        for run in (folder, *(state.parent for state in folder.glob(f"{_MODELS}/*/run.json"))):
+            note_attempt(run)
+    objects = Objects(data, model, optimizer, loss, augment, recipe, target, members, initial)
+    study = prepare_defense(config, {**(overrides or {}), **({"controls": True} if controls else {})}, objects, folder)
+    if folder is not None:
+        begin_run(folder)
+    study = run_study(study, progress=progress)
+    report = compare_variants(study, "defend", functools.partial(_export, study, folder), progress=progress)
+    cwrfs = [each.entry for each in study.variants if each.entry.config.cwrf and each.entry.config.cwrf.needs_scores]
+    if cwrfs and all(len(entry.controls) < 3 for entry in cwrfs):
+        report = replace(report, notes=[*report.notes, _OFFER])
+    if folder is not None:
+        write_report(folder, report)
+    return report
+
+
+def prepare_defense(config: Config, overrides: Mapping[str, Any], objects: Objects, out: epath.Path | None) -> Study:
+    (common, entries), start = read_config(config, overrides, parse_comparison)
+    if objects.recipe is not None:
+        entries.append(Entry("own", undefended(common).config, own_recipe=True))
+    require(
+        len(entries) > 1 or entries[0].config != undefended(common).config,
+        "there is nothing to compare. Add `defense`, `cwrf` or `compare` to the config, or run `jaxpriv audit`.",
+    )
+    check_names(entries)
+    if out is not None:
+        for entry in entries:
+            check_replaceable(out / _MODELS / entry.folder)
+    return prepare_study(Inputs(common, start, objects), out, entries, export=True)
+
+
+def _export(study: Study, out: epath.Path | None, variant: Variant) -> tuple[str | None, Report]:
+    report = audit_export(study, variant)
+    if out is None or variant.export is None:
+        return None, report
+    name, job = f"{_MODELS}/{variant.entry.folder}", variant.export.job
+    begin_run(out / name)
+    write_checkpoint(out / name, study.sweep.weights(job, variant.export.stage), variant.dp)
+    write_report(out / name, report)
+    return name, report

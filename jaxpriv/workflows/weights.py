@@ -1,0 +1,88 @@
+"""`jaxpriv weights`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxpriv.config.comparison import parse_weights_study, undefended
+from jaxpriv.core.model import PyTree
+from jaxpriv.core.trees import by_path
+from jaxpriv.cwrf.masks import top_mask
+from jaxpriv.cwrf.settings import CwrfSettings
+from jaxpriv.models.catalog import ModelSource
+from jaxpriv.report.folder import begin_run, note_attempt, write_report
+from jaxpriv.report.report import Report
+from jaxpriv.report.weight_scores import encode_scores, study_scores
+from jaxpriv.shadows.sweep import Order
+from jaxpriv.storage import PathLike, as_path
+from jaxpriv.training.augment import Augment
+from jaxpriv.training.method import Loss
+from jaxpriv.workflows.comparing import compare_variants
+from jaxpriv.workflows.inputs import Config, Data, Inputs, Objects, Optimizer, read_config
+from jaxpriv.workflows.stages import Stages
+from jaxpriv.workflows.study import prepare_study, run_study
+
+
+def weights(
+    config: Config = None,
+    out: PathLike | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    data: Data | None = None,
+    model: ModelSource | None = None,
+    optimizer: Optimizer | None = None,
+    loss: Loss | None = None,
+    augment: Augment | None = None,
+    target: PyTree = None,
+    initial: PyTree = None,
+    members: Any = None,
+    progress: bool = True,
+) -> Report:
+    """Scores one model's weights by PVE and TFO, and audits what pruning, zeroing and rewinding by them do.
+
+    The report's `weight_scores` sums the scores up, and `out/weight_scores.npz` holds them all. The arguments are as
+    for `defend`.
+
+    Raises:
+        InputError: If the input cannot be used, or a model diverges.
+    """
+    folder = None if out is None else as_path(out)
+    if folder is not None:
+        note_attempt(folder)
+    (common, entries), start = read_config(config, overrides, parse_weights_study)
+    objects = Objects(data, model, optimizer, loss, augment, None, target, members, initial)
+    study = prepare_study(
+        Inputs(common, start, objects), folder, entries, scoring=lambda stages: list(_orders(stages).values())
+    )
+    if folder is not None:
+        begin_run(folder)
+    study = run_study(study, progress=progress)
+
+    tables = {
+        name: by_path(study.sweep.weights(order.job, order.stage).params)
+        for name, order in _orders(study.stages).items()
+    }
+    tables["magnitude"] = {path: np.abs(leaf.astype(np.float32)) for path, leaf in tables["magnitude"].items()}
+    assert common.cwrf
+    assert common.cwrf.rate != "auto"
+    tables["selected"] = {path: np.asarray(leaf) for path, leaf in top_mask(tables["pve"], common.cwrf.rate).items()}
+    pruning = {each.name: each.edit.rate for each in entries if each.edit and each.edit.select == "lowest"}
+    report = compare_variants(study, "weights", None, progress=progress)
+    report = replace(report, weight_scores=study_scores(tables, common.cwrf.rate, {entries[0].name: 0.0} | pruning))
+    if folder is not None:
+        write_report(folder, report, {"weight_scores.npz": encode_scores(tables)})
+    return report
+
+
+def _orders(stages: Stages) -> dict[str, Order]:
+    """The first model's weights and its scores. Beside a real reference set, PVE is also taken with a perturbed one."""
+    config, target = stages.inputs.config, not stages.splits.paired
+    cwrf = config.cwrf or CwrfSettings()
+    variants = {"pve": cwrf, "tfo": replace(cwrf, kl_weight=0.0)}
+    if cwrf.needs_reference and stages.splits.reference.any():
+        variants["pve_perturbed"] = replace(cwrf, reference="perturbed")
+    finals = {name: stages.scores(config, each, target) for name, each in variants.items()}
+    finals["magnitude"] = stages.final(undefended(config), target)
+    return {name: Order(stages.splits.jobs[0], stage, keep=True) for name, stage in finals.items()}

@@ -1,0 +1,143 @@
+import itertools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.flatten_util import ravel_pytree
+
+import jaxpriv
+from jaxpriv.core.gradients import factored_grads
+from jaxpriv.core.model import Model, Weights, cross_entropy
+from jaxpriv.core.trees import shapes
+from jaxpriv.defenses import accounting, dp_sgd
+from jaxpriv.training.loop import Batch, initial_state
+from jaxpriv.training.method import Course
+from tests import user_code
+from tests.cases import blobs, reference, small_config
+
+(CASE,) = reference("dp_sgd_step")
+PARAMS = {name: jnp.array(values) for name, values in CASE["inputs"]["params"].items()}
+DATA = jnp.array(CASE["inputs"]["x"]), jnp.array(CASE["inputs"]["labels"])
+
+
+def network(p, x):
+    return jnp.tanh(x @ p["w1"] + p["b1"][None]) @ p["w2"] + p["b2"][None]
+
+
+def private(data=DATA, augment=lambda key, x: x, batch_size=8, members=8, **settings):
+    model = Model(None, lambda weights, x, key: (network(weights.params, x), {}))
+    course = Course(model, shapes(Weights(PARAMS, {})), shapes(data), cross_entropy, augment, members, batch_size, 0)
+    return dp_sgd.method(dp_sgd.Settings(**settings), course)
+
+
+def gradient(method, members, data=DATA, step=0):
+    """What the loop hands to the optimizer, as one vector."""
+    rows = jnp.full((1, method.width), -1).at[0, : len(members)].set(jnp.array(members, int))
+    state = initial_state(Weights(PARAMS, {}), optax.identity(), jax.random.key(0))._replace(step=step)
+    return ravel_pytree(method.gradient(state, Batch(data, rows, 0))[1])[0]
+
+
+def test_norms_match_opacus():
+    def loss(params, example):
+        return cross_entropy(network(params, example[0][None]), example[1][None])[0]
+
+    np.testing.assert_allclose(factored_grads(loss, PARAMS, DATA).norms(), CASE["expected"]["grad_norm"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("micro_batch_size", [None, 1, 3])
+def test_the_clipped_step_matches_opacus(micro_batch_size):
+    method = private(noise_multiplier=1e-9, clip=CASE["inputs"]["clip"], micro_batch_size=micro_batch_size)
+    expected = {name: np.array(values) for name, values in CASE["expected"]["clipped_mean_grad"].items()}
+    np.testing.assert_allclose(gradient(method, range(7)), ravel_pytree(expected)[0], atol=1e-5)
+
+
+def test_one_wild_record_moves_the_step_by_the_clip_even_if_the_augmentation_mixes_records():
+    data = DATA[0].at[3].mul(1e4), DATA[1]
+    method = private(data, lambda key, x: (x + x[::-1]) / 2, noise_multiplier=1.0, clip=0.1)
+    moved = gradient(method, range(7), data) - gradient(method, [0, 1, 2, 4, 5, 6], data)
+    assert 8 * np.linalg.norm(moved) == pytest.approx(0.1, rel=1e-3)
+
+
+@pytest.mark.parametrize("members", [[], range(7)], ids=["empty", "several micro-batches"])
+def test_every_step_adds_its_own_noise_once(members):
+    method = private(noise_multiplier=3.0, clip=0.5, micro_batch_size=2)
+    steps = np.asarray(jax.jit(jax.vmap(lambda step: gradient(method, members, step=step)))(jnp.arange(2000)))
+    np.testing.assert_allclose(steps.std(axis=0), 3.0 * 0.5 / 8, rtol=0.07)
+    assert np.abs(np.corrcoef(steps.T) - np.eye(steps.shape[1])).max() < 0.1
+
+
+def test_batches_are_poisson_samples_of_the_members():
+    members = 3 * np.arange(400)
+    method = private(blobs(1200, (4,)), batch_size=40, members=400, noise_multiplier=1.0)
+    rows = np.array(list(itertools.islice(method.batches(members, np.random.default_rng(0)), 3000)))
+    drawn = np.array([np.bincount(row[row >= 0], minlength=1200) for row in rows])
+    assert drawn.max() == 1
+    assert drawn.sum() == drawn[:, members].sum()
+    np.testing.assert_allclose(drawn[:, members].mean(axis=0), method.dp["sampling_rate"], atol=0.025)
+    assert (drawn.sum(axis=1).mean(), drawn.sum(axis=1).var()) == pytest.approx((40, 400 * 0.1 * 0.9), rel=0.08)
+
+
+def test_working_memory_follows_the_micro_batch_and_not_the_batch():
+    def working_bytes(batch_size, micro_batch_size):
+        data = blobs(20_000, (4,))
+        method = private(
+            data, batch_size=batch_size, members=10_000, noise_multiplier=1, micro_batch_size=micro_batch_size
+        )
+        state = initial_state(Weights(PARAMS, {}), optax.identity(), jax.random.key(0))
+        compiled = jax.jit(method.gradient).lower(state, Batch(data, jnp.zeros((1, method.width), int), 0)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes - 8 * method.width  # Less the list of rows.
+
+    assert working_bytes(4096, 256) < 1.5 * working_bytes(256, 256) < working_bytes(4096, 4096) / 4
+
+
+@pytest.mark.parametrize("case", reference("dp_accounting"))
+def test_epsilon_matches_the_reference(case):
+    given = case["inputs"]
+    found = accounting.epsilon(given["noise_multiplier"], given["sampling_rate"], given["steps"], given["delta"])
+    assert found == pytest.approx(case["expected"]["dp_accounting_pld"], abs=0.002)
+    assert found == pytest.approx(case["expected"]["opacus_prv"], abs=0.02)
+
+
+@pytest.mark.parametrize("target", [0.05, 2, 5000])
+def test_the_noise_that_is_found_just_reaches_the_target(target):
+    noise = accounting.noise_for(target, 0.1, 50, 1e-5)
+    assert 0.98 * target < accounting.epsilon(noise, 0.1, 50, 1e-5) <= target
+
+
+@pytest.mark.parametrize(
+    ("model", "layer"), [(user_code.Linen, "BatchNorm_0"), (user_code.Nnx, "norm")], ids=["linen", "nnx"]
+)
+def test_batch_norm_is_refused_by_name_before_any_training(model, layer, tmp_path):
+    config = small_config(defense={"name": "dp_sgd", "noise_multiplier": 1})
+    with pytest.raises(jaxpriv.InputError, match=rf"BatchNorm.*\({layer}\).*GroupNorm"):
+        jaxpriv.audit(config, tmp_path / "run", data=blobs(), model=model)
+    assert not (tmp_path / "run").exists()
+
+
+class Constants(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        scale = self.variable("constants", "scale", lambda: jnp.float32(2)).value
+        return nn.Dense(self.num_classes)(nn.Dropout(0.1, deterministic=not train)(scale * x))
+
+
+def test_an_audit_reports_all_that_its_epsilon_rests_on():
+    train, defense = {"epochs": 10, "batch_size": 27, "learning_rate": 0.05}, {"name": "dp_sgd", "noise_multiplier": 2}
+    config = small_config(train=train, defense=defense, attacks={"names": ["loss"]})
+    report = jaxpriv.audit(config, data=blobs(), model=Constants)
+    assert report.subjects[0].dp == {
+        "epsilon": accounting.epsilon(2, 0.25, 40, 1e-5),
+        "delta": 1e-5,
+        "noise_multiplier": 2,
+        "sampling_rate": 0.25,
+        "steps": 40,
+        "clip": 1,
+        "unit": "record",
+    }
+    assert report.subjects[0].utility["test_accuracy"] > 0.5
+    assert any("do not release them" in note for note in report.notes)
