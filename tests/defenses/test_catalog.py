@@ -1,0 +1,58 @@
+"""What holds for every defence in the table."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxpriv
+from jaxpriv.defenses.catalog import DEFENSES
+from jaxpriv.shadows.run import run_sweep
+from jaxpriv.workflows.defend import prepare_defense
+from jaxpriv.workflows.inputs import Objects
+from tests.cases import blobs, small_config
+
+SETTINGS = {"none": {}, "dp_sgd": {"noise_multiplier": 1}, "relaxloss": {"alpha": 0.5}, "hamp": {}, "ccl": {}}
+MODELS = {
+    "cnn": {"channels": [2], "hidden": 4},
+    "vit": {"width": 4, "depth": 1, "heads": 1},
+}
+
+
+def entries(**more):
+    return {name: {"defense": {"name": name, **SETTINGS[name]}, **more} for name in DEFENSES}
+
+
+def test_each_defence_learns_in_its_own_way_with_models_under_vmap():
+    config = small_config(shadows={"count": 8, "per_device": 2}, attacks={"names": ["loss"]}, compare=entries())
+    report = jaxpriv.defend(config, data=blobs())
+    assert all(subject.utility["test_accuracy"] > 0.45 for subject in report.subjects)
+    plain, *defended = (row.train_loss for row in report.comparison.entries)
+    assert len({plain, *defended}) == len(DEFENSES)
+    assert defended[1] == pytest.approx(SETTINGS["relaxloss"]["alpha"], abs=0.15)
+
+
+@pytest.mark.parametrize(("model", "defense"), [("cnn", "dp_sgd"), ("vit", "hamp")])
+def test_cwrf_on_images_freezes_exactly_its_share(model, defense):
+    cwrf = {"rate": 0.25, "score_steps": 1, "score_batch_size": 4, "per_example": True}
+    config = {
+        "model": {"name": model, **MODELS[model]},
+        "train": {"epochs": 2, "batch_size": 8, "optimizer": "adamw", "weight_decay": 1, "augment": ["mirror"]},
+        "shadows": {"count": 2, "per_device": 1},
+        "attacks": {"names": ["loss"]},
+        "compare": {"start": {"train": {"epochs": 0}}, defense: entries(cwrf=cwrf)[defense]},
+    }
+    study = prepare_defense(config, {}, Objects(data=blobs(48, (4, 4, 1))), None)
+    run_sweep(study.sweep, progress=False)
+    start, end = (
+        np.concatenate(
+            [leaf.ravel() for leaf in jax.tree.leaves(study.sweep.weights(each.export.job, each.export.stage))]
+        )
+        for each in study.variants
+    )
+    # A bias behind a dead unit stays at 0 as well.
+    assert (
+        ((start == end) & (start != 0)).sum()
+        <= round(0.25 * len(start) + 0.01)
+        <= (start == end).sum()
+        < len(start) / 2
+    )
