@@ -85,11 +85,12 @@ def _show_comparison(report: "Report", comparison: "Comparison", out: str | None
             say(standings.perturbed(scores.perturbed))
     titles = standings.titles(report)
     _show_table(
-        ["Entry", "Verdict", "Test accuracy", *titles, "ε", "Time"],
+        ["Entry", "Verdict", *["Its weights"] * (not scores), "Test accuracy", *titles, "ε", "Time"],
         (
             [
                 each.row.name,
                 each.status,
+                *[each.row.weights_verdict or ""] * (not scores),
                 wording.percent(each.accuracy),
                 *(f"{value} ({interval})" for value, interval, _ in each.figures()),
                 wording.epsilon(each.subject.dp["epsilon"]) if each.subject.dp else "",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxpriv.config.audit import AuditConfig, parse_audit_config
@@ -14,6 +14,7 @@ from jaxpriv.errors import listing, located, require, suggest
 
 _REPLACEABLE = ("defense", "cwrf", "train", "model")
 _LONGEST_NAME = 60
+_REAL_REFERENCE = "real reference"
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,17 @@ class Entry:
         edit: Takes the place of the one that `config.cwrf` describes, for pruning and the ablations.
         own_recipe: Whether the user's training function makes it.
         controls: The names of the entries that are its controls.
+        lacks_controls: Whether one of CWRF's three is not among them.
+        shows_real_reference: Whether it was added only for that, and so is of no use without reference records.
     """
 
     name: str
     config: AuditConfig
     edit: Edit | None = None
     own_recipe: bool = False
-    controls: tuple[str, ...] = field(default=(), compare=False)
+    controls: tuple[str, ...] = ()
+    lacks_controls: bool = False
+    shows_real_reference: bool = False
 
     @property
     def folder(self) -> str:
@@ -114,10 +119,14 @@ def _with_controls(entries: list[Entry], *, add: bool) -> list[Entry]:
     for entry in entries:
         controls = _controls(entry.config)
         added = [
-            Entry(f"{entry.name}, {title}", config) for title, config in controls.items() if add and config not in known
+            Entry(f"{entry.name}, {title}", config, shows_real_reference=title == _REAL_REFERENCE)
+            for title, config in controls.items()
+            if add and config not in known
         ]
         known |= {each.config: each.name for each in added}
-        result += [replace(entry, controls=tuple(known[each] for each in controls.values() if each in known)), *added]
+        names = tuple(known[each] for each in controls.values() if each in known)
+        lacking = {title for title, config in controls.items() if config not in known} - {_REAL_REFERENCE}
+        result += [replace(entry, controls=names, lacks_controls=bool(lacking)), *added]
     return result
 
 
@@ -127,5 +136,5 @@ def _controls(config: AuditConfig) -> dict[str, AuditConfig]:
     tuning = CwrfSettings(0.0, epochs=cwrf.epochs, batch_size=cwrf.batch_size, learning_rate=cwrf.learning_rate)
     variants = {"rate 0": tuning, "random mask": replace(cwrf, mask="random"), "from scratch": None}
     if cwrf.reference == "perturbed":
-        variants["real reference"] = replace(cwrf, reference="held_out")
+        variants[_REAL_REFERENCE] = replace(cwrf, reference="held_out")
     return {title: replace(config, cwrf=each) for title, each in variants.items()}

@@ -40,9 +40,11 @@ def clopper_pearson_bound(
 
 def best_bounds(attacks: Iterable[np.ndarray], member: np.ndarray, delta: float) -> dict[str, float]:
     """The highest of each bound over the attacks' scores [N], and over a grid of how many records to guess on."""
-    records, shuffle = len(member), np.random.default_rng(0).permutation(len(member))
-    # Shuffled, so that ties are broken without a look at membership.
-    truths = [member[shuffle[np.argsort(-scores[shuffle], kind="stable")]] for scores in attacks]
+    # Shuffled, so that ties are broken without a look at membership, and even, as a fair coin would leave the sides.
+    random = np.random.default_rng(0)
+    sides = [random.permutation(np.flatnonzero(side)) for side in (member, ~member)]
+    kept = random.permutation(np.concatenate([side[: min(map(len, sides))] for side in sides]))
+    records, truths = len(kept), [member[kept[np.argsort(-scores[kept], kind="stable")]] for scores in attacks]
     tried = [
         (truth, count) for truth in truths for count in {int(share * records) for share in _GUESSED_SHARES} if count
     ]

@@ -72,13 +72,12 @@ def compare(contenders: Sequence[Contender]) -> Report:
         if name != each.row.name
     ]
     rate = headline_rate(first.report.findings[0])
-    judgements = {
-        name: Judgement(own.verdict, own.reasons, own.findings, own.canary_findings, None)
-        for name, own in reports.items()
-    }
+    judgements = (
+        Judgement(own.verdict, own.reasons, own.findings, own.canary_findings, None) for own in reports.values()
+    )
     return replace(
         first.report,
-        **vars(overall(judgements)),
+        **vars(overall(rows, judgements)),
         subjects=[own.subjects[0] for own in reports.values()],
         class_findings=[each for own in reports.values() for each in own.class_findings],
         most_exposed=[each for own in reports.values() for each in own.most_exposed],

@@ -1,6 +1,6 @@
 """Several ways of training side by side: each one's verdict, and which to choose."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from jaxpriv.errors import listing
@@ -62,14 +62,13 @@ class Comparison:
     fpr: float | None
     recommended: str | None
 
-    def judged(self, judgements: Mapping[str, Judgement], *, same_limits: bool) -> "Comparison":
-        """Under other limits, the exported weights' verdicts no longer apply."""
+    def judged(self, judgements: Mapping[str, Judgement], on_weights: Mapping[str, Verdict | None]) -> "Comparison":
         rows = [
             replace(
                 row,
                 verdict=judgements[row.name].verdict,
                 reasons=judgements[row.name].reasons,
-                weights_verdict=row.weights_verdict if same_limits else None,
+                weights_verdict=on_weights[row.name],
             )
             for row in self.entries
         ]
@@ -90,13 +89,29 @@ def recommend(rows: Sequence[Row]) -> str | None:
     return max(fit, key=lambda row: row.lead).name if fit else None
 
 
-def overall(judgements: Mapping[str, Judgement]) -> Judgement:
+def overall(rows: Sequence[Row], judgements: Iterable[Judgement]) -> Judgement:
     """The worst entry decides, so that no pipeline takes a comparison's pass for that of a model that leaks."""
-    names = {verdict: [name for name, own in judgements.items() if own.verdict == verdict] for verdict in _WORST_FIRST}
+
+    def worst_of(row: Row) -> Verdict:
+        if row.weights_verdict == "fail":
+            return "fail"
+        # Through the output step, a pass says nothing of the weights.
+        unproven = row.verdict == "pass" and row.output_step and row.weights_verdict != "pass"
+        return "inconclusive" if unproven else row.verdict
+
+    def named(row: Row) -> str:
+        return repr(row.name) if worst_of(row) == row.verdict else f"the exported weights of {row.name!r}"
+
+    names = {verdict: [named(row) for row in rows if worst_of(row) == verdict] for verdict in _WORST_FIRST}
+    verdict = next(verdict for verdict in _WORST_FIRST if names[verdict])
+    reasons = [f"{_SAYINGS[verdict]}: {listing(own, 6)}." for verdict, own in names.items() if own]
+    if verdict == "pass":
+        reasons += dict.fromkeys(reason for row in rows for reason in row.reasons[1:])
+    each = list(judgements)
     return Judgement(
-        next(verdict for verdict in _WORST_FIRST if names[verdict]),
-        [f"{_SAYINGS[verdict]}: {listing(map(repr, own), 6)}." for verdict, own in names.items() if own],
-        [each for own in judgements.values() for each in own.findings],
-        [each for own in judgements.values() for each in own.canary_findings],
+        verdict,
+        reasons,
+        [finding for own in each for finding in own.findings],
+        [finding for own in each for finding in own.canary_findings],
         None,
     )

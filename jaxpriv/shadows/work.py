@@ -121,7 +121,10 @@ def _actions(sweep: Sweep, job: Job, orders: Iterable[Order]) -> tuple[Action, .
         return actions[lineage]
 
     for order in orders:
-        lacking = [each for each in order.measurements if not sweep.has(job, order.stage, sweep.meters[each])]
+        # A secret job cannot be repeated, so stored measurements may be those of weights that were lost since.
+        lacking = [
+            each for each in order.measurements if job.secret or not sweep.has(job, order.stage, sweep.meters[each])
+        ]
         if lacking or (order.keep and not sweep.has(job, order.stage, "weights")):
             action = reach(order.stage, order.label)
             measurements = {sweep.meters[each]: each for each in (*action.measurements, *lacking)}

@@ -1,7 +1,7 @@
 """From a finished study to the report on one variant, or on its exported weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -29,16 +29,18 @@ class Audited:
 
 def audit_variant(study: Study, variant: Variant, command: str, *, progress: bool) -> Audited:
     """Attacks each of a sweep's models, or its one target, through any output step."""
-    masked = variant.entry.config.defense.masks_outputs
     name = variant.entry.name if command != "audit" or study.splits.paired else "target"
-    return _audit(study, variant, name, command, variant.orders, study.splits.paired, masked, progress)
+    return _audit(study, variant, name, command, variant.orders, study.splits.paired, variant.masked, progress)
 
 
 def audit_export(study: Study, variant: Variant) -> Report:
     """Attacks the exported weights alone, as whoever gets them could: with no output step."""
     assert variant.export
     shadows = variant.orders[2 if study.splits.paired else 1 :]
-    return _audit(study, variant, variant.entry.name, "defend", [variant.export, *shadows], False, False, False).report
+    report = _audit(
+        study, variant, variant.entry.name, "defend", [variant.export, *shadows], False, False, False
+    ).report
+    return replace(report, notes=[*report.notes, *caveats.export_notes(study, variant.export.job)])
 
 
 def _audit(

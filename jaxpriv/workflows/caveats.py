@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from jaxpriv.core.recipe import Job
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.checks import Check
 from jaxpriv.workflows.study import FRESH_WEIGHTS, Study, Variant
@@ -66,8 +67,18 @@ def dp_notes(study: Study, variant: Variant, *, secret: bool) -> list[str]:
         else "ε is that of one run of the recipe with secret noise. The audited models' noise follows from the seed, "
         "so do not release them; `jaxpriv defend` exports weights for which ε holds."
     ]
+    if variant.fixed_start:
+        notes.append(
+            "ε holds only if the given NNX module's weights, where training began, owe nothing to these records."
+        )
     if study.splits.examples.groups is not None:
         notes.append("ε protects a record. A person with several records has a weaker guarantee.")
     if config.data.scale == "standard":
         notes.append("ε does not cover the means and spreads that data.scale took from the records.")
     return notes
+
+
+def export_notes(study: Study, job: Job) -> list[str]:
+    canaries = study.splits.canary[job.members].sum()
+    note = f"These weights trained on {canaries:,} canaries, whose labels are wrong. Plant none for a model to release."
+    return [note] if canaries else []

@@ -16,6 +16,7 @@ def compare_variants(
 ) -> Report:
     """`export` hands out a variant's weights, and returns their folder and their own report."""
     contenders: list[Contender] = []
+    names = {variant.entry.name for variant in study.variants}
     with track("Attacking", len(study.variants), shown=progress) as advance:
         for variant in study.variants:
             audited = audit_variant(study, variant, command, progress=False)
@@ -23,7 +24,7 @@ def compare_variants(
             folder, on_weights = export(variant) if export else (None, None)
             row = replace(
                 own.row,
-                controls=list(variant.entry.controls),
+                controls=[name for name in variant.entry.controls if name in names],
                 folder=folder,
                 weights_verdict=on_weights.verdict if on_weights else None,
             )

@@ -71,8 +71,7 @@ def defend(
         begin_run(folder)
     study = run_study(study, progress=progress)
     report = compare_variants(study, "defend", functools.partial(_export, study, folder), progress=progress)
-    cwrfs = [each.entry for each in study.variants if each.entry.config.cwrf and each.entry.config.cwrf.needs_scores]
-    if cwrfs and all(len(entry.controls) < 3 for entry in cwrfs):
+    if any(variant.entry.lacks_controls for variant in study.variants):
         report = replace(report, notes=[*report.notes, _OFFER])
     if folder is not None:
         write_report(folder, report)
@@ -100,6 +99,7 @@ def _export(study: Study, out: epath.Path | None, variant: Variant) -> tuple[str
         return None, report
     name, job = f"{_MODELS}/{variant.entry.folder}", variant.export.job
     begin_run(out / name)
-    write_checkpoint(out / name, study.sweep.weights(job, variant.export.stage), variant.dp)
+    refuted = any(check.name == "epsilon" and not check.passed for check in report.checks)
+    write_checkpoint(out / name, study.sweep.weights(job, variant.export.stage), None if refuted else variant.dp)
     write_report(out / name, report)
     return name, report

@@ -1,15 +1,16 @@
 """`jaxpriv gate`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from jaxpriv.errors import require
+from jaxpriv.errors import InputError, require
 from jaxpriv.report.advice import next_steps
-from jaxpriv.report.comparison import overall
+from jaxpriv.report.comparison import Row, overall
 from jaxpriv.report.folder import is_superseded, read_report
-from jaxpriv.report.limits import ReportSettings
+from jaxpriv.report.limits import Limits, ReportSettings
 from jaxpriv.report.report import Report
-from jaxpriv.report.verdict import judge
+from jaxpriv.report.verdict import Verdict, judge
 from jaxpriv.storage import PathLike, as_path
 
 
@@ -35,8 +36,9 @@ def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str |
             name: judge({name: own}, [check for check in report.checks if check.subject == name], limits, fprs)
             for name, own in report._guesses.items()
         }
-        judgement = overall(each)
-        report = replace(report, comparison=report.comparison.judged(each, same_limits=limits == report.limits))
+        on_weights = {row.name: _judge_export(run, row, report.limits, limits) for row in report.comparison.entries}
+        comparison = report.comparison.judged(each, on_weights)
+        report, judgement = replace(report, comparison=comparison), overall(comparison.entries, each.values())
     else:
         judgement = judge(report._guesses, report.checks, limits, fprs, report.extraction)
     if not isinstance(run, Report) and is_superseded(as_path(run)):
@@ -45,3 +47,13 @@ def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str |
         report = replace(report, notes=[*report.notes, stale.capitalize()])
     steps = next_steps(judgement, report.checks, report.extraction) if report.kind == "language_model" else []
     return replace(report, limits=limits, next_steps=steps, **vars(judgement))
+
+
+def _judge_export(run: PathLike | Report, row: Row, before: Limits, limits: Limits) -> Verdict | None:
+    """Where its scores are not at hand, only a fail carries over to other limits."""
+    if limits == before:
+        return row.weights_verdict
+    if row.folder and not isinstance(run, Report):
+        with suppress(InputError):
+            return gate(as_path(run) / row.folder, max_auc=limits.max_auc, max_tpr=limits.max_tpr).verdict
+    return "fail" if row.weights_verdict == "fail" else None

@@ -1,7 +1,7 @@
 """The part that each record plays in a run, which is the same for everything that it compares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,6 +60,10 @@ class Splits:
         """One for each row of `member`."""
         numbers = [plan.TARGET] * (not self.paired) + list(range(len(self.halves)))
         return [Job(number, self.seed, np.flatnonzero(row)) for number, row in zip(numbers, self.member, strict=True)]
+
+    @cached_property
+    def secret_job(self) -> Job:
+        return replace(self.jobs[0], secret=True)
 
     @cached_property
     def pilots(self) -> list[Job]:

@@ -13,7 +13,7 @@ from jaxpriv.config.comparison import Entry, sole_entry
 from jaxpriv.core.recipe import Stage
 from jaxpriv.errors import located, require
 from jaxpriv.shadows.run import run_sweep
-from jaxpriv.shadows.sweep import Order, Sweep, plan_sweep
+from jaxpriv.shadows.sweep import Order, Sweep, ancestry, plan_sweep
 from jaxpriv.signals.store import FolderStore, MemoryStore, Store
 from jaxpriv.training.recipe import Training
 from jaxpriv.training.settings import TrainSettings
@@ -32,8 +32,9 @@ class Variant:
     Attributes:
         orders: One for each row of the splits' `member`.
         export: The model whose weights are handed out, if any is.
-        attacks: Those that run on the weights. `attacks_on_outputs` differ if HAMP's output step hides the weights.
-        dp: The guarantee of the first model's training, if it has one.
+        attacks: Those that run on the weights. `attacks_on_outputs` differ if `masked`.
+        masked: Whether HAMP's output step hides the weights of `orders`.
+        dp: The guarantee of the first model's training. CWRF has none: its start and mask depend on the members.
         fixed_start: Whether every model begins from a given module's weights.
     """
 
@@ -42,6 +43,7 @@ class Variant:
     export: Order | None
     attacks: list[str]
     attacks_on_outputs: list[str]
+    masked: bool
     notes: list[str]
     queries: int
     dp: dict[str, Any] | None
@@ -125,6 +127,8 @@ def prepare_study(
     stages = Stages(inputs, draw_splits(inputs.config, examples, target, cwrfs, lone_model=bool(scoring)))
     variants, pilots = [], {}
     for entry in entries:
+        if entry.shows_real_reference and not stages.splits.reference.any():
+            continue
         with located(f"'{entry.name}'") if compared else nullcontext():
             if entry.config.cwrf and entry.config.cwrf.rate == "auto":
                 pilots[entry.name] = pilot_orders(stages, entry)
@@ -160,50 +164,55 @@ def _plan(stages: Stages, variants: Sequence[Variant], more: list[Order], store:
 def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, export: bool) -> Variant:
     splits, config, label = stages.splits, entry.config, entry.name if compared else None
     resolved = at_rate(entry, auto_rate) if config.cwrf and config.cwrf.rate == "auto" else entry
-    attacks, on_outputs, notes = _choose_attacks(splits, entry)
+    # Whoever gets one set of weights can skip the output step, so only a recipe is judged through it.
+    masked = config.defense.masks_outputs and splits.paired
+    attacks, on_outputs, notes = _choose_attacks(splits, entry, masked)
     meters = stages.measurements(config.model, config.train)
-    on_shadows = [meters.logits] + [meters.donors] * config.defense.masks_outputs
+    on_shadows = [meters.logits] + [meters.donors] * masked
+    on_targets = on_shadows + [meters.gradnorm] * ("gradnorm" in on_outputs)
 
-    shadow = stages.final(resolved, False) if len(splits.halves) else None
-    first = shadow if splits.paired else stages.final(resolved, True) if compared else stages.supplied()
-    assert first
-    targets = len(splits.member) if splits.paired else 1
-    orders = [
-        Order(job, first, on_shadows + [meters.gradnorm] * ("gradnorm" in on_outputs), label)
-        for job in splits.jobs[:targets]
-    ]
-    orders += [Order(job, shadow, on_shadows, label) for job in splits.jobs[targets:] if shadow]
+    if splits.paired:
+        orders = [Order(job, stages.final(resolved, False), on_targets, label) for job in splits.jobs]
+    else:
+        target = stages.final(resolved, True) if compared else stages.supplied()
+        orders = [Order(splits.jobs[0], target, on_targets, label)]
+        orders += [Order(job, stages.final(resolved, False), on_shadows, label) for job in splits.jobs[1:]]
 
-    dp, exported = _guarantee(first), None
-    if export:
-        job = replace(orders[0].job, secret=True) if dp else orders[0].job
-        exported = Order(job, first, [meters.logits] + [meters.gradnorm] * ("gradnorm" in attacks), label, keep=True)
-        if dp and not splits.paired:
-            orders[0] = exported
-
-    built = stages.model(config.model)
-    fixed_start = built.fixed_start and not entry.own_recipe and config.shadows.count > 0
+    first, exported = orders[0].stage, None
+    fixed_start = stages.model(config.model).fixed_start and any(map(_trains_anew, {each.stage for each in orders}))
     if fixed_start and stages.inputs.has_target:
-        start = built.model.init(jax.random.key(0), jax.device_put(splits.examples.x[:1]))
-        require(
-            not same_params(start, stages.inputs.target_weights(built.shapes)),
-            f"the shadows would start from the target's own weights, and so know its members. {FRESH_WEIGHTS}",
-        )
-    return Variant(entry, orders, exported, attacks, on_outputs, notes, meters.queries, dp, fixed_start)
+        _refuse_start_at_target(stages, entry)
+    dp = first.recipe.method.dp if isinstance(first.recipe, Training) and not first.needs else None
+    if export:
+        measured = [meters.logits] + [meters.gradnorm] * ("gradnorm" in attacks)
+        exported = Order(splits.secret_job if dp else splits.jobs[0], first, measured, label, keep=True)
+        if not splits.paired:
+            orders[0] = exported
+    dp = dp and dp | {"start": "given" if fixed_start else "fresh"}
+    return Variant(entry, orders, exported, attacks, on_outputs, masked, notes, meters.queries, dp, fixed_start)
 
 
-def _choose_attacks(splits: Splits, entry: Entry) -> tuple[list[str], list[str], list[str]]:
+def _choose_attacks(splits: Splits, entry: Entry, masked: bool) -> tuple[list[str], list[str], list[str]]:
     member, population = splits.member[:, splits.attacked], splits.population[splits.attacked]
     attacks, notes = choose_attacks(entry.config.attacks, member, population, paired=splits.paired, has_weights=True)
-    if not entry.config.defense.masks_outputs:
-        return attacks, attacks, notes
+    if not masked:
+        skipped = ["HAMP's output step was left out, since this verdict is about weights."]
+        return attacks, attacks, notes + skipped * entry.config.defense.masks_outputs
     # The output step keeps every label, so that is where an attacker would turn.
-    on_labels = ["label_only"] * (len(splits.halves) > 2 * splits.paired and "label_only" not in attacks)
+    on_labels = ["label_only"] * (len(splits.halves) > 2 and "label_only" not in attacks)
     on_outputs = [name for name in attacks if name != "gradnorm"] + on_labels
     require(on_outputs, "HAMP's output step hides the weights, which gradnorm needs. Name other attacks.")
     return attacks, on_outputs, notes
 
 
-def _guarantee(stage: Stage) -> dict[str, Any] | None:
-    """Only training from fresh weights has one. CWRF's start and mask already depend on the members."""
-    return stage.recipe.method.dp if isinstance(stage.recipe, Training) and not stage.needs else None
+def _trains_anew(stage: Stage) -> bool:
+    return any(isinstance(each.recipe, Training) and not each.needs for each in ancestry(stage))
+
+
+def _refuse_start_at_target(stages: Stages, entry: Entry) -> None:
+    built = stages.model(entry.config.model)
+    start = built.model.init(jax.random.key(0), jax.device_put(stages.splits.examples.x[:1]))
+    require(
+        not same_params(start, stages.inputs.target_weights(built.shapes)),
+        f"new models would start from the target's own weights, and so know its members. {FRESH_WEIGHTS}",
+    )

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from jax.flatten_util import ravel_pytree
 
 import jaxpriv
@@ -15,6 +16,9 @@ from jaxpriv.core.trees import shapes
 from jaxpriv.defenses import accounting, dp_sgd
 from jaxpriv.training.loop import Batch, initial_state
 from jaxpriv.training.method import Course
+from jaxpriv.workflows.caveats import dp_notes
+from jaxpriv.workflows.defend import prepare_defense
+from jaxpriv.workflows.inputs import Objects
 from tests import user_code
 from tests.cases import blobs, reference, small_config
 
@@ -138,6 +142,18 @@ def test_an_audit_reports_all_that_its_epsilon_rests_on():
         "steps": 40,
         "clip": 1,
         "unit": "record",
+        "start": "fresh",
     }
     assert report.subjects[0].utility["test_accuracy"] > 0.5
     assert any("do not release them" in note for note in report.notes)
+
+
+def test_a_start_that_may_know_the_members_is_refused_or_named():
+    config = {"shadows": {"count": 0}, "compare": {"dp": {"defense": {"name": "dp_sgd", "noise_multiplier": 2}}}}
+    module, other = (nnx.Linear(12, 3, rngs=nnx.Rngs(seed)) for seed in range(2))
+    given = {"data": blobs(), "model": module, "members": np.arange(240) < 120}
+    with pytest.raises(jaxpriv.InputError, match="start from the target's own weights"):
+        jaxpriv.defend(config, target=module, **given)
+    study = prepare_defense(config, {}, Objects(target=other, **given), None)
+    assert study.variants[0].dp["start"] == "given"
+    assert any("holds only if" in note for note in dp_notes(study, study.variants[0], secret=True))

@@ -25,3 +25,10 @@ def test_the_best_bound_on_randomised_response_is_close_and_rarely_too_high():
         bounds.append(epsilon.best_bounds([answers * 1.0, random.random(1000), np.ones(1000)], member, 0)["one_run"])
     assert np.mean(np.array(bounds) > 1) <= 0.05
     assert np.median(bounds) > 0.7
+
+
+def test_blind_guesses_show_nothing_even_if_most_records_are_members():
+    random = np.random.default_rng(0)
+    bounds = [epsilon.best_bounds([random.random(2000)], np.arange(2000) < 1800, 1e-5) for _ in range(200)]
+    assert np.mean([each["one_run"] > 0 for each in bounds]) <= 0.05
+    assert np.mean([each["clopper_pearson"] > 0 for each in bounds]) <= 0.05

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import jax
 import jsonschema
@@ -10,6 +11,7 @@ import pytest
 import jaxpriv
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.models import mlp
+from jaxpriv.report.comparison import overall, recommend
 from jaxpriv.shadows.supplied import read_checkpoint
 from jaxpriv.workflows.auto_rate import RATES, choose_rate
 from jaxpriv.workflows.defend import prepare_defense
@@ -121,6 +123,11 @@ def test_exported_noise_does_not_follow_from_the_seed_and_is_drawn_once(finished
     np.testing.assert_array_equal(flat(exported(tmp_path / "again", again, HOSTILE)), first)
     assert "earlier one" in jaxpriv.gate(tmp_path / "again/models/masked").notes[-1]
 
+    before = jaxpriv.gate(tmp_path / "again" / rows(again)[HOSTILE].folder)
+    (tmp_path / "again/pieces" / before.provenance["model_fingerprints"][0] / "weights.npz").unlink()
+    jaxpriv.defend(CONFIG, tmp_path / "again", overrides=overrides, data=blobs())
+    assert jaxpriv.gate(tmp_path / "again" / rows(again)[HOSTILE].folder).findings != before.findings
+
 
 def test_exported_weights_are_judged_alone_and_without_the_output_step(finished):
     folder, report = finished
@@ -131,9 +138,11 @@ def test_exported_weights_are_judged_alone_and_without_the_output_step(finished)
     assert own.findings[0].auc.value > through_the_step["lira_online"] + 0.1
 
     members = own._guesses["masked"].ids[own._guesses["masked"].member[0]]
-    config = COMMON | {"shadows": {"count": 0}, "attacks": {"names": ["loss"]}}
+    config = COMMON | CONFIG["compare"]["masked"] | {"shadows": {"count": 0}, "attacks": {"names": ["loss"]}}
     loaded = jaxpriv.audit(config, data=blobs(), target=folder / "models/masked/checkpoint", members=members)
     assert loaded.provenance["target_sha256"] == own.provenance["target_sha256"]
+    assert loaded.findings[0].auc.value > 0.7
+    assert any("output step was left out" in note for note in loaded.notes)
 
 
 def test_the_stored_report_is_whole_and_the_worst_entry_decides(finished):
@@ -146,7 +155,19 @@ def test_the_stored_report_is_whole_and_the_worst_entry_decides(finished):
 
     lenient = jaxpriv.gate(folder, max_auc=0.72, max_tpr="70%@30%")
     assert (lenient.verdict, lenient.comparison.recommended) == ("fail", HOSTILE)
-    assert rows(lenient)[HOSTILE].weights_verdict is None
+    assert [rows(each)["plain"].weights_verdict for each in (report, jaxpriv.gate(report, max_auc=0.99))] == [
+        "fail"
+    ] * 2
+    assert rows(jaxpriv.gate(folder, max_auc=0.99, max_tpr="99.9%@30%"))["dp+cwrf"].weights_verdict != "fail"
+
+
+@pytest.mark.parametrize(
+    ("output_step", "on_weights", "verdict", "recommended"),
+    [(False, "inconclusive", "pass", "plain"), (False, "fail", "fail", None), (True, None, "inconclusive", None)],
+)
+def test_a_recipes_pass_does_not_hide_its_weights(finished, output_step, on_weights, verdict, recommended):
+    row = replace(rows(finished[1])["plain"], verdict="pass", output_step=output_step, weights_verdict=on_weights)
+    assert (overall([row], []).verdict, recommend([row])) == (verdict, recommended)
 
 
 def test_a_users_file_in_a_checkpoint_is_never_deleted(finished, tmp_path):
@@ -226,3 +247,10 @@ def test_bad_settings_are_refused_before_any_training(change, message, tmp_path)
     with pytest.raises(jaxpriv.InputError, match=message):
         jaxpriv.defend(COMMON | change, tmp_path / "run", data=blobs())
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("reference", "last"), [(0.1, "cwrf, real reference"), (0, "cwrf, random mask")])
+def test_a_real_reference_set_is_a_control_only_where_there_is_one(reference, last):
+    config = COMMON | {"cwrf": CWRF | {"reference": "perturbed"}, "controls": True}
+    study = prepare_defense(config, {"shadows.reference": reference}, Objects(data=blobs()), None)
+    assert study.variants[-1].entry.name == last
