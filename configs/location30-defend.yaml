@@ -20,3 +20,4 @@ compare:
     train: {epochs: 30, batch_size: 256, optimizer: adam, learning_rate: 6.0e-3}
   dp_sgd+cwrf: {defense: *dp, cwrf: {rate: 0.03, batch_size: 256, learning_rate: 6.0e-3}}
   relaxloss+cwrf, perturbed reference: {defense: *relaxloss, cwrf: {rate: 0.03, reference: perturbed}}
+  relaxloss+cwrf, auto: {defense: *relaxloss, cwrf: {rate: auto, accuracy_budget: 0.08}}

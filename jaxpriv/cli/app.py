@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -11,7 +11,6 @@ from jaxpriv.cli.summary import say, show_estimate, show_report
 from jaxpriv.errors import InputError, require
 
 _BAD_INPUT = 2
-_NO_OUT = "there is no folder for the results. Add --out DIR."
 _VERDICT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
 # Rich's tracebacks can print local variables, and those hold records.
@@ -32,6 +31,20 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     from jaxpriv.config.document import parse_overrides
 
     return parse_overrides(assignments or [])
+
+
+def _run(
+    command: Literal["audit", "defend", "weights"],
+    config: str,
+    out: str | None,
+    overrides: dict[str, Any],
+    dry_run: bool,
+) -> None:
+    if dry_run:
+        show_estimate(jaxpriv.estimate(config, out, overrides=overrides, command=command))
+    else:
+        require(out, "there is no folder for the results. Add --out DIR.")
+        show_report(getattr(jaxpriv, command)(config, out, overrides=overrides), out)
 
 
 def _show_version(wanted: bool) -> None:
@@ -60,12 +73,7 @@ def demo(out: Out = "runs/demo") -> None:
 @app.command()
 def audit(config: Config, out: ReusedOut = None, assignments: Assignments = None, dry_run: DryRun = False) -> None:
     """Train shadow models, attack, and write a report."""
-    overrides = _overrides(assignments)
-    if dry_run:
-        show_estimate(jaxpriv.estimate(config, out, overrides=overrides))
-    else:
-        require(out, _NO_OUT)
-        show_report(jaxpriv.audit(config, out, overrides=overrides), out)
+    _run("audit", config, out, _overrides(assignments), dry_run)
 
 
 @app.command()
@@ -79,18 +87,13 @@ def defend(
     dry_run: DryRun = False,
 ) -> None:
     """Compare defences on the same splits, and export each one's weights."""
-    overrides = _overrides(assignments) | ({"controls": True} if controls else {})
-    if dry_run:
-        show_estimate(jaxpriv.estimate(config, out, overrides=overrides, defend=True))
-    else:
-        require(out, _NO_OUT)
-        show_report(jaxpriv.defend(config, out, overrides=overrides), out)
+    _run("defend", config, out, _overrides(assignments) | ({"controls": True} if controls else {}), dry_run)
 
 
 @app.command()
-def weights(config: Config, out: Out, assignments: Assignments = None) -> None:
+def weights(config: Config, out: ReusedOut = None, assignments: Assignments = None, dry_run: DryRun = False) -> None:
     """Score each weight's leak and use, and audit pruning and CWRF's ablations."""
-    show_report(jaxpriv.weights(config, out, overrides=_overrides(assignments)), out)
+    _run("weights", config, out, _overrides(assignments), dry_run)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -109,7 +110,9 @@ def _show_comparison(report: "Report", comparison: "Comparison", out: str | None
         )
     if not scores:
         say(standings.advice(comparison))
-        say(f"Each entry's weights have a verdict of their own: jaxpriv gate {(out or 'DIR').rstrip('/')}/models/NAME")
+        shown = next((row for row in comparison.entries if row.name == comparison.recommended), comparison.entries[-1])
+        path = f"{(out or 'DIR').rstrip('/')}/{shown.folder}"
+        say(f"Each entry's weights are a run of their own, as in: jaxpriv gate {shlex.quote(path)}")
 
 
 def _show_findings(title: str, findings: Sequence["Finding"]) -> None:

@@ -59,8 +59,14 @@ def parse_comparison(document: Mapping[str, Any]) -> tuple[AuditConfig, list[Ent
     require(isinstance(controls, bool), f"controls is {controls!r}. It must be true or false.")
     config, entries = parse_audit_config(common), []
     for name, given in as_mapping("compare", document.get("compare")).items():
+        require(not isinstance(name, bool), f"compare: YAML reads a name as the switch {name}. Put it in quotes.")
+        require(
+            given is not None,
+            f"compare.{name} is empty. Write {{}} for the config as it stands, or {{defense: null, cwrf: null}} for no "
+            "defence, or remove the entry.",
+        )
         sections = as_mapping(f"compare.{name}", given)
-        with located(f"compare.{name}"):
+        with located(f"compare.{name}, whose sections replace the config's whole"):
             for key in sections:
                 require(
                     key in _REPLACEABLE,
@@ -90,7 +96,9 @@ def parse_weights_study(document: Mapping[str, Any]) -> tuple[AuditConfig, list[
     config, plain = replace(config, cwrf=cwrf), undefended(config)
     pruning = replace(plain.config, cwrf=replace(cwrf, kl_weight=0.0))
     entries = [plain]
-    entries += [Entry(f"pruned {100 * each:g}%", pruning, Edit(each, "lowest", "zero")) for each in settings.sparsities]
+    # Pruning nothing shows what the fine-tuning does alone.
+    sparsities = (0.0, *sorted(settings.sparsities)) if settings.sparsities else ()
+    entries += [Entry(f"pruned {100 * each:g}%", pruning, Edit(each, "lowest", "zero")) for each in sparsities]
     if settings.ablations:
         entries += [
             Entry("A1 zeroed", config, Edit(rate, to="zero")),

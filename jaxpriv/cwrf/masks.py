@@ -10,14 +10,16 @@ import optax
 
 from jaxpriv.core.model import PyTree
 from jaxpriv.core.trees import by_path, count_entries, split_like
-from jaxpriv.errors import InputError, require
+from jaxpriv.cwrf.arguments import as_floats, shaped_like
+from jaxpriv.errors import require
 
 
 def top_mask(scores: PyTree, rate: float | jax.Array) -> PyTree:
     """Selects the share `rate` of all n entries with the highest scores: exactly ⌊rate · n + ½⌋ of them.
 
-    There is one ranking over all leaves. A tie goes to the earlier entry, in the order of `jax.tree.leaves`, and NaN
-    ranks lowest. Nothing is sorted. A traced `rate` gives the count in float32, so to about seven digits.
+    There is one ranking over all leaves. A tie goes to the earlier entry, in the order of `jax.tree.leaves`. Scores
+    are compared in float32, unless JAX's 64-bit mode is on. NaN is refused or, under `jit`, ranks lowest. A traced
+    `rate` gives the count in float32, so to about seven digits.
 
     Returns:
         Booleans shaped like `scores`; true selects an entry.
@@ -26,12 +28,16 @@ def top_mask(scores: PyTree, rate: float | jax.Array) -> PyTree:
     >>> mask["a"].tolist(), mask["b"].tolist()
     ([True, True], [False, True])
     """
-    scores = jax.tree.map(jnp.asarray, scores)
+    scores = as_floats(scores, "scores", whole_numbers=True)
     entries = count_entries(scores)
     require(0 < entries < 2**31, f"there are {entries:,} scores. top_mask takes from 1 to {2**31 - 1:,}.")
+    for path, leaf in by_path(scores).items():
+        if not isinstance(unknown := jnp.isnan(leaf).any(), jax.core.Tracer):
+            require(not unknown, f"the scores of '{path}' hold NaN. Lower the learning_rate that made them.")
     if isinstance(rate, jax.core.Tracer):
         return _highest(scores, jnp.floor(rate * entries + 0.5).astype(jnp.int32))
-    require(0 <= rate <= 1, f"rate is {rate}. It must be a share from 0 to 1, such as 0.03.")
+    number = not isinstance(rate, str | bool) and jnp.ndim(rate) == 0
+    require(number and 0 <= rate <= 1, f"rate is {rate!r}. It must be a share from 0 to 1, such as 0.03.")
     # In decimal, since 0.145 * 100 falls just short of 14.5 in binary.
     return _highest(scores, math.floor(Decimal(str(rate)) * entries + Decimal("0.5")))
 
@@ -44,9 +50,12 @@ def rewind(params: PyTree, init_params: PyTree, mask: PyTree) -> PyTree:
         init_params: The weights that training started from, not a fresh draw.
         mask: Booleans shaped like `params`; true selects an entry.
     """
-    check_alike(params, init_params, "init_params")
-    check_alike(params, mask, "mask")
-    return jax.tree.map(jnp.where, mask, init_params, params)
+    return jax.tree.map(
+        lambda selected, initial, leaf: jnp.where(selected, jnp.asarray(initial, jnp.result_type(leaf)), leaf),
+        _as_mask(params, mask),
+        shaped_like(params, init_params, "init_params"),
+        params,
+    )
 
 
 class FrozenState(NamedTuple):
@@ -67,9 +76,8 @@ def freeze(optimizer: optax.GradientTransformation, mask: PyTree) -> optax.Gradi
     inner = optax.with_extra_args_support(optimizer)
 
     def init(params: PyTree) -> FrozenState:
-        check_alike(params, mask, "mask")
         # A copy, since a training step may donate its state.
-        return FrozenState(jax.tree.map(lambda leaf: jnp.array(leaf, bool), mask), inner.init(params))
+        return FrozenState(jax.tree.map(jnp.array, _as_mask(params, mask)), inner.init(params))
 
     def update(grads: PyTree, state: FrozenState, params: PyTree = None, **extra: Any) -> tuple[PyTree, FrozenState]:
         def without_frozen(tree: PyTree) -> PyTree:
@@ -82,15 +90,12 @@ def freeze(optimizer: optax.GradientTransformation, mask: PyTree) -> optax.Gradi
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def check_alike(params: PyTree, other: PyTree, name: str) -> None:
-    """Broadcasting would hide a wrong shape."""
-    ours, theirs = ({path: list(jnp.shape(leaf)) for path, leaf in by_path(tree).items()} for tree in (params, other))
-    for path in ours | theirs:
-        if ours.get(path) != theirs.get(path):
-            raise InputError(
-                f"{name} must be shaped like params, but '{path}' is {theirs.get(path, 'absent')} in {name} and "
-                f"{ours.get(path, 'absent')} in params."
-            )
+def _as_mask(params: PyTree, mask: PyTree) -> PyTree:
+    """Scores in its place would select everything."""
+    mask = shaped_like(params, mask, "mask")
+    for path, leaf in by_path(mask).items():
+        require(jnp.result_type(leaf) == jnp.bool, f"mask must hold booleans, and '{path}' does not. Use top_mask.")
+    return mask
 
 
 @jax.jit

@@ -1,6 +1,7 @@
 """Scores of single weights: PVE for how much each leaks, and TFO for how much each is needed."""
 
 import math
+import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from jaxpriv.core.convolutions import with_channels_last
 from jaxpriv.core.devices import on_cpu
 from jaxpriv.core.gradients import factored_grads, micro_batch_size
 from jaxpriv.core.model import PyTree, as_logits, cross_entropy
-from jaxpriv.cwrf.masks import check_alike
+from jaxpriv.cwrf.arguments import as_floats, as_members, as_records, shaped_like
 from jaxpriv.errors import require
 
 Apply = Callable[[PyTree, jax.Array], jax.Array]
@@ -35,7 +36,10 @@ class ScoreOptions:
     def __post_init__(self) -> None:
         for key in ("steps", "batch_size", "micro_batch_size"):
             value = getattr(self, key)
-            require(value is None or value > 0, f"{key} is {value}. It must be 1 or more.")
+            require(
+                value is None or (isinstance(value, numbers.Integral) and int(value) > 0),
+                f"{key} is {value}. It must be a whole number, 1 or more.",
+            )
         require(
             isinstance(self.kl_weight, jax.core.Tracer) or 0 <= self.kl_weight <= 1,
             f"kl_weight is {self.kl_weight}. It must be from 0 to 1.",
@@ -96,11 +100,11 @@ def pve_scores(
     [[True, False], [False, True]]
     """
     options = ScoreOptions(steps, batch_size, kl_weight, learning_rate, per_example, micro_batch_size)
-    check_alike(params, init_params, "init_params")
-    x, y = _checked(apply, params, members)
-    pool = x if reference_x is None else jnp.asarray(reference_x)
+    params = as_floats(params, "params")
+    init_params, (x, y) = shaped_like(params, init_params, "init_params"), as_members(apply, params, members)
+    pool = x if reference_x is None else as_records(reference_x, "reference_x")
     require(
-        len(pool) and pool.shape[1:] == x.shape[1:],
+        pool.size and pool.shape[1:] == x.shape[1:],
         f"reference_x has shape {list(pool.shape)}, and the members {list(x.shape)}. Give records of the same shape.",
     )
 
@@ -126,7 +130,8 @@ def tfo_scores(
 ) -> PyTree:
     """Taylor first-order importance: `pve_scores` with λ = 0. Molchanov et al. (2019) square each term instead."""
     options = ScoreOptions(steps, batch_size, 0.0, learning_rate, per_example, micro_batch_size)
-    return _accumulate(apply, params, _checked(apply, params, members), lambda key: None, key, options)
+    params = as_floats(params, "params")
+    return _accumulate(apply, params, as_members(apply, params, members), lambda key: None, key, options)
 
 
 def perturb(key: jax.Array, x: jax.Array) -> jax.Array:
@@ -166,23 +171,8 @@ def _accumulate(
         batch = members[0][rows], members[1][rows]
         return score_step(apply, tally, batch, draw_reference(reference_key), options), None
 
-    start, keys = begin_tally(jax.tree.map(jnp.asarray, params)), jax.random.split(key, options.steps)
+    start, keys = begin_tally(params), jax.random.split(key, options.steps)
     return jax.lax.scan(with_channels_last(step) if on_cpu() else step, start, keys)[0].scores
-
-
-def _checked(apply: Apply, params: PyTree, members: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-    x, y = map(jnp.asarray, members)
-    require(
-        len(x) and y.shape == x.shape[:1] and jnp.issubdtype(y.dtype, jnp.integer),
-        f"the members have shape {list(x.shape)} and their labels are {y.dtype} {list(y.shape)}. "
-        "Give one whole class number per record.",
-    )
-    if not isinstance(members[1], jax.core.Tracer):
-        classes = jax.eval_shape(lambda params, x: as_logits(apply(params, x)), params, x).shape[1]
-        with jax.ensure_compile_time_eval():
-            labels = jnp.asarray(members[1])
-            require(((labels >= 0) & (labels < classes)).all(), f"the labels must run from 0 to {classes - 1}.")
-    return x, y
 
 
 def _draw(key: jax.Array, records: int, batch_size: int) -> jax.Array:

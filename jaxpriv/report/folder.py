@@ -18,6 +18,9 @@ from jaxpriv.storage import check_format, write_whole
 
 RUN_FORMAT = 1
 
+# Holds a run of its own for each entry of `defend`.
+MODELS = "models"
+
 _STATE = "run.json"
 _OPTIONAL_FILES = ("canary_scores.csv", "whole_scores.csv", "weight_scores.npz")
 
@@ -31,6 +34,8 @@ def note_attempt(folder: epath.Path) -> None:
     """Marks a finished run as followed by another, so that input which is then refused cannot inherit its pass."""
     if state := _read_state(folder):
         _write_state(folder, finished=state["finished"], files=state["files"], superseded=True)
+        for exported in folder.glob(f"{MODELS}/*/{_STATE}"):
+            note_attempt(exported.parent)
 
 
 def is_superseded(folder: epath.Path) -> bool:

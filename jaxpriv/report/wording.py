@@ -78,7 +78,7 @@ def privacy(subject: "Subject") -> list[str]:
             f"Differential privacy per {dp['unit']}: ε = {epsilon(dp['epsilon'])} at δ = {dp['delta']:.2g}, from "
             f"{dp['steps']:,} steps with a noise multiplier of {dp['noise_multiplier']:g}."
         )
-    if bounds := subject.epsilon_bounds:
+    if (bounds := subject.epsilon_bounds) and (dp or bounds["one_run"]):
         lines.append(
             f"The attacks on one model show that ε is at least {bounds['one_run']:.2f}, with 95% confidence. Taking "
             f"its records as separate trials gives an estimate of {bounds['clopper_pearson']:.2f}."

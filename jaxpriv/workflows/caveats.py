@@ -64,8 +64,8 @@ def dp_notes(study: Study, variant: Variant, *, secret: bool) -> list[str]:
     notes = [
         "The noise and batches of these weights came from the operating system, not from the seed, and were not stored."
         if secret
-        else "ε is that of one run of the recipe with secret noise. The audited models' noise follows from the seed, "
-        "so do not release them; `jaxpriv defend` exports weights for which ε holds."
+        else "ε holds for weights that `jaxpriv defend` exports, whose noise is secret. The noise of the sweep's own "
+        "models follows from the seed, so do not release them."
     ]
     if variant.fixed_start:
         notes.append(

@@ -1,9 +1,11 @@
 """From a finished study of several variants to one report."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
 from jaxpriv.config.audit import describe
+from jaxpriv.errors import listing
 from jaxpriv.progress import track
 from jaxpriv.report.compare import Contender, compare, contender
 from jaxpriv.report.report import Report
@@ -31,6 +33,11 @@ def compare_variants(
             contenders.append(replace(own, row=row))
             advance(1)
     report = compare(contenders)
+    alike = defaultdict(list)
+    for variant in study.variants:
+        alike[variant.entry.config, variant.entry.edit, variant.entry.own_recipe].append(repr(variant.entry.name))
+    repeats = [f"{listing(own)} have the same settings." for own in alike.values() if len(own) > 1]
+    report = replace(report, notes=[*repeats, *report.notes])
     entries = {
         each.row.name: {key: each.report.provenance[key] for key in ("config", "model_fingerprints")}
         for each in contenders

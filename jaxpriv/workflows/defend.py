@@ -11,7 +11,7 @@ from jaxpriv.config.comparison import Entry, check_names, parse_comparison, unde
 from jaxpriv.core.model import PyTree
 from jaxpriv.errors import require
 from jaxpriv.models.catalog import ModelSource
-from jaxpriv.report.folder import begin_run, note_attempt, write_report
+from jaxpriv.report.folder import MODELS, begin_run, note_attempt, write_report
 from jaxpriv.report.report import Report
 from jaxpriv.shadows.export import check_replaceable, write_checkpoint
 from jaxpriv.storage import PathLike, as_path
@@ -23,7 +23,6 @@ from jaxpriv.workflows.comparing import compare_variants
 from jaxpriv.workflows.inputs import Config, Data, Inputs, Objects, Optimizer, read_config
 from jaxpriv.workflows.study import Study, Variant, prepare_study, run_study
 
-_MODELS = "models"
 _OFFER = (
     "CWRF is compared here without all its controls: rate 0, a random mask, and the defence from scratch. Add "
     "--controls, or `controls: true`, to see whether the scores are what helps."
@@ -63,8 +62,7 @@ def defend(
     """
     folder = None if out is None else as_path(out)
     if folder is not None:
-        for run in (folder, *(state.parent for state in folder.glob(f"{_MODELS}/*/run.json"))):
-            note_attempt(run)
+        note_attempt(folder)
     objects = Objects(data, model, optimizer, loss, augment, recipe, target, members, initial)
     study = prepare_defense(config, {**(overrides or {}), **({"controls": True} if controls else {})}, objects, folder)
     if folder is not None:
@@ -87,17 +85,22 @@ def prepare_defense(config: Config, overrides: Mapping[str, Any], objects: Objec
         "there is nothing to compare. Add `defense`, `cwrf` or `compare` to the config, or run `jaxpriv audit`.",
     )
     check_names(entries)
-    if out is not None:
-        for entry in entries:
-            check_replaceable(out / _MODELS / entry.folder)
-    return prepare_study(Inputs(common, start, objects), out, entries, export=True)
+    inputs = Inputs(common, start, objects)
+    for folder in [] if out is None else [out / MODELS / entry.folder for entry in entries]:
+        check_replaceable(folder)
+        for path in inputs.checkpoint_paths():
+            require(
+                not path.resolve().is_relative_to(folder.resolve()),
+                f"{path}: this run would replace that checkpoint. Choose another --out.",
+            )
+    return prepare_study(inputs, out, entries, export=True)
 
 
 def _export(study: Study, out: epath.Path | None, variant: Variant) -> tuple[str | None, Report]:
     report = audit_export(study, variant)
     if out is None or variant.export is None:
         return None, report
-    name, job = f"{_MODELS}/{variant.entry.folder}", variant.export.job
+    name, job = f"{MODELS}/{variant.entry.folder}", variant.export.job
     begin_run(out / name)
     refuted = any(check.name == "epsilon" and not check.passed for check in report.checks)
     write_checkpoint(out / name, study.sweep.weights(job, variant.export.stage), None if refuted else variant.dp)

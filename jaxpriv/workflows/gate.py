@@ -42,7 +42,7 @@ def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str |
     else:
         judgement = judge(report._guesses, report.checks, limits, fprs, report.extraction)
     if not isinstance(run, Report) and is_superseded(as_path(run)):
-        stale = "the last run here was refused or stopped, so this report is from an earlier one."
+        stale = "the last run here was refused, stopped or about something else, so this report is from an earlier one."
         require(judgement.verdict != "pass", f"{run}: {stale} Run it again.")
         report = replace(report, notes=[*report.notes, stale.capitalize()])
     steps = next_steps(judgement, report.checks, report.extraction) if report.kind == "language_model" else []

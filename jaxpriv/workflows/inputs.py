@@ -109,6 +109,17 @@ class Inputs:
     def initial_weights(self, shapes: Weights) -> Weights:
         return self._weights("initial", self.objects.initial, self.config.target.initial, shapes)
 
+    def checkpoint_paths(self) -> list[epath.Path]:
+        settings = self.config.target
+        return [
+            self._path(given, configured)
+            for given, configured in (
+                (self.objects.target, settings.checkpoint),
+                (self.objects.initial, settings.initial),
+            )
+            if isinstance(given, str | os.PathLike) or (given is None and configured)
+        ]
+
     def require_initial(self) -> None:
         require(
             self.has_initial,
@@ -130,7 +141,7 @@ class Inputs:
         own = self._own(train, "optimizer")
         if own is None:
             return build_optimizer(replace(train, schedule="cosine") if decaying else train, steps)
-        with located("train"):
+        with located("cwrf" if decaying else "train"):
             train.refuse_optimizer_keys()
         if not callable(own):
             decay = optax.scale_by_schedule(optax.cosine_decay_schedule(1.0, max(steps, 1)))

@@ -72,11 +72,10 @@ class Study:
 
 def prepare_audit(inputs: Inputs, out: epath.Path | None) -> Study:
     config, given = inputs.config, inputs.objects
-    if config.cwrf and inputs.has_target:
-        inputs.require_initial()
     require(
-        not (inputs.has_target and (config.cwrf or inputs.has_initial)),
-        "`audit` judges a target as it is. To apply CWRF to it, and get the new weights, run `jaxpriv defend`.",
+        not (inputs.has_target and config.cwrf),
+        "`audit` judges a target as it is. To apply CWRF to it, run `jaxpriv defend`, with the checkpoint that its "
+        "training started from as target.initial.",
     )
     entry = sole_entry(config)
     if given.recipe is not None:
@@ -157,6 +156,8 @@ def _settled(study: Study, trials: Sweep, variant: Variant) -> Variant:
 
 
 def _plan(stages: Stages, variants: Sequence[Variant], more: list[Order], store: Store) -> Sweep:
+    # The user's training function cannot be checked without running it, so it goes first.
+    variants = sorted(variants, key=lambda variant: not variant.entry.own_recipe)
     orders = [order for variant in variants for order in (*variant.orders, variant.export) if order]
     return plan_sweep(stages.splits.examples, orders + more, store, stages.inputs.config.shadows)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from etils import epath
 
 from jaxpriv.config.comparison import parse_weights_study, undefended
 from jaxpriv.core.model import PyTree
@@ -22,7 +23,7 @@ from jaxpriv.training.method import Loss
 from jaxpriv.workflows.comparing import compare_variants
 from jaxpriv.workflows.inputs import Config, Data, Inputs, Objects, Optimizer, read_config
 from jaxpriv.workflows.stages import Stages
-from jaxpriv.workflows.study import prepare_study, run_study
+from jaxpriv.workflows.study import Study, prepare_study, run_study
 
 
 def weights(
@@ -51,11 +52,8 @@ def weights(
     folder = None if out is None else as_path(out)
     if folder is not None:
         note_attempt(folder)
-    (common, entries), start = read_config(config, overrides, parse_weights_study)
     objects = Objects(data, model, optimizer, loss, augment, None, target, members, initial)
-    study = prepare_study(
-        Inputs(common, start, objects), folder, entries, scoring=lambda stages: list(_orders(stages).values())
-    )
+    study = prepare_weights(config, overrides or {}, objects, folder)
     if folder is not None:
         begin_run(folder)
     study = run_study(study, progress=progress)
@@ -65,15 +63,23 @@ def weights(
         for name, order in _orders(study.stages).items()
     }
     tables["magnitude"] = {path: np.abs(leaf.astype(np.float32)) for path, leaf in tables["magnitude"].items()}
-    assert common.cwrf
-    assert common.cwrf.rate != "auto"
-    tables["selected"] = {path: np.asarray(leaf) for path, leaf in top_mask(tables["pve"], common.cwrf.rate).items()}
+    cwrf, entries = study.inputs.config.cwrf, [variant.entry for variant in study.variants]
+    assert cwrf
+    assert cwrf.rate != "auto"
+    tables["selected"] = {path: np.asarray(leaf) for path, leaf in top_mask(tables["pve"], cwrf.rate).items()}
     pruning = {each.name: each.edit.rate for each in entries if each.edit and each.edit.select == "lowest"}
     report = compare_variants(study, "weights", None, progress=progress)
-    report = replace(report, weight_scores=study_scores(tables, common.cwrf.rate, {entries[0].name: 0.0} | pruning))
+    report = replace(report, weight_scores=study_scores(tables, cwrf.rate, pruning))
     if folder is not None:
         write_report(folder, report, {"weight_scores.npz": encode_scores(tables)})
     return report
+
+
+def prepare_weights(config: Config, overrides: Mapping[str, Any], objects: Objects, out: epath.Path | None) -> Study:
+    (common, entries), start = read_config(config, overrides, parse_weights_study)
+    return prepare_study(
+        Inputs(common, start, objects), out, entries, scoring=lambda stages: [*_orders(stages).values()]
+    )
 
 
 def _orders(stages: Stages) -> dict[str, Order]:

@@ -89,6 +89,7 @@ def test_commands_that_train_nothing_do_not_import_jax(tmp_path):
         ("audit audit.yaml --out run --set data.source=absent.npz", "absent.npz: there is no such file"),
         ("audit audit.yaml --out run --set train.epoch=1", "Did you mean 'epochs'"),
         ("audit audit.yaml --out data.csv", "cannot write"),
+        ("defend audit.yaml --out run --set defense.name=dp_sgd --set defense.epsilon=8", "cannot train BatchNorm"),
         ("attack \x1b[2J[bold].npz --out run", r"\x1b[2J[bold].npz"),
         ("plan --records 10 --shadows 3 --out run.npz", "even number"),
         ("gate run", "no such folder"),
@@ -102,11 +103,13 @@ def test_bad_input_gives_one_line_and_exit_code_2(project, line, message):
     assert not list(project.glob("run*"))
 
 
-def test_the_demo_finds_a_leak_in_ordinary_records(tmp_path):
+def test_the_demo_finds_a_leak_in_ordinary_records_and_stops_it(tmp_path):
     assert command("demo", "--out", tmp_path).returncode == 0
     report = jaxpriv.gate(tmp_path)
     assert report.verdict == "fail"
     assert max(each.auc.low for each in report.findings) > 0.6
+    assert report.comparison.differences[0].auc.high < 0
+    assert max(each.auc.high for each in report.findings if each.subject == "dp_sgd") < 0.6
 
 
 def test_every_public_name_exists():

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax.core import FrozenDict
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -28,7 +29,7 @@ def test_the_top_share_is_that_of_a_stable_sort(values, fortieths):
 
 def test_a_half_rounds_up_and_nan_comes_last():
     assert jaxpriv.top_mask(jnp.ones(100), 0.145).sum() == 15
-    assert jaxpriv.top_mask(jnp.array([np.nan, -np.inf, -np.nan]), 0.34).tolist() == [False, True, False]
+    assert jax.jit(jaxpriv.top_mask)(jnp.array([np.nan, -np.inf, -np.nan]), 0.34).tolist() == [False, True, False]
 
 
 def test_masks_work_under_jit_and_vmap_with_mixed_types():
@@ -38,6 +39,12 @@ def test_masks_work_under_jit_and_vmap_with_mixed_types():
     rewound = jax.jit(jax.vmap(jaxpriv.rewind))(scores, jax.tree.map(jnp.negative, scores), masks)
     assert rewound["b"].tolist() == [[-9.5, 0], [0, -11.5]]
     assert rewound["a"].dtype == jnp.bfloat16
+
+
+def test_rewinding_keeps_the_containers_and_types_of_the_params():
+    params = FrozenDict(w=jnp.ones(2, jnp.bfloat16))
+    rewound = jaxpriv.rewind(params, {"w": jnp.zeros(2)}, {"w": np.array([True, False])})
+    assert (type(rewound), rewound["w"].dtype, rewound["w"].tolist()) == (FrozenDict, jnp.bfloat16, [0, 1])
 
 
 @pytest.mark.parametrize(
@@ -71,8 +78,16 @@ def test_frozen_entries_keep_their_bits(optimizer):
     ("call", "message"),
     [
         (lambda: jaxpriv.top_mask(jnp.ones(3), 3), "share from 0 to 1"),
+        (lambda: jaxpriv.top_mask(jnp.ones(3), "3%"), "share from 0 to 1"),
+        (lambda: jaxpriv.top_mask({"w": jnp.array([1, np.nan])}, 0.5), "'w' hold NaN"),
+        (lambda: jaxpriv.top_mask({"rng": jax.random.key(0)}, 0.5), "only the trainable weights"),
+        (lambda: jaxpriv.rewind(jnp.ones(3), jnp.zeros(3), jnp.ones(3)), "booleans"),
+        (lambda: jaxpriv.freeze(optax.sgd(1), jnp.ones(3)).init(jnp.ones(3)), "booleans"),
         (lambda: jaxpriv.top_mask({}, 0.5), "0 scores"),
-        (lambda: jaxpriv.rewind({"w": jnp.ones(3)}, {"w": jnp.ones(1)}, {"w": True}), r"'w' is \[1\] in init_params"),
+        (
+            lambda: jaxpriv.rewind({"w": jnp.ones(3)}, {"w": jnp.ones(1)}, {"w": np.ones(3, bool)}),
+            r"'w' is \[1\] in init_params",
+        ),
         (lambda: jaxpriv.freeze(optax.sgd(1), {}).init({"w": jnp.ones(3)}), "'w' is absent in mask"),
     ],
 )

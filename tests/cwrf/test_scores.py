@@ -108,10 +108,13 @@ def test_per_example_memory_follows_the_micro_batch_and_not_the_batch():
         ({"members": (X, Y + 1)}, "from 0 to 2"),
         ({"members": (X, np.eye(3)[Y])}, "one whole class number"),
         ({"reference_x": REFERENCE[:0]}, "reference_x has shape"),
+        ({"reference_x": (X, Y)}, "reference_x is not an array"),
+        ({"params": [*TRAINED[:2], Y]}, "'2' in params is int32"),
+        ({"apply": lambda params, x: (apply(params, x), {})}, "one array of logits"),
         ({"init_params": INITIAL[:2]}, "init_params must be shaped"),
     ],
 )
 def test_bad_arguments_are_named(change, message):
     arguments = {"params": TRAINED, "init_params": INITIAL, "members": (X, Y), "reference_x": REFERENCE, "key": KEY}
     with pytest.raises(jaxpriv.InputError, match=message):
-        jaxpriv.pve_scores(apply, **arguments | change)
+        jaxpriv.pve_scores(**{"apply": apply} | arguments | change)

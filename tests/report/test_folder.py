@@ -6,6 +6,8 @@ from etils import epath
 
 import jaxpriv
 from jaxpriv.report.folder import begin_run
+from jaxpriv.shadows.export import check_replaceable
+from jaxpriv.shadows.supplied import read_checkpoint
 from tests.cases import ROOT, outputs
 
 
@@ -62,3 +64,22 @@ def test_an_adapters_run_in_format_1_still_opens():
     assert (report.verdict, [each.name for each in report.subjects]) == ("inconclusive", ["answers", "whole"])
     assert (len(report.findings), len(report.blind_findings), report.extraction[1].members.probed) == (4, 6, 3)
     assert "".join(report.excerpts[0].pieces).count("@example.com") == 1
+
+
+def test_a_comparison_and_its_checkpoint_in_format_1_still_open():
+    folder = ROOT / "tests/report/format-1-defend"
+    report = jaxpriv.gate(folder)
+    assert [(row.name, row.folder) for row in report.comparison.entries] == [
+        ("<b>cwrf", "models/b-cwrf"),
+        ("dp", "models/dp"),
+    ]
+    assert (report.subjects[0].cwrf["rate"], report.subjects[1].dp["steps"]) == (0.03, 8)
+    assert report.comparison.differences[0].auc.low < report.comparison.differences[0].auc.high
+    check_replaceable(epath.Path(folder / "models/dp"))
+    assert read_checkpoint(epath.Path(folder / "models/dp/checkpoint"))["params"]["Dense_0"]["kernel"].shape == (12, 3)
+
+
+def test_weight_scores_in_format_1_still_open():
+    scores = jaxpriv.gate(ROOT / "tests/report/format-1-weights").weight_scores
+    assert (scores.layers[0].weights, list(scores.pruning.values())) == (39, [0, 0.5])
+    assert 0 < scores.entanglement[0].pve_tfo.pearson < 1

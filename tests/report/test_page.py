@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import jaxpriv
-from tests.cases import outputs
+from tests.cases import ROOT, outputs
 from tests.language import FIXTURES, copy_of, made_up_texts
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
@@ -59,6 +59,19 @@ def test_an_adapters_page_has_its_sections_and_shows_text_as_text(browser, width
     assert "LLM02" in page.inner_text("#evidence")
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.parametrize(("run", "images", "name"), [("defend", 1, "<b>cwrf"), ("weights", 3, "pruned 50%")])
+def test_a_comparisons_page_fits_a_phone_and_shows_names_as_text(browser, run, images, name):
+    report = jaxpriv.gate(ROOT / f"tests/report/format-1-{run}")
+    page = browser.new_page(viewport={"width": 380, "height": 800})
+    page.set_content(report.to_html())
+
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * images
+    assert page.locator("#entries tbody tr").count() == len(report.subjects)
+    assert page.locator("#differences tbody tr").count() == len(report.comparison.differences)
+    assert name in page.inner_text("#entries")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
 def test_a_report_draws_itself_in_a_notebook(browser):

@@ -7,6 +7,7 @@ import jsonschema
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+from flax import nnx
 
 import jaxpriv
 from jaxpriv.data.plan import Purpose, generator
@@ -16,6 +17,7 @@ from jaxpriv.shadows.supplied import read_checkpoint
 from jaxpriv.workflows.auto_rate import RATES, choose_rate
 from jaxpriv.workflows.defend import prepare_defense
 from jaxpriv.workflows.inputs import Objects
+from tests import user_code
 from tests.cases import ROOT, blobs, small_config
 
 DP = {"name": "dp_sgd", "noise_multiplier": 2}
@@ -207,6 +209,29 @@ def test_cwrf_applies_to_a_checkpoint_given_its_initial_one(finished, tmp_path):
     assert (after != before).sum() == 52
     assert (defended.subjects[1].scope, defended.subjects[1].cwrf["reference"]) == ("weights", "perturbed")
     assert any("perturbing members" in note for note in defended.notes)
+    with pytest.raises(jaxpriv.InputError, match="would replace that checkpoint"):
+        jaxpriv.defend(config, tmp_path / "run", initial=tmp_path / "run/models/cwrf/checkpoint", **given)
+
+
+def test_an_nnx_export_restores_as_the_manual_says_beside_a_recipe_of_ones_own(tmp_path):
+    config = {
+        "train": TRAIN,
+        "shadows": {"count": 2},
+        "attacks": {"names": ["loss"]},
+        "compare": {"cwrf": {"cwrf": CWRF}},
+    }
+    (x, y), module = blobs(), user_code.Nnx(3, nnx.Rngs(1))
+    report = jaxpriv.defend(config, tmp_path, data=(x, y), model=user_code.Nnx, recipe=lambda key, x, y: module)
+    assert [row.useless for row in report.comparison.entries] == [False, True]
+
+    variables, state = ocp.StandardCheckpointer().restore(tmp_path / "models/cwrf/checkpoint"), nnx.state(module)
+    nnx.replace_by_pure_dict(state, variables.pop("params"))
+    nnx.replace_by_pure_dict(state, variables)
+    nnx.update(module, state)
+    module.eval()
+    guesses = report._guesses["cwrf"]
+    log_p = jax.nn.log_softmax(module(x))[np.arange(len(y)), y]
+    np.testing.assert_allclose(log_p[guesses.ids.astype(int)], guesses.scores["loss"][0], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -234,8 +259,9 @@ def test_an_automatic_rate_goes_by_records_that_are_not_audited():
     ("change", "message"),
     [
         ({}, "nothing to compare"),
-        ({"compare": {"a": {"seed": 1}}}, "compare.a: an entry cannot replace 'seed'"),
-        ({"compare": {"a": {"cwrf": {"rate": 2}}}}, "compare.a: cwrf: rate is 2"),
+        ({"compare": {"a": {"seed": 1}}}, "compare.a.*: an entry cannot replace 'seed'"),
+        ({"compare": {"a": {"cwrf": {"rate": 2}}}}, "compare.a.*: cwrf: rate is 2"),
+        ({"compare": {"plain": None}}, "compare.plain is empty"),
         ({"compare": {"a b": {}, "A/b": {}}}, "would share the folder"),
         ({"defense": DP, "controls": True}, "no entry has `cwrf`"),
         ({"defense": DP | {"delta": 0.1}}, "'dp_sgd': defense.delta is 0.1"),

@@ -56,9 +56,9 @@ def test_the_table_agrees_with_scipy_on_the_saved_scores(finished):
 
 def test_pruning_and_the_ablations_are_audited_and_stored(finished):
     folder, report = finished
-    names = ["plain", "pruned 90%", "A1 zeroed", "A2 tune the selected", "A3 CWRF", "ccl from scratch"]
+    names = ["plain", "pruned 0%", "pruned 90%", "A1 zeroed", "A2 tune the selected", "A3 CWRF", "ccl from scratch"]
     assert [row.name for row in report.comparison.entries] == names
-    assert len({row.test_loss for row in report.comparison.entries}) == 6
+    assert len({row.test_loss for row in report.comparison.entries}) == 7
     schema = json.loads((ROOT / "jaxpriv/report/report.schema.json").read_text())
     jsonschema.validate(json.loads((folder / "report.json").read_text()), schema)
     assert jaxpriv.gate(folder) == report
