@@ -66,7 +66,7 @@ def _options(
 
 @app.command()
 def demo(out: Out = "runs/demo") -> None:
-    """Find a leak and stop it, on built-in data, with no download."""
+    """Find a leak and try a defence, on built-in data, with no download."""
     show_report(jaxpriv.demo(out), out)
 
 

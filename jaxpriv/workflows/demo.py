@@ -14,7 +14,7 @@ _CONFIG = {
     "compare": {
         "plain": {},
         "dp_sgd": {
-            "defense": {"name": "dp_sgd", "epsilon": 3},
+            "defense": {"name": "dp_sgd", "epsilon": 4},
             "train": {"epochs": 30, "batch_size": 256, "learning_rate": 6e-3},
         },
     },

@@ -103,7 +103,7 @@ def test_bad_input_gives_one_line_and_exit_code_2(project, line, message):
     assert not list(project.glob("run*"))
 
 
-def test_the_demo_finds_a_leak_in_ordinary_records_and_stops_it(tmp_path):
+def test_the_demo_finds_a_leak_in_ordinary_records_and_a_defence_that_helps(tmp_path):
     assert command("demo", "--out", tmp_path).returncode == 0
     report = jaxpriv.gate(tmp_path)
     assert report.verdict == "fail"
