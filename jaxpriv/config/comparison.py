@@ -123,7 +123,7 @@ def check_names(entries: list[Entry]) -> None:
 
 def _with_controls(entries: list[Entry], *, add: bool) -> list[Entry]:
     """Links each CWRF entry to those of its controls that are listed. If `add`, the others follow it."""
-    known, result = {entry.config: entry.name for entry in reversed(entries)}, []
+    known, result = {_essence(entry.config): entry.name for entry in reversed(entries)}, []
     for entry in entries:
         controls = _controls(entry.config)
         added = [
@@ -141,8 +141,21 @@ def _with_controls(entries: list[Entry], *, add: bool) -> list[Entry]:
 def _controls(config: AuditConfig) -> dict[str, AuditConfig]:
     if not (cwrf := config.cwrf) or not cwrf.needs_scores:
         return {}
-    tuning = CwrfSettings(0.0, epochs=cwrf.epochs, batch_size=cwrf.batch_size, learning_rate=cwrf.learning_rate)
-    variants = {"rate 0": tuning, "random mask": replace(cwrf, mask="random"), "from scratch": None}
+    # With the fine-tuning's batches and learning rate, since those were chosen to suit the defence.
+    scratch = replace(cwrf.tuning(config.train), epochs=config.train.epochs, warmup_epochs=config.train.warmup_epochs)
+    controls = {
+        "rate 0": replace(config, cwrf=replace(cwrf, rate=0.0, accuracy_budget=None)),
+        "random mask": replace(config, cwrf=replace(cwrf, mask="random")),
+        "from scratch": replace(config, cwrf=None, train=scratch),
+    }
     if cwrf.reference == "perturbed":
-        variants[_REAL_REFERENCE] = replace(cwrf, reference="held_out")
-    return {title: replace(config, cwrf=each) for title, each in variants.items()}
+        controls[_REAL_REFERENCE] = replace(config, cwrf=replace(cwrf, reference="held_out"))
+    return {title: _essence(each) for title, each in controls.items()}
+
+
+def _essence(config: AuditConfig) -> AuditConfig:
+    """Without settings for scores that are never taken, so that equal controls are seen to be equal."""
+    if not (cwrf := config.cwrf) or cwrf.needs_scores or cwrf.rate == "auto":
+        return config
+    tuning: dict[str, Any] = {key: getattr(cwrf, key) for key in ("epochs", "batch_size", "learning_rate")}
+    return replace(config, cwrf=CwrfSettings(cwrf.rate, mask="random" if cwrf.rate else "pve", **tuning))

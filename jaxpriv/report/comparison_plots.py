@@ -89,6 +89,7 @@ def layer_plot(layers: Sequence[LayerScores]) -> str:
     axes.xaxis.set_major_locator(MaxNLocator(20, integer=True))
     axes.grid(axis="y", color="0.9")
     axes.set_axisbelow(True)
+    axes.set_ylim(floor / 2, 2 * max(tables.max(), floor))
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return data_uri(figure)
 

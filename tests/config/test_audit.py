@@ -71,3 +71,11 @@ def test_overrides_are_typed():
 def test_a_bad_setting_is_named(assignment, message):
     with pytest.raises(InputError, match=message):
         parse(assignment)
+
+
+def test_controls_are_added_once_and_train_from_scratch_as_the_fine_tuning_does():
+    cwrf = {"batch_size": 256, "learning_rate": 0.01}
+    compare = {"a": {"cwrf": cwrf}, "b": {"cwrf": cwrf | {"per_example": True}}, "scratch": {"train": cwrf}}
+    entries = parse_comparison({"defense": {"name": "ccl"}, "compare": compare, "controls": True})[1]
+    assert [each.name for each in entries] == ["a", "a, rate 0", "a, random mask", "b", "scratch"]
+    assert entries[0].controls == entries[3].controls == ("a, rate 0", "a, random mask", "scratch")
