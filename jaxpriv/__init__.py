@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from jaxpriv.workflows.attack import attack
     from jaxpriv.workflows.audit import audit
     from jaxpriv.workflows.audit_adapter import audit_adapter
+    from jaxpriv.workflows.check_base import check_base
     from jaxpriv.workflows.defend import defend
     from jaxpriv.workflows.demo import demo
     from jaxpriv.workflows.estimate import estimate
     from jaxpriv.workflows.gate import gate
     from jaxpriv.workflows.plan import plan
+    from jaxpriv.workflows.tune import tune
     from jaxpriv.workflows.weights import weights
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "attack",
     "audit",
     "audit_adapter",
+    "check_base",
     "defend",
     "demo",
     "estimate",
@@ -39,6 +42,7 @@ __all__ = [
     "rewind",
     "tfo_scores",
     "top_mask",
+    "tune",
     "weights",
 ]
 
@@ -48,6 +52,7 @@ _HOMES = {
     "attack": "workflows.attack",
     "audit": "workflows.audit",
     "audit_adapter": "workflows.audit_adapter",
+    "check_base": "workflows.check_base",
     "defend": "workflows.defend",
     "demo": "workflows.demo",
     "estimate": "workflows.estimate",
@@ -59,6 +64,7 @@ _HOMES = {
     "rewind": "cwrf.masks",
     "tfo_scores": "cwrf.scores",
     "top_mask": "cwrf.masks",
+    "tune": "workflows.tune",
     "weights": "workflows.weights",
 }
 

@@ -34,6 +34,9 @@ def _rise_beyond_base(change: str) -> Callable[[Measured], np.ndarray]:
 LANGUAGE_ATTACKS = {name: LanguageAttack(itemgetter(name)) for name in TOKEN_ATTACKS} | {
     "neighbour": LanguageAttack(_rise("neighbour", "target"), ("neighbours",)),
     "neighbour_ref": LanguageAttack(_rise_beyond_base("neighbour"), ("neighbours",)),
+    "spv": LanguageAttack(
+        lambda measured: measured["target_variation"] - measured["reference_variation"], ("neighbours",)
+    ),
     "mope": LanguageAttack(_rise("noisy", "target"), ("target_noise",)),
     "mope_ref": LanguageAttack(_rise_beyond_base("noisy"), ("target_noise", "base_noise")),
     "gradnorm_theta": LanguageAttack(lambda measured: -measured["weight_gradient"], ("weight_gradient",)),
@@ -51,7 +54,6 @@ def choose_language_attacks(names: Sequence[str]) -> list[str]:
     """`default` and `all` stand for several."""
     sets = {"default": list(TOKEN_ATTACKS), "all": list(LANGUAGE_ATTACKS)}
     for name in names:
-        require(name != "spv", "the attack spv needs a model to be tuned, which jaxpriv cannot do. Leave it out.")
         require(name in LANGUAGE_ATTACKS | sets, f"there is no attack '{name}'. {suggest(name, LANGUAGE_ATTACKS)}")
     wanted = {each for name in names or ["default"] for each in sets.get(name, [name])}
     return [name for name in LANGUAGE_ATTACKS if name in wanted]

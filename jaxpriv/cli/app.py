@@ -23,6 +23,10 @@ Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as train.epochs=5. May repeat.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate time, memory and disk.")]
+Fields = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PART=NAME", help="The field that holds a part, such as text=body. May repeat."),
+]
 MaxAuc = Annotated[float | None, typer.Option(help="The limit on AUC, such as 0.6.")]
 MaxTpr = Annotated[list[str] | None, typer.Option(metavar="TPR@FPR", help="A limit such as 5%@1%. May repeat.")]
 
@@ -91,6 +95,12 @@ def defend(
 
 
 @app.command()
+def tune(config: Config, out: Out, assignments: Assignments = None) -> None:
+    """Tune a LoRA adapter into DIR/adapter, and audit it."""
+    show_report(jaxpriv.tune(config, out, overrides=_overrides(assignments)), out)
+
+
+@app.command()
 def weights(config: Config, out: ReusedOut = None, assignments: Assignments = None, dry_run: DryRun = False) -> None:
     """Score each weight's leak and use, and audit pruning and CWRF's ablations."""
     _run("weights", config, out, _overrides(assignments), dry_run)
@@ -115,23 +125,23 @@ def attack(
 def audit_adapter(
     base: Annotated[str, typer.Option(metavar="MODEL", help="The model that was tuned: a folder or a hub name.")],
     out: Out,
-    adapter: Annotated[str | None, typer.Option(metavar="MODEL", help="A PEFT LoRA adapter.")] = None,
+    adapter: Annotated[str | None, typer.Option(metavar="MODEL", help="A PEFT LoRA adapter or soft prompt.")] = None,
     model: Annotated[
         str | None, typer.Option("--model", metavar="MODEL", help="Merged or fully tuned weights, in its place.")
     ] = None,
+    in_context: Annotated[
+        bool, typer.Option("--in-context", help="Audit the base with the members in its prompt, in place of either.")
+    ] = False,
     members: Annotated[str | None, typer.Option(metavar="FILE", help="The records that it was tuned on.")] = None,
     non_members: Annotated[str | None, typer.Option(metavar="FILE", help="Records that were held out.")] = None,
     data: Annotated[str | None, typer.Option(metavar="FILE", help="All records, in place of those two.")] = None,
     split: Annotated[
         str | None, typer.Option(metavar="FILE", help="For --data: JSON with the ids of members and non_members.")
     ] = None,
-    field: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PART=NAME", help="The field that holds a part, such as text=body. May repeat."),
-    ] = None,
+    field: Fields = None,
     chat_template: Annotated[str | None, typer.Option(metavar="FILE", help="The Jinja template of the tuning.")] = None,
     max_tokens: Annotated[
-        int | None, typer.Option(help="Where to cut a record. By default at the context, or at 1,024.")
+        int | None, typer.Option(help="Where to cut a record. By default where `tune` did, else at 1,024.")
     ] = None,
     attacks: Annotated[str, typer.Option(metavar="NAMES", help="Names with commas between them, or all.")] = "default",
     max_auc: MaxAuc = None,
@@ -144,7 +154,8 @@ def audit_adapter(
         str | None, typer.Option(metavar="MODEL", help="Proposes neighbours. By default bert-base-uncased.")
     ] = None,
     mope_noise: Annotated[float, typer.Option(help="The spread of MoPe's noise.")] = 0.005,
-    seed: Annotated[int, typer.Option(help="Picks neighbours, noise and ReCaLL's prefix.")] = 0,
+    spv_samples: Annotated[int, typer.Option(help="How many texts SPV's reference is tuned on.")] = 1000,
+    seed: Annotated[int, typer.Option(help="Picks neighbours, noise, and the prompts of ReCaLL and SPV.")] = 0,
 ) -> None:
     """Say whether a LoRA adapter may be published, and exit with 0 (pass), 3 (fail) or 4 (inconclusive)."""
     report = jaxpriv.audit_adapter(
@@ -154,6 +165,7 @@ def audit_adapter(
         non_members,
         out,
         model=model,
+        in_context=in_context,
         data=data,
         split=split,
         fields=field or (),
@@ -166,10 +178,24 @@ def audit_adapter(
         span_tokens=span_tokens,
         mask_model=mask_model,
         mope_noise=mope_noise,
+        spv_samples=spv_samples,
         seed=seed,
     )
     show_report(report, out)
     raise typer.Exit(_VERDICT_CODES[report.verdict])
+
+
+@app.command()
+def check_base(
+    base: Annotated[str, typer.Option(metavar="MODEL", help="The model in doubt: a folder or a hub name.")],
+    trusted: Annotated[str, typer.Option(metavar="MODEL", help="The same model, from its makers.")],
+    out: Out,
+    data: Annotated[str | None, typer.Option(metavar="FILE", help="Your own records, to compare losses on.")] = None,
+    general: Annotated[str | None, typer.Option(metavar="FILE", help="Ordinary text, likewise.")] = None,
+    field: Fields = None,
+) -> None:
+    """Look for signs that a base was prepared as a trap."""
+    show_report(jaxpriv.check_base(base, trusted, out, data=data, general=general, fields=field or ()), out)
 
 
 @app.command()

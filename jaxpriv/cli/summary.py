@@ -14,10 +14,12 @@ from jaxpriv.progress import clock
 if TYPE_CHECKING:
     from jaxpriv.report.comparison import Comparison
     from jaxpriv.report.findings import Finding
+    from jaxpriv.report.remedies import Remedies
     from jaxpriv.report.report import Report, Subject
     from jaxpriv.shadows.estimate import Estimate
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_MOST_ROWS = 12
 
 
 def say(text: str, *, style: str = "", error: bool = False) -> None:
@@ -26,15 +28,19 @@ def say(text: str, *, style: str = "", error: bool = False) -> None:
 
 
 def show_report(report: "Report", out: str | None = None) -> None:
-    from jaxpriv.report import standings, wording
+    from jaxpriv.report import openings
 
-    headline = (standings if report.comparison else wording).HEADLINES[report.verdict]
-    say(f"{report.verdict.upper()}: {headline}", style=f"bold {_COLOURS[report.verdict]}")
+    say(f"{report.verdict.upper()}: {openings.headline(report)}", style=f"bold {_COLOURS[report.verdict]}")
     for reason in report.reasons:
         say(f"- {reason}")
-    say(f"{report.subjects[0].describe()} Limits: {report.limits.describe()}.")
+    say(openings.scope(report))
     if report.comparison:
         _show_comparison(report, report.comparison, out)
+    elif report.remedies:
+        _show_remedies(report, report.remedies)
+    elif report.base_check:
+        for titles, rows in report.base_check.tables():
+            _show_table(titles, rows[:_MOST_ROWS])
     else:
         for subject in report.subjects:
             _show_subject(report, subject)
@@ -55,7 +61,7 @@ def show_estimate(estimate: "Estimate") -> None:
 
 
 def _show_subject(report: "Report", subject: "Subject") -> None:
-    from jaxpriv.report import wording
+    from jaxpriv.report import exposure, wording
 
     if len(report.subjects) > 1:
         say(f"On {wording.SUBJECTS[subject.name]}", style="bold")
@@ -72,6 +78,29 @@ def _show_subject(report: "Report", subject: "Subject") -> None:
     for found in (each for each in report.extraction if each.subject == subject.name):
         members, others = (f"{side.extracted:,} of {side.probed:,}" for side in (found.members, found.non_members))
         say(f"Recited: {members} members, {others} non-members.")
+    _show_table(exposure.TITLES, exposure.rows([each for each in report.exposure if each.subject == subject.name]))
+
+
+def _show_remedies(report: "Report", remedies: "Remedies") -> None:
+    from jaxpriv.report import standings, wording
+
+    _show_table(
+        ["Entry", "Verdict", "Perplexity", "Gain kept", *standings.titles(report), "ε", "Time"],
+        (
+            [
+                row.name,
+                each.status,
+                *standings.utility(row),
+                *(f"{value} ({interval})" for value, interval, _ in each.figures()),
+                each.epsilon,
+                each.seconds,
+            ]
+            for row, each in zip(remedies.entries, standings.standings(report), strict=True)
+        ),
+    )
+    _show_table(standings.GAP_TITLES, standings.gaps(remedies))
+    say(f"The base's perplexity is {wording.perplexity(remedies.base_perplexity)}. {standings.yardstick(report)}")
+    say(remedies.advice())
 
 
 def _show_comparison(report: "Report", comparison: "Comparison", out: str | None) -> None:
@@ -89,15 +118,15 @@ def _show_comparison(report: "Report", comparison: "Comparison", out: str | None
         ["Entry", "Verdict", *["Its weights"] * (not scores), "Test accuracy", *titles, "ε", "Time"],
         (
             [
-                each.row.name,
+                row.name,
                 each.status,
-                *[each.row.weights_verdict or ""] * (not scores),
+                *[row.weights_verdict or ""] * (not scores),
                 wording.percent(each.accuracy),
                 *(f"{value} ({interval})" for value, interval, _ in each.figures()),
-                wording.epsilon(each.subject.dp["epsilon"]) if each.subject.dp else "",
+                each.epsilon,
                 each.seconds,
             ]
-            for each in standings.standings(report)
+            for row, each in zip(comparison.entries, standings.standings(report), strict=True)
         ),
     )
     if comparison.differences:
@@ -134,7 +163,8 @@ def _show_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(title, overflow="fold")
     for row in rows:
         table.add_row(*map(_inert, row))
-    _console(error=False).print(table)
+    if table.rows:
+        _console(error=False).print(table)
 
 
 def _inert(text: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxpriv.attacks.settings import AttackSettings
-from jaxpriv.config.sections import as_mapping, check_keys, parse_section
+from jaxpriv.config.sections import as_mapping, check_keys, parse_section, parse_seed
 from jaxpriv.cwrf.settings import CwrfSettings
 from jaxpriv.data.plan import CanarySettings
 from jaxpriv.data.sources import DataSettings
@@ -49,13 +49,13 @@ class AuditConfig:
 
 def parse_audit_config(document: Mapping[str, Any]) -> AuditConfig:
     kinds = typing.get_type_hints(AuditConfig)
+    require("base" not in document, "`base` names a language model. Run `jaxpriv tune` or `jaxpriv defend`.")
     for key, owner in _OF_ONE_COMMAND.items():
         require(document.get(key) is None, f"`{key}` is for `jaxpriv {owner}`. Run that, or add --set {key}=null.")
     check_keys(document, [*kinds, *_OF_ONE_COMMAND], "")
-    seed, cwrf = document.get("seed", 0), document.get("cwrf")
-    require(type(seed) is int and seed >= 0, f"seed is {seed!r}. It must be a whole number, 0 or more.")
-    special = {
-        "seed": seed,
+    cwrf = document.get("cwrf")
+    special: dict[str, Any] = {
+        "seed": parse_seed(document),
         "model": _model(document.get("model")),
         "defense": _defense(document.get("defense")),
         "cwrf": None if cwrf is None else parse_section("cwrf", CwrfSettings, cwrf),

@@ -17,9 +17,15 @@ def parse_section(name: str, kind: type[T], section: Any) -> T:
     values = as_mapping(name, section)
     hints = typing.get_type_hints(kind)
     check_keys(values, list(hints), f"{name}.")
-    typed = {key: _convert(f"{name}.{key}", hints[key], value) for key, value in values.items()}
+    typed = {key: convert(f"{name}.{key}", hints[key], value) for key, value in values.items()}
     with located(name):
         return kind(**typed)
+
+
+def parse_seed(document: Mapping[str, Any]) -> int:
+    seed = document.get("seed", 0)
+    require(type(seed) is int and seed >= 0, f"seed is {seed!r}. It must be a whole number, 0 or more.")
+    return seed
 
 
 def as_mapping(name: str, section: Any) -> dict[str, Any]:
@@ -35,7 +41,7 @@ def check_keys(values: Mapping[str, Any], known: list[str], prefix: str) -> None
         require(key in known, f"unknown key '{prefix}{key}'. {suggest(str(key), known)}")
 
 
-def _convert(key: str, kind: Any, value: Any) -> Any:
+def convert(key: str, kind: Any, value: Any) -> Any:
     def plain(item: Any) -> Any:
         # Pydantic would take true as the number 1.
         require(

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -23,3 +25,10 @@ def fingerprint_computation(function: Callable[..., PyTree], *shapes: PyTree) ->
         for value in traced.jaxpr.consts
     ]
     return fingerprint(traced.lower().as_text(), *constants)
+
+
+@cache
+def source_fingerprint() -> str:
+    """For work that NumPy code has a part in, where tracing would not show every change."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    return fingerprint(hashlib.sha256(b"".join(sources)).hexdigest(), jax.__version__)

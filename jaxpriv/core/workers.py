@@ -21,9 +21,13 @@ class Workers:
 
     def __init__(self, weights: PyTree) -> None:
         if devices.on_cpu():
-            self._copies = [weights] * min(devices.core_count(), _CPU_THREADS)
+            self._copies = [weights] * self.count()
         else:
             self._copies = [_copy_to(device, weights) for device in jax.local_devices()]
+
+    @staticmethod
+    def count() -> int:
+        return min(devices.core_count(), _CPU_THREADS) if devices.on_cpu() else jax.local_device_count()
 
     def map(self, function: Callable[[PyTree, Work], PyTree], work: Sequence[Work]) -> Iterator[PyTree]:
         """Yields `function(weights, each)` in order, as NumPy arrays. Matrix products keep all of float32's digits."""

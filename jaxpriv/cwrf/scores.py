@@ -149,10 +149,14 @@ def score_step(apply: Apply, tally: Tally, members: PyTree, reference: PyTree, o
     if reference is not None:
         on_reference = _mean_gradient(apply, _divergence, tally.params, reference, options)
         means = optax.incremental_update(on_reference, means, options.kl_weight)
-    gradient, magnitude = means
-    magnitude = magnitude if options.per_example else jax.tree.map(jnp.abs, gradient)
+    return tally_step(tally, *means, options.learning_rate)
+
+
+def tally_step(tally: Tally, gradient: PyTree, magnitude: PyTree, learning_rate: float) -> Tally:
+    """`magnitude` is the mean absolute gradient, or None for the gradient's own."""
+    magnitude = jax.tree.map(jnp.abs, gradient) if magnitude is None else magnitude
     return Tally(
-        optax.apply_updates(tally.params, optax.tree.scale(-options.learning_rate, gradient)),
+        optax.apply_updates(tally.params, optax.tree.scale(-learning_rate, gradient)),
         jax.tree.map(lambda score, weight, size: score + jnp.abs(weight) * size, tally.scores, tally.params, magnitude),
     )
 

@@ -96,32 +96,41 @@ def clipped_sum(
     return jax.lax.fori_loop(0, (rows[:, 0] != _PADDING).sum(), add, zeros)
 
 
-def method(settings: Settings, course: Course) -> PrivateDescent:
-    rate, records = min(course.batch_size / course.members, 1.0), course.example[1].shape[0]
-    delta = settings.delta or min(1e-5, 1 / (10 * course.members))
+def guarantee(settings: Settings, units: float, batch_size: int, steps: int, taken: int) -> dict[str, Any]:
+    """After `taken` of the `steps` that the noise is chosen for."""
+    rate, delta = min(batch_size / units, 1.0), settings.delta or min(1e-5, 1 / (10 * units))
     require(
-        delta < 1 / course.members,
-        f"defense.delta is {delta:g}, which would allow whole records of {course.members:,.0f} to be published. "
+        delta < 1 / units,
+        f"defense.delta is {delta:g}, which would allow whole records of {units:,.0f} to be published. "
         "Set it far below one over that number, or leave it out.",
     )
-    with blamed_on("a step on one record failed", "DP-SGD runs your model, loss and augmentation on batches of one."):
-        _refuse_running_statistics(course)
-        size = settings.micro_batch_size or _even_micro_batches(course)
-    noise = settings.noise_multiplier or accounting.noise_for(settings.epsilon, rate, course.steps, delta)
-    dp: dict[str, Any] = {
-        "epsilon": accounting.epsilon(noise, rate, course.steps, delta),
+    noise = settings.noise_multiplier or accounting.noise_for(settings.epsilon, rate, steps, delta)
+    epsilon = accounting.epsilon(noise, rate, taken, delta)
+    require(math.isfinite(epsilon), f"a noise_multiplier of {noise:g} gives no finite epsilon. Raise it.")
+    return {
+        "epsilon": epsilon,
         "delta": delta,
         "noise_multiplier": noise,
         "sampling_rate": rate,
-        "steps": course.steps,
+        "steps": taken,
         "clip": settings.clip,
         "unit": "record",
     }
-    require(math.isfinite(dp["epsilon"]), f"a noise_multiplier of {noise:g} gives no finite epsilon. Raise it.")
+
+
+def largest_batch(rate: float, units: int) -> float:
+    return min(rate * units + math.sqrt(2 * _TAIL * rate * units) + _TAIL, units)
+
+
+def method(settings: Settings, course: Course) -> PrivateDescent:
+    with blamed_on("a step on one record failed", "DP-SGD runs your model, loss and augmentation on batches of one."):
+        _refuse_running_statistics(course)
+        size = settings.micro_batch_size or _even_micro_batches(course)
+    dp = guarantee(settings, course.members, course.batch_size, course.steps, course.steps)
     # No model has more members than there are records.
-    room = min(rate * records + math.sqrt(2 * _TAIL * rate * records) + _TAIL, records)
+    records = course.example[1].shape[0]
     size = min(size, records)
-    return PrivateDescent(course, dp, size, size * math.ceil(room / size))
+    return PrivateDescent(course, dp, size, size * math.ceil(largest_batch(dp["sampling_rate"], records) / size))
 
 
 def _example_loss(course: Course, model_state: PyTree) -> ExampleLoss:

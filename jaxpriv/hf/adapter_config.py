@@ -75,7 +75,7 @@ def read_adapter_config(folder: Path) -> AdapterConfig:
     values = read_settings(path)
     with located(path):
         kind, task, start = (values.get(key) for key in ("peft_type", "task_type", "init_lora_weights"))
-        require(kind == "LORA", f"its peft_type is {kind}, and only LORA is supported. {_MERGE}")
+        require(kind == "LORA", f"its peft_type is {kind}, and only LORA and PROMPT_TUNING are supported. {_MERGE}")
         require(task in (None, "CAUSAL_LM"), f"its task_type is {task}, and only CAUSAL_LM is supported.")
         require(
             start in _STARTS_THAT_LEAVE_THE_BASE,

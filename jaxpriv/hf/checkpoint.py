@@ -26,7 +26,7 @@ class LanguageModel:
     """Weights that are ready to run.
 
     Attributes:
-        variables: `params` and `lora`, as `Transformer` takes them.
+        variables: `params`, `lora` and any `prompt`, as `Transformer` takes them.
         hashes: Of the files that they came from.
         saved: For an adapter, which entries of `params` it brought along: by module and name, booleans that
             broadcast against the tensor. None for a whole model.
@@ -37,6 +37,11 @@ class LanguageModel:
     variables: lora.Variables
     hashes: dict[str, str]
     saved: dict[str, dict[str, np.ndarray]] | None = None
+
+    @property
+    def context(self) -> int:
+        """How many tokens fit after its prompt."""
+        return self.architecture.context - len(self.variables.get("prompt", {}).get("vectors", ()))
 
 
 def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -> tuple[Family, Architecture]:
@@ -59,7 +64,7 @@ def load_checkpoint(folder: Path, families: Mapping[str, Family] = DECODERS) -> 
     family, architecture = read_architecture(folder, families)
     with located(folder):
         tensors = open_checkpoint(folder)
-        keys = _find_keys(tensors, family, architecture)
+        keys = find_keys(tensors, family, architecture)
         params: dict[str, dict[str, Any]] = {}
         for (module, name), found in keys.items():
             stacked = tensors.stack(found, transposed=is_transposed(family, module, len(tensors.shape(found[0]))))
@@ -83,7 +88,7 @@ def is_transposed(family: Family, module: str, rank: int) -> bool:
     return family.transposed and is_stacked(module) and rank == 2
 
 
-def _find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> dict[tuple[str, str], list[str]]:
+def find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> dict[tuple[str, str], list[str]]:
     """The checkpoint's keys, one per layer, for each of our modules and names."""
     unused = dict.fromkeys(tensors.names())
     shapes = lora.modules(parameter_shapes(replace(architecture, tied=False)))

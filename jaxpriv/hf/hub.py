@@ -15,10 +15,11 @@ TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
     "merges.txt", "vocab.txt", "chat_template.jinja", "chat_template.json",
 )  # fmt: skip
+RELEASE_FILE = "jaxpriv.json"
 # Nothing that is pickled, and no code.
 _WANTED = (
     "config.json", "model.safetensors", "model.safetensors.index.json", "model*-of-*.safetensors",
-    "adapter_config.json", "adapter_model.safetensors", *TOKENIZER_FILES,
+    "adapter_config.json", "adapter_model.safetensors", RELEASE_FILE, *TOKENIZER_FILES,
 )  # fmt: skip
 
 

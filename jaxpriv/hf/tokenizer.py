@@ -33,6 +33,11 @@ class Tokenizer:
         start = next(place for place in range(len(framed) + 1) if framed[place : place + len(bare)] == bare)
         return framed[:start], framed[start + len(bare) :]
 
+    @property
+    def ends(self) -> list[int]:
+        """Its end token, if it has one."""
+        return [] if self.inner.eos_token_id is None else [self.inner.eos_token_id]
+
     def pieces(self, texts: Sequence[str]) -> Iterator[tuple[list[int], list[tuple[int, int]]]]:
         """Each text's tokens and their characters, without the frame."""
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
@@ -66,7 +71,7 @@ class Tokenizer:
 
 def load_tokenizer(folders: Sequence[Path], chat_template: str | None = None) -> Tokenizer:
     """From the first folder that has one. So is the chat template, unless it is given."""
-    home = next((folder for folder in folders if _has_tokenizer(folder)), None)
+    home = next((folder for folder in folders if has_tokenizer(folder)), None)
     if home is None:
         raise InputError(f"{folders[-1]}: it has no tokenizer.json. Save the tokenizer there with save_pretrained.")
     with located(home), blamed_on("its tokenizer cannot be loaded", "Save it again."), _quietly():
@@ -83,7 +88,7 @@ def load_tokenizer(folders: Sequence[Path], chat_template: str | None = None) ->
     return Tokenizer(inner, hashes)
 
 
-def _has_tokenizer(folder: Path) -> bool:
+def has_tokenizer(folder: Path) -> bool:
     """transformers would make an empty tokenizer from a config alone."""
     return any((folder / name).exists() for name in ("tokenizer.json", "merges.txt", "vocab.txt"))
 

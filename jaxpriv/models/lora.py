@@ -7,7 +7,11 @@ An adapted module holds:
     magnitude [out], length [out], optional      DoRA: row i is stretched by magnitude / length, unless length is 0
 
 For a table of embeddings, `out` is its rows. In stacked layers a smaller rank is padded with zeros, and a layer that
-is not adapted is all zeros.
+is not adapted is all zeros. In training it may also hold:
+
+    dropout [], key [2]                          the share of the adapter's inputs to drop, and the key's data
+    owner [rows, length, slots]                  1 where a token belongs to the record in that slot of its row
+    down_by_record, up_by_record                 [rows, slots, ...], never read: their gradients are each record's own
 """
 
 from collections.abc import Mapping
@@ -32,7 +36,8 @@ def linear(x: jax.Array, weight: jax.Array, bias: jax.Array | None, factors: Fac
     """`x` is [tokens, in]."""
     y = _product(x, weight)
     if factors:
-        y += _product(factors["scale"] * _product(x, factors["down"]), factors["up"])
+        kept = _drop(x, factors) if "dropout" in factors else x
+        y += _factor(factors["scale"] * _factor(kept, factors, "down"), factors, "up")
         y = y * _stretch(factors)[None] if "magnitude" in factors else y
         y = y + factors["scale"] * factors["shift"][None] if "shift" in factors else y
     return y if bias is None else y + bias.astype(y.dtype)[None]
@@ -61,7 +66,7 @@ def merge(variables: Variables) -> Variables:
         params[path] = params[path] | {"weight": merged_weight(params[path]["weight"], factors)}
         if "shift" in factors:
             shifts[path] = dict(factors) | {"up": jnp.zeros_like(factors["up"])}
-    return {"params": nested(params), "lora": nested(shifts)}
+    return variables | {"params": nested(params), "lora": nested(shifts)}
 
 
 def modules(tree: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -75,6 +80,33 @@ def modules(tree: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def nested(by_path: Mapping[str, Any]) -> dict[str, Any]:
     """Undoes `modules`."""
     return traverse_util.unflatten_dict(dict(by_path), sep="/")
+
+
+def _drop(x: jax.Array, factors: Factors) -> jax.Array:
+    # Sixteen bits a draw, since drawing them is most of the cost.
+    draws = jax.random.bits(jax.random.wrap_key_data(factors["key"]), x.shape, jnp.uint16)
+    dropped = jnp.floor(factors["dropout"] * 2**16)
+    return jnp.where(draws >= dropped, x / (1 - dropped / 2**16), 0).astype(x.dtype)
+
+
+def _factor(x: jax.Array, factors: Factors, name: str) -> jax.Array:
+    y = _product(x, factors[name])
+    return _tap(y, x, factors["owner"], factors[f"{name}_by_record"]) if "owner" in factors else y
+
+
+@jax.custom_vjp
+def _tap(y: jax.Array, x: jax.Array, owner: jax.Array, by_record: jax.Array) -> jax.Array:
+    """`y`, which is a weight times `x`. The gradient of `by_record` is the weight's, split by the tokens' owners."""
+    return y
+
+
+def _split_by_owner(kept: tuple[jax.Array, jax.Array], change: jax.Array) -> tuple[jax.Array, None, None, jax.Array]:
+    x, owner = kept
+    inputs, outputs = (each.reshape(*owner.shape[:2], -1).astype(jnp.float32) for each in (x, change))
+    return change, None, None, jnp.einsum("rts,rto,rti->rsoi", owner, outputs, inputs)
+
+
+_tap.defvjp(lambda y, x, owner, by_record: (y, (x, owner)), _split_by_owner)
 
 
 def _stretch(factors: Factors) -> jax.Array:

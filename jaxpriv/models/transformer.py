@@ -1,20 +1,21 @@
 """One transformer, with a switch for each way in which the checkpoint families differ.
 
-Its variables are two collections. `params` holds the base's tensors, matrices as [out, in] and the layers' stacked
+Its variables are three collections. `params` holds the base's tensors, matrices as [out, in] and the layers' stacked
 on a first axis; a tied head is left out. `lora`, if present, holds an adapter at the same paths (see `lora.py`).
-Weights keep their stored type, and all arithmetic is in float32.
+`prompt`, if present, holds `vectors` [tokens, embedding_width] that come before every text.
+Weights keep their stored type, and all arithmetic is in float32 unless `products` says otherwise.
 """
 
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from jaxpriv.models import lora
+from jaxpriv.models import attention, lora
 
 ACTIVATIONS: dict[str, Any] = {
     "gelu": partial(jax.nn.gelu, approximate=False),
@@ -69,16 +70,42 @@ class Architecture:
     token_types: int = 0
 
 
+class Past(NamedTuple):
+    """Tokens that were read earlier. A single row serves all rows.
+
+    Attributes:
+        keys, values: [depth, rows, key_heads, tokens, head_width].
+        positions: [rows, tokens], and negative where there is no token.
+    """
+
+    keys: jax.Array
+    values: jax.Array
+    positions: jax.Array
+
+
+class _Places(NamedTuple):
+    positions: jax.Array
+    segments: jax.Array
+    past_positions: jax.Array | None
+
+
+class _OfLayer(NamedTuple):
+    scale: jax.Array
+    window: jax.Array
+    past: tuple[jax.Array, jax.Array] | None
+
+
 class Linear(nn.Module):
     shape: tuple[int, int]
     biased: bool = False
+    products: str = "float32"
 
     def setup(self) -> None:
         self.weight = self.param("weight", nn.initializers.normal(0.02), self.shape)
         self.bias = self.param("bias", nn.initializers.zeros, self.shape[:1]) if self.biased else None
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return lora.linear(x, self.weight, self.bias, self.variables.get("lora"))
+        return lora.linear(x.astype(self.products), self.weight, self.bias, self.variables.get("lora")).astype(x.dtype)
 
     def rows(self, ids: jax.Array) -> jax.Array:
         """As a table of embeddings."""
@@ -110,23 +137,24 @@ class Layer(nn.Module):
     """Activations are [rows x length, width], which makes each linear module one plain matrix product."""
 
     architecture: Architecture
+    products: str
 
     @nn.compact
-    def __call__(
-        self, x: jax.Array, own: tuple[jax.Array, jax.Array], positions: jax.Array, segments: jax.Array
-    ) -> tuple[jax.Array, None]:
-        attend = partial(self._attend, scale=own[0], window=own[1], positions=positions, segments=segments)
+    def __call__(self, x: jax.Array, own: _OfLayer, places: _Places) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        """Also returns the tokens' keys and values."""
         first, second = (Norm(self.architecture, name=name) for name in ("attention_norm", "mlp_norm"))
-        if self.architecture.order == "parallel":
-            return x + attend(first(x)) + self._mlp(second(x)), None
-        if self.architecture.order == "post":
-            x = first(x + attend(x))
-            return second(x + self._mlp(x)), None
-        x = x + attend(first(x))
-        return x + self._mlp(second(x)), None
+        order = self.architecture.order
+        mixed, read = self._attend(x if order == "post" else first(x), own, places)
+        if order == "parallel":
+            return x + mixed + self._mlp(second(x)), read
+        if order == "post":
+            x = first(x + mixed)
+            return second(x + self._mlp(x)), read
+        x = x + mixed
+        return x + self._mlp(second(x)), read
 
     def _linear(self, name: str, x: jax.Array, features: int) -> jax.Array:
-        return Linear((features, x.shape[-1]), name in self.architecture.biased, name=name)(x)
+        return Linear((features, x.shape[-1]), name in self.architecture.biased, self.products, name=name)(x)
 
     def _mlp(self, x: jax.Array) -> jax.Array:
         shape, activation = self.architecture, ACTIVATIONS[self.architecture.activation]
@@ -134,21 +162,23 @@ class Layer(nn.Module):
         inner = activation(self._linear("gate", x, shape.inner_width)) * inner if shape.gated else activation(inner)
         return self._linear("down", inner, shape.width)
 
-    def _attend(
-        self, x: jax.Array, *, scale: jax.Array, window: jax.Array, positions: jax.Array, segments: jax.Array
-    ) -> jax.Array:
-        shape = self.architecture
+    def _attend(self, x: jax.Array, own: _OfLayer, places: _Places) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        shape, (positions, segments, earlier) = self.architecture, places
         query, key, value = (each.reshape(*positions.shape, -1, shape.head_width) for each in self._project(x))
         if shape.head_norms:
             query, key = Norm(shape, name="query_norm")(query), Norm(shape, name="key_norm")(key)
         if shape.frequencies:
-            query, key = (_rotate(each, positions, shape.frequencies) for each in (query, key))
+            query, key = (attention.rotate(each, positions, shape.frequencies) for each in (query, key))
         visible = segments[:, :, None] == segments[:, None, :]
         if not shape.masked:
-            distance = positions[:, :, None] - positions[:, None, :]
-            visible &= (distance >= 0) & (distance < window)
-        mixed = jax.nn.dot_product_attention(query * scale, key, value, mask=visible[:, None], scale=1.0)
-        return self._linear("out", mixed.reshape(len(x), -1), shape.width)
+            visible &= attention.within(positions, positions, own.window)
+        read = key.swapaxes(1, 2), value.swapaxes(1, 2)
+        if own.past is None or earlier is None:
+            mixed = jax.nn.dot_product_attention(query * own.scale, key, value, mask=visible[:, None], scale=1.0)
+        else:
+            past = (*own.past, attention.within(positions, earlier, own.window))
+            mixed = attention.attend_in_parts(query * own.scale, [past, (*read, visible)])
+        return self._linear("out", mixed.reshape(len(x), -1), shape.width), read
 
     def _project(self, x: jax.Array) -> list[jax.Array]:
         shape = self.architecture
@@ -163,9 +193,15 @@ class Transformer(nn.Module):
     """Stops before the head, whose logits are too large to form at once.
 
     A row may hold several texts. `segments` [rows, length] numbers them, and `positions` restarts in each.
+
+    Attributes:
+        remat: Whether a gradient computes each layer again, in place of keeping its activations.
+        products: The type of the layers' matrix products.
     """
 
     architecture: Architecture
+    remat: bool = True
+    products: str = "float32"
 
     def setup(self) -> None:
         shape = self.architecture
@@ -179,12 +215,12 @@ class Transformer(nn.Module):
         self.transform = Linear((shape.width, shape.width), biased=True)
         self.embed_norm, self.final_norm = Norm(shape), Norm(shape)
         self.layers = nn.scan(
-            nn.remat(Layer, prevent_cse=False),
+            nn.remat(Layer, prevent_cse=False) if self.remat else Layer,
             variable_axes={"params": 0, "lora": 0},
             split_rngs={"params": True},
-            in_axes=(0, nn.broadcast, nn.broadcast),
+            in_axes=(0, nn.broadcast),
             length=shape.depth,
-        )(shape)
+        )(shape, self.products)
 
     def __call__(self, ids: jax.Array, positions: jax.Array, segments: jax.Array) -> jax.Array:
         if self.is_initializing() and not self.architecture.tied:
@@ -199,6 +235,16 @@ class Transformer(nn.Module):
 
     def contextualise(self, x: jax.Array, positions: jax.Array, segments: jax.Array) -> jax.Array:
         """What `look_up` gives, into the head's input."""
+        if not (prompt := self.variables.get("prompt")):
+            return self.read(x, positions, segments)[0]
+        places = jnp.arange(len(prompt["vectors"]))[None]
+        _, past = self.read(prompt["vectors"], places, 0 * places)
+        return self.read(x, positions + places.size, segments, past)[0]
+
+    def read(
+        self, x: jax.Array, positions: jax.Array, segments: jax.Array, past: Past | None = None
+    ) -> tuple[jax.Array, Past]:
+        """The head's input for tokens that follow `past`, and what they add to it. Ignores any `prompt`."""
         shape = self.architecture
         projected = shape.embedding_width != shape.width
         x = self.project_in(x) if projected else x
@@ -209,20 +255,13 @@ class Transformer(nn.Module):
         x = self.embed_norm(x) if shape.masked else x
         scales = jnp.array(shape.attention_scales or (1 / math.sqrt(shape.head_width),) * shape.depth, jnp.float32)
         windows = jnp.array(shape.windows or (shape.context,) * shape.depth)
-        x, _ = self.layers(x, (scales, windows), positions, segments)
+        own = _OfLayer(scales, windows, (past.keys, past.values) if past else None)
+        x, (keys, values) = self.layers(x, own, _Places(positions, segments, past.positions if past else None))
         x = ACTIVATIONS[shape.activation](self.transform(x)) if shape.masked else x
         x = self.final_norm(x) if shape.final_norm else x
-        return self.project_out(x) if projected else x
+        return self.project_out(x) if projected else x, Past(keys, values, positions)
 
 
 def parameter_shapes(architecture: Architecture) -> dict[str, Any]:
     ids = jnp.zeros((1, 1), int)
     return jax.eval_shape(Transformer(architecture).init, jax.random.key(0), ids, ids, ids)["params"]
-
-
-def _rotate(x: jax.Array, positions: jax.Array, frequencies: tuple[float, ...]) -> jax.Array:
-    """Entry i of each head pairs with entry i + len(frequencies). `x` is [rows, length, heads, head_width]."""
-    angles = positions[:, :, None, None].astype(jnp.float32) * jnp.array(frequencies, jnp.float32)[None, None, None]
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
-    first, second, rest = jnp.split(x, [len(frequencies), 2 * len(frequencies)], axis=-1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)

@@ -8,10 +8,10 @@ from jaxpriv.report.verdict import Judgement
 
 _AFTER_A_FAIL = (
     "Do not publish these weights. Merging the adapter changes nothing, since the base stays public.",
-    "Try the cheap remedies first: an earlier checkpoint, higher LoRA dropout, or leaving the MLP's up and gate "
-    "projections unadapted. Compare held-out perplexity as you go.",
-    "Trying remedies until one passes is itself a way to get lucky. Choose on one part of the records, and audit the "
-    "choice on another.",
+    "`jaxpriv defend` compares the remedies by held-out perplexity: fewer epochs, LoRA dropout, leaving the MLP's up "
+    "and gate projections unadapted, weight decay and DP-SGD.",
+    "Trying remedies until one passes is itself a way to get lucky. `defend` allows for those of one run; beyond "
+    "that, choose on one part of the records and audit the choice on another.",
     "Only training with differential privacy gives a bound. Serving the model behind an endpoint still leaks through "
     "its outputs.",
 )
@@ -29,6 +29,12 @@ _REMEDIES = {
     "cut": "Give as --max-tokens the length at which the tuning cut records. If it split them, split them likewise.",
     "prompt": "Give the tuning's template as --chat-template, or save the records as prompt and completion.",
     "attacks": "Run the default attacks as well: leave --attacks out, or add `default` to it.",
+    "release": "Remove jaxpriv.json from the weights' folder, or restore the weights that it describes.",
+    "claim": "Give the members with the groups of the tuning. If the claim is at fault, tune again by group, or "
+    "remove jaxpriv.json and publish no guarantee.",
+    "epsilon": "Publish no guarantee: the tuning cannot have run as its claim says.",
+    "exposure": "A secret that occurs as often in your records may be guessed too. Remove secrets, or use DP-SGD.",
+    "in_context": "Keep the prompt private, or use examples that may be published.",
 }
 
 

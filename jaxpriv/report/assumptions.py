@@ -12,6 +12,8 @@ from jaxpriv.texts.records import Instruction
 from jaxpriv.texts.split import Split
 from jaxpriv.texts.tokens import Encoded
 
+IN_CONTEXT = Check("in_context", False, "The members are in the prompt, so whoever can read it or ask for it has them.")
+
 
 def check_cut(texts: Sequence[Encoded], member: np.ndarray, *, chosen: bool) -> Iterator[Check]:
     """`chosen` is whether the user said where to cut."""

@@ -84,7 +84,7 @@ def build_report(
     made.extend(more_checks)
     if defense is not None:
         dp, tested = defense["dp"], labels[guesses.ordinary.sides.non_members.mask.any(axis=0)]
-        bounds = _epsilon_bounds(guesses, dp["delta"] if dp else _DELTA)
+        bounds = epsilon_bounds(guesses, dp["delta"] if dp else _DELTA)
         subject = replace(subject, **defense, epsilon_bounds=bounds)
         made.append(checks.check_useful(utility["test_accuracy"] or 0.0, tested))
         made += [checks.check_epsilon(dp["epsilon"], bounds["one_run"])] if dp and bounds else []
@@ -104,7 +104,7 @@ def build_report(
     )
 
 
-def _epsilon_bounds(guesses: Guesses, delta: float) -> dict[str, float] | None:
+def epsilon_bounds(guesses: Guesses, delta: float) -> dict[str, float] | None:
     """From the first target, on canaries if there are any. Records of one person do not enter by their own coins."""
     own = guesses.canaries or guesses
     alone = np.bincount(guesses.groups)[own.groups] == 1

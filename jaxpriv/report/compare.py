@@ -82,7 +82,7 @@ def compare(contenders: Sequence[Contender]) -> Report:
         class_findings=[each for own in reports.values() for each in own.class_findings],
         most_exposed=[each for own in reports.values() for each in own.most_exposed],
         checks=[replace(check, subject=name) for name, own in reports.items() for check in own.checks],
-        notes=_joined_notes(reports),
+        notes=joined_notes(reports),
         comparison=Comparison(rows, differences, rate.fpr if rate else None, recommend(rows)),
         _guesses={name: own._guesses[name] for name, own in reports.items()},
     )
@@ -98,7 +98,7 @@ def _difference(subject: Contender, baseline: Contender) -> Difference:
     )
 
 
-def _joined_notes(reports: dict[str, Report]) -> list[str]:
+def joined_notes(reports: dict[str, Report]) -> list[str]:
     """Each note once, with the entries that it is about unless that is all of them."""
     notes = dict.fromkeys(note for own in reports.values() for note in own.notes)
     about = {note: [repr(name) for name, own in reports.items() if note in own.notes] for note in notes}

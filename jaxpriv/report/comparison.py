@@ -102,11 +102,7 @@ def overall(rows: Sequence[Row], judgements: Iterable[Judgement]) -> Judgement:
     def named(row: Row) -> str:
         return repr(row.name) if worst_of(row) == row.verdict else f"the exported weights of {row.name!r}"
 
-    names = {verdict: [named(row) for row in rows if worst_of(row) == verdict] for verdict in _WORST_FIRST}
-    verdict = next(verdict for verdict in _WORST_FIRST if names[verdict])
-    reasons = [f"{_SAYINGS[verdict]}: {listing(own, 6)}." for verdict, own in names.items() if own]
-    if verdict == "pass":
-        reasons += dict.fromkeys(reason for row in rows for reason in row.reasons[1:])
+    verdict, reasons = worst_verdict([(named(row), worst_of(row), row.reasons) for row in rows])
     each = list(judgements)
     return Judgement(
         verdict,
@@ -115,3 +111,13 @@ def overall(rows: Sequence[Row], judgements: Iterable[Judgement]) -> Judgement:
         [finding for own in each for finding in own.canary_findings],
         None,
     )
+
+
+def worst_verdict(entries: Sequence[tuple[str, Verdict, list[str]]]) -> tuple[Verdict, list[str]]:
+    """From each entry's name, verdict and reasons. A pass keeps their caveats."""
+    names = {verdict: [name for name, own, _ in entries if own == verdict] for verdict in _WORST_FIRST}
+    verdict = next(verdict for verdict in _WORST_FIRST if names[verdict])
+    reasons = [f"{_SAYINGS[verdict]}: {listing(own, 6)}." for verdict, own in names.items() if own]
+    if verdict == "pass":
+        reasons += dict.fromkeys(reason for _, _, own in entries for reason in own[1:])
+    return verdict, reasons

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.plots import COLOURS, data_uri
+from jaxpriv.report.remedies import Remedy
 from jaxpriv.report.standings import Standing
 from jaxpriv.report.weight_scores import LayerScores
 
@@ -26,18 +27,23 @@ _LABEL_ROOM = 10
 
 
 def tradeoff_plot(standings: Sequence[Standing], limits: Limits, fpr: float | None) -> str:
-    """Leak against test accuracy: by AUC, and by TPR where that can be measured."""
+    """Leak against test accuracy or perplexity: by AUC, and by TPR where that can be measured."""
+    tuned = isinstance(standings[0].row, Remedy)
+    places = [each.row.perplexity if isinstance(each.row, Remedy) else each.accuracy for each in standings]
     figure = Figure(figsize=(8.4, 4.4), layout="constrained")
     panels = figure.subplots(1, 2 if fpr else 1, squeeze=False)[0]
     for axes, by_tpr in zip(panels, (False, True), strict=False):
-        for each in standings:
+        for each, place in zip(standings, places, strict=True):
             value, low, high = each.leak(by_tpr)
             colour, marker = _STYLES[each.status]
-            axes.plot([each.accuracy] * 2, [low, high], color=colour, linewidth=1, alpha=0.6)
-            axes.plot(each.accuracy, value, color=colour, marker=marker, markersize=5)
+            axes.plot([place] * 2, [low, high], color=colour, linewidth=1, alpha=0.6)
+            axes.plot(place, value, color=colour, marker=marker, markersize=5)
         _leak_axis(axes, limits, fpr if by_tpr else None)
-        axes.set(xlabel="Test accuracy")
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(xlabel="Held-out perplexity" if tuned else "Test accuracy")
+        if not tuned:
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        elif max(places) > 10 * min(places):
+            axes.set(xscale="log")
         axes.margins(0.1)
     handles = [
         Line2D([], [], color=colour, marker=marker, linestyle="", label=status)
@@ -49,7 +55,7 @@ def tradeoff_plot(standings: Sequence[Standing], limits: Limits, fpr: float | No
     )
     figure.draw_without_rendering()
     for axes, by_tpr in zip(panels, (False, True), strict=False):
-        _number_points(axes, [(each.accuracy, each.leak(by_tpr)[0]) for each in standings])
+        _number_points(axes, [(x, each.leak(by_tpr)[0]) for x, each in zip(places, standings, strict=True)])
     return data_uri(figure)
 
 

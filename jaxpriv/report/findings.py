@@ -59,17 +59,25 @@ class ExposedRecord:
 
 @dataclass(frozen=True)
 class Assessment:
-    """A finding, with the wider bounds that a fail must rest on because many attacks were tried."""
+    """A finding, with the wider bounds that a fail must rest on because many attacks were tried.
+
+    `for_pass` has the intervals that a pass rests on, which are wider if the weights are one of several candidates.
+    """
 
     finding: Finding
+    for_pass: Finding
     strict_auc: Interval
     strict_tpr: dict[float, Interval]
 
 
-def assess(subject: str, attack: str, guesses: Guesses, fprs: Sequence[float], strict_level: float) -> Assessment:
+def assess(
+    subject: str, attack: str, guesses: Guesses, fprs: Sequence[float], strict_level: float, candidates: int = 1
+) -> Assessment:
     ranking = rank(guesses.scores[attack], guesses.member)
+    finding = _finding(subject, attack, ranking, guesses, fprs)
     return Assessment(
-        _finding(subject, attack, ranking, guesses, fprs),
+        finding,
+        finding if candidates == 1 else _finding(subject, attack, ranking, guesses, fprs, LEVEL_95 / candidates),
         auc_interval(ranking, guesses.sides, strict_level),
         {fpr: tpr_interval(ranking, guesses.sides, fpr, strict_level) for fpr in fprs},
     )
@@ -128,16 +136,18 @@ def most_exposed(like: Finding, guesses: Guesses, count: int) -> list[ExposedRec
     ]
 
 
-def _finding(subject: str, attack: str, ranking: Ranking, guesses: Guesses, fprs: Sequence[float]) -> Finding:
+def _finding(
+    subject: str, attack: str, ranking: Ranking, guesses: Guesses, fprs: Sequence[float], level: float = LEVEL_95
+) -> Finding:
     distinct = guesses.sides.non_members.records
 
     def rate(fpr: float) -> Rate:
         needed = non_members_needed(fpr)
         if distinct < needed:
             return Rate(fpr, None, None, None, needed)
-        found = tpr_interval(ranking, guesses.sides, fpr, LEVEL_95)
+        found = tpr_interval(ranking, guesses.sides, fpr, level)
         return Rate(fpr, found.value, found.low, found.high, needed)
 
     first = guesses.member[0]
     counts = int(first.sum()), int((~first).sum()), len(guesses.member), distinct
-    return Finding(subject, attack, *counts, auc_interval(ranking, guesses.sides), [rate(fpr) for fpr in fprs])
+    return Finding(subject, attack, *counts, auc_interval(ranking, guesses.sides, level), [rate(fpr) for fpr in fprs])

@@ -22,7 +22,7 @@ RUN_FORMAT = 1
 MODELS = "models"
 
 _STATE = "run.json"
-_OPTIONAL_FILES = ("canary_scores.csv", "whole_scores.csv", "weight_scores.npz")
+_OPTIONAL_FILES = ("guesses.npz", "scores.csv", "canary_scores.csv", "whole_scores.csv", "weight_scores.npz")
 
 
 def begin_run(folder: epath.Path) -> None:
@@ -43,18 +43,12 @@ def is_superseded(folder: epath.Path) -> bool:
 
 
 def write_report(folder: epath.Path, report: Report, more: Mapping[str, bytes] | None = None) -> None:
-    (_, guesses), *others = report._guesses.items()
     files = {
-        "guesses.npz": encode_guesses(list(report._guesses.values())),
-        "scores.csv": _scores_csv(guesses.ordinary),
+        **(_score_files(report) if report._guesses else {}),
         "report.html": report.to_html().encode(),
         "report.json": _json_bytes(report.to_dict()),
         **(more or {}),
     }
-    if not report.comparison:
-        files |= {f"{name}_scores.csv": _scores_csv(own) for name, own in others}
-    if guesses.canaries:
-        files["canary_scores.csv"] = _scores_csv(guesses.canaries)
     begin_run(folder)
     for name, content in files.items():
         write_whole(folder / name, content)
@@ -82,10 +76,19 @@ def read_report(folder: epath.Path) -> Report:
     with located(folder / "report.json"):
         content = json.loads(read("report.json"))
         check_format(content.pop("schema"), REPORT_SCHEMA)
-    names = [subject["name"] for subject in content["subjects"]]
+    if not (names := [subject["name"] for subject in content["subjects"]]):
+        return decode_report(content, {})
     with located(folder / "guesses.npz"):
         guesses = decode_guesses(read("guesses.npz"), len(names))
     return decode_report(content, dict(zip(names, guesses, strict=True)))
+
+
+def _score_files(report: Report) -> dict[str, bytes]:
+    (_, guesses), *others = report._guesses.items()
+    files = {"guesses.npz": encode_guesses(list(report._guesses.values())), "scores.csv": _scores_csv(guesses.ordinary)}
+    if not (report.comparison or report.remedies):
+        files |= {f"{name}_scores.csv": _scores_csv(own) for name, own in others}
+    return files | ({"canary_scores.csv": _scores_csv(guesses.canaries)} if guesses.canaries else {})
 
 
 def _read_state(folder: epath.Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from jaxpriv.data.examples import on_both_sides
 from jaxpriv.errors import DivergedError, listing, require
 from jaxpriv.report.advice import next_steps
 from jaxpriv.report.blind import BlindFinding, blind_findings, check_split
-from jaxpriv.report.checks import Check, few_on_each_side
+from jaxpriv.report.build import epsilon_bounds
+from jaxpriv.report.checks import Check, check_epsilon, few_on_each_side
+from jaxpriv.report.exposure import Exposure, check_exposure
 from jaxpriv.report.extraction import Extraction, check_probe, count_extraction
 from jaxpriv.report.findings import most_exposed, strongest_first
 from jaxpriv.report.guesses import Guesses
@@ -68,6 +70,9 @@ def build_language_report(
     span_tokens: int,
     notes: Sequence[str],
     provenance: Mapping[str, Any],
+    dp: dict[str, Any] | None = None,
+    candidates: int = 1,
+    exposure: Sequence[Exposure] = (),
 ) -> Report:
     """`views` ends with the whole records."""
     settings, split = ReportSettings(), views[0].split
@@ -80,9 +85,14 @@ def build_language_report(
         checks.insert(0, Check("held_out", False, detail))
     else:
         checks += [*([check_split(blind)] if blind else []), _check_near_copies(split, views[0].texts)]
-    checks += [*assumptions, *check_probe(recited)]
+    checks += [*assumptions, *check_probe(recited), *check_exposure(exposure)]
+    subjects = [Subject(each.view, "weights", 0, _perplexities(each), dp) for each in views]
+    if dp:
+        subjects = [replace(each, epsilon_bounds=epsilon_bounds(guesses[each.name], dp["delta"])) for each in subjects]
+        shown = [each.epsilon_bounds["one_run"] for each in subjects if each.epsilon_bounds]
+        checks += [check_epsilon(dp["epsilon"], max(shown))] if shown else []
 
-    judgement = judge(guesses, checks, limits, settings.rates(limits), recited)
+    judgement = judge(guesses, checks, limits, settings.rates(limits), recited, candidates)
     exposed = []
     for name, own in guesses.items():
         for strongest in strongest_first([each for each in judgement.findings if each.subject == name])[:1]:
@@ -91,7 +101,7 @@ def build_language_report(
         **vars(judgement),
         kind="language_model",
         limits=limits,
-        subjects=[Subject(each.view, "weights", 0, _perplexities(each)) for each in views],
+        subjects=subjects,
         class_findings=[],
         most_exposed=exposed,
         checks=checks,
@@ -99,6 +109,8 @@ def build_language_report(
         provenance=with_versions(provenance, "transformers", "tokenizers"),
         blind_findings=blind,
         extraction=recited,
+        candidates=candidates,
+        exposure=list(exposure),
         next_steps=next_steps(judgement, checks, recited),
         _guesses=guesses,
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from jaxpriv.report import comparison_plots, plots, standings, wording
+from jaxpriv.report import comparison_plots, exposure, openings, plots, standings, wording
 from jaxpriv.report.findings import Finding, strongest_first
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
@@ -27,11 +27,20 @@ def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxpriv.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.globals["wording"] = wording
+    environment.globals |= {"wording": wording, "exposure_titles": exposure.TITLES, "exposure_rows": exposure.rows}
     environment.filters["count"] = "{:,}".format
-    common = {"report": report, "provenance": json.dumps(report.provenance, indent=2, ensure_ascii=False)}
+    common = {
+        "report": report,
+        "headline": openings.headline(report),
+        "scope": openings.scope(report),
+        "provenance": json.dumps(report.provenance, indent=2, ensure_ascii=False),
+    }
     if report.comparison:
         return environment.get_template("comparison.html").render(**common, **_comparison(report))
+    if report.remedies:
+        return environment.get_template("remedies.html").render(**common, **_entries(report, report.remedies.fpr))
+    if not guesses:
+        return environment.get_template(f"{report.kind}.html").render(**common, sections={})
     sections = {
         name: _section(own.ordinary, report.findings, name, report.limits, histograms=True)
         for name, own in guesses.items()
@@ -39,9 +48,18 @@ def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
     }
     first, own = next(iter(guesses.items()))
     canaries = own.canaries and _section(own.canaries, report.canary_findings, first, report.limits, histograms=False)
-    return environment.get_template(f"{report.kind}.html").render(
-        **common, headline=wording.HEADLINES[report.verdict], sections=sections, canaries=canaries
-    )
+    return environment.get_template(f"{report.kind}.html").render(**common, sections=sections, canaries=canaries)
+
+
+def _entries(report: "Report", fpr: float | None) -> dict[str, Any]:
+    entries = standings.standings(report)
+    return {
+        "sections": {},
+        "standings": entries,
+        "text": standings,
+        "strongest_first": strongest_first,
+        "tradeoff": comparison_plots.tradeoff_plot(entries, report.limits, fpr),
+    }
 
 
 def _comparison(report: "Report") -> dict[str, Any]:
@@ -51,13 +69,7 @@ def _comparison(report: "Report") -> dict[str, Any]:
     pruned = sorted(
         (each for each in entries if each.row.name in sparsities), key=lambda each: sparsities[each.row.name]
     )
-    return {
-        "headline": standings.HEADLINES[report.verdict],
-        "sections": {},
-        "standings": entries,
-        "text": standings,
-        "strongest_first": strongest_first,
-        "tradeoff": comparison_plots.tradeoff_plot(entries, report.limits, fpr),
+    return _entries(report, fpr) | {
         "layers": scores and comparison_plots.layer_plot(scores.layers),
         "pruning": len(pruned) > 1
         and comparison_plots.pruning_plot(pruned, sorted(sparsities.values()), report.limits, fpr),

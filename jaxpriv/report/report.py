@@ -6,19 +6,24 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from jaxpriv.report.base_check import BaseCheck
 from jaxpriv.report.blind import BlindFinding
 from jaxpriv.report.checks import Check
 from jaxpriv.report.comparison import Comparison
 from jaxpriv.report.excerpts import Excerpt
+from jaxpriv.report.exposure import Exposure
 from jaxpriv.report.extraction import Extraction
 from jaxpriv.report.findings import ClassFinding, ExposedRecord, Finding
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.needs import RecordsNeeded
+from jaxpriv.report.remedies import Remedies
 from jaxpriv.report.verdict import Verdict
 from jaxpriv.report.weight_scores import WeightScores
 
 REPORT_SCHEMA = 1
+
+Kind = Literal["classifier", "language_model", "base"]
 
 _SCOPES = {
     "recipe": "This verdict is about the training recipe: it pools the scores of all the models trained with it.",
@@ -64,7 +69,7 @@ class Report:
     notes: list[str] = field(repr=False)
     provenance: dict[str, Any] = field(repr=False)
     _guesses: dict[str, Guesses] = field(repr=False, compare=False)
-    kind: Literal["classifier", "language_model"] = "classifier"
+    kind: Kind = "classifier"
     records_needed: RecordsNeeded | None = field(default=None, repr=False)
     next_steps: list[str] = field(default_factory=list, repr=False)
     blind_findings: list[BlindFinding] = field(default_factory=list, repr=False)
@@ -72,6 +77,11 @@ class Report:
     excerpts: list[Excerpt] = field(default_factory=list, repr=False)
     comparison: Comparison | None = field(default=None, repr=False)
     weight_scores: WeightScores | None = field(default=None, repr=False)
+    candidates: int = field(default=1, repr=False)
+    exposure: list[Exposure] = field(default_factory=list, repr=False)
+    remedies: Remedies | None = field(default=None, repr=False)
+    changed_tensors: list[str] | None = field(default=None, repr=False)
+    base_check: BaseCheck | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `report.json`."""
@@ -89,3 +99,9 @@ class Report:
         return (
             f'<iframe sandbox srcdoc="{html.escape(self.to_html())}" style="width:100%;height:48rem;border:0"></iframe>'
         )
+
+
+def report_without_attacks(kind: Kind, verdict: Verdict, reasons: list[str], **parts: Any) -> Report:
+    lists = ("subjects", "findings", "canary_findings", "class_findings", "most_exposed", "checks", "notes")
+    parts = {name: [] for name in lists} | parts
+    return Report(verdict, reasons, Limits(), kind=kind, _guesses={}, **parts)

@@ -7,7 +7,8 @@ from jaxpriv.metrics.intervals import Interval
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report import wording
 from jaxpriv.report.comparison import Comparison, Difference, Row
-from jaxpriv.report.findings import Finding, headline_rate, strongest_by_auc
+from jaxpriv.report.findings import Finding, headline_rate, strongest_by_auc, strongest_first
+from jaxpriv.report.remedies import Remedies, Remedy
 from jaxpriv.report.weight_scores import Agreement, Entanglement
 
 if TYPE_CHECKING:
@@ -18,13 +19,14 @@ HEADLINES = {
     "inconclusive": "No entry is surely beyond the limits, and not all are surely within them.",
     "pass": "No attack that was run found a leak beyond the limits, in any entry.",
 }
+GAP_TITLES = ("Entry", "Against", "Difference in AUC")
 
 
 @dataclass(frozen=True)
 class Standing:
     """An entry with the findings of its strongest attacks."""
 
-    row: Row
+    row: Row | Remedy
     subject: "Subject"
     by_auc: Finding
     by_tpr: Finding
@@ -52,11 +54,17 @@ class Standing:
         ]
 
     @property
+    def epsilon(self) -> str:
+        return wording.epsilon(self.subject.dp["epsilon"]) if self.subject.dp else ""
+
+    @property
     def seconds(self) -> str:
         return "" if self.row.seconds is None else f"{self.row.seconds:,.{1 if self.row.seconds < 100 else 0}f} s"
 
 
 def standings(report: "Report") -> list[Standing]:
+    if report.remedies:
+        return [_of_remedy(row, report) for row in report.remedies.entries]
     assert report.comparison
     found = {(each.subject, each.attack): each for each in report.findings}
 
@@ -69,7 +77,8 @@ def standings(report: "Report") -> list[Standing]:
 
 
 def titles(report: "Report") -> list[str]:
-    fpr = report.comparison and report.comparison.fpr
+    compared = report.comparison or report.remedies
+    fpr = compared and compared.fpr
     return [
         "AUC",
         *([f"TPR at {percent(fpr)} FPR"] if fpr else []),
@@ -99,6 +108,23 @@ def advice(comparison: Comparison) -> str:
     return f"Recommended: '{row.name}', the most accurate entry that passes.{own}"
 
 
+def utility(row: Remedy) -> list[str]:
+    return [wording.perplexity(row.perplexity), "" if row.kept is None else f"{row.kept:.0%}"]
+
+
+def yardstick(report: "Report") -> str:
+    name = report.remedies and report.remedies.yardstick
+    gain = f"Gains are shares of what '{name}' takes off the base's held-out perplexity." if name else ""
+    return f"{gain} A pass rests on intervals that allow for a choice among {report.candidates}.".strip()
+
+
+def gaps(remedies: Remedies) -> list[list[str]]:
+    return [
+        [each.subject, each.baseline, "{:+.3f} ({:+.3f} to {:+.3f})".format(*astuple(each.auc))]
+        for each in remedies.differences
+    ]
+
+
 def entanglement(row: Entanglement) -> list[str]:
     """Pearson, Spearman and overlap of the two scores, and then each one's Pearson with magnitude."""
     return _coefficients(*astuple(row.pve_tfo), row.pve_magnitude.pearson, row.tfo_magnitude.pearson)
@@ -109,6 +135,12 @@ def perturbed(found: Agreement) -> str:
         "With perturbed members in place of real reference records, PVE agrees with the real one by Pearson {}, "
         "Spearman {} and overlap {}.".format(*_coefficients(*astuple(found)))
     )
+
+
+def _of_remedy(row: Remedy, report: "Report") -> Standing:
+    findings = [each for each in report.findings if each.subject in row.subjects.values()]
+    subject = next(each for each in report.subjects if each.name in row.subjects.values())
+    return Standing(row, subject, strongest_by_auc(findings), strongest_first(findings)[0], None)
 
 
 def _coefficients(*values: float | None) -> list[str]:

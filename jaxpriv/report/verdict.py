@@ -46,6 +46,10 @@ class _Part:
     def findings(self) -> list[Finding]:
         return [each.finding for each in self.assessed]
 
+    @property
+    def for_pass(self) -> list[Finding]:
+        return [each.for_pass for each in self.assessed]
+
 
 def judge(
     subjects: Mapping[str, Guesses],
@@ -53,10 +57,12 @@ def judge(
     limits: Limits,
     fprs: Sequence[float],
     extraction: Sequence[Extraction] = (),
+    candidates: int = 1,
 ) -> Judgement:
     """Measures every attack on each subject's ordinary records and canaries. The worst of them decides.
 
-    `fprs` must include those of the limits.
+    `fprs` must include those of the limits. One of several `candidates` passes only on wider intervals, since the
+    best of them is partly luck.
     """
     prefixes = {name: f"On {SUBJECTS[name]}: " if len(subjects) > 1 else "" for name in subjects}
     records = [(name, False, own.ordinary) for name, own in subjects.items() if own.two_sided]
@@ -67,13 +73,13 @@ def judge(
             "On canaries: " if canaries else prefixes[name],
             canaries,
             own,
-            [assess(name, attack, own, fprs, level) for attack in own.scores],
+            [assess(name, attack, own, fprs, level, candidates) for attack in own.scores],
         )
         for name, canaries, own in records
     ]
     recited = [prefixes[each.subject] + reason for each in extraction for reason in extraction_breaches(each, level)]
     doubts = [prefixes[each.subject] + reason for each in extraction for reason in extraction_doubts(each)]
-    verdict, reasons = _decide(parts, checks, limits, recited, doubts)
+    verdict, reasons = _decide(parts, checks, limits, recited, doubts, candidates)
 
     findings, on_canaries = (
         [each for part in parts if part.canaries == kind for each in part.findings] for kind in (False, True)
@@ -82,13 +88,17 @@ def judge(
     if verdict == "inconclusive":
         sides = next(iter(subjects.values())).ordinary.sides
         # Under a shift the intervals measure the shift, and more of the same records would not help.
-        usable = findings if _blind_bound(checks) is None else []
+        usable = (
+            [each for part in parts if not part.canaries for each in part.for_pass]
+            if _blind_bound(checks) is None
+            else []
+        )
         needed = records_needed(usable, limits, sides.members.records, sides.non_members.records)
     return Judgement(verdict, reasons, findings, on_canaries, needed)
 
 
 def _decide(
-    parts: list[_Part], checks: Sequence[Check], limits: Limits, recited: list[str], doubts: list[str]
+    parts: list[_Part], checks: Sequence[Check], limits: Limits, recited: list[str], doubts: list[str], candidates: int
 ) -> tuple[Verdict, list[str]]:
     unmet = [check.detail for check in checks if not check.passed]
     ordinary = [part for part in parts if not part.canaries]
@@ -108,7 +118,7 @@ def _decide(
         for rate in unmeasured
         if rate.fpr >= limits.lowest_required_fpr()
     ]
-    unmet += doubts + [part.prefix + reason for part in parts for reason in _doubts(part.findings, limits)]
+    unmet += doubts + [part.prefix + reason for part in parts for reason in _doubts(part.for_pass, limits)]
     canaries = [part for part in parts if part.canaries]
     unmet += [part.prefix + reason for part in canaries for reason in _too_few_and_too_high(part, limits)]
     if unmet:
@@ -123,9 +133,10 @@ def _decide(
     pooled = (part for part in parts if len(part.guesses.member) > 1)
     if hidden := [part.prefix + reason for part in pooled for reason in _hidden_by_pooling(part.guesses, limits)]:
         return "inconclusive", hidden[:1]
+    widened = f", widened for a choice among {candidates} candidates" if candidates > 1 else ""
     return "pass", [
-        f"Every 95% interval that could be measured, for all {len(ordinary[0].assessed)} attacks, is within the "
-        f"limits: {limits.describe()}.",
+        f"Every 95% interval that could be measured{widened}, for all {len(ordinary[0].assessed)} attacks, is "
+        f"within the limits: {limits.describe()}.",
         *(f"{each} The pass does not cover that limit." for each in uncovered),
         *(check.detail for check in checks if check.limits_a_pass),
         "This shows that these attacks failed, not that no attack can succeed.",

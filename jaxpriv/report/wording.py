@@ -40,11 +40,13 @@ def utility(values: Mapping[str, float | None]) -> list[tuple[str, str]]:
     measured = {name: value for name, value in values.items() if value is not None}
     titles = _PERPLEXITIES if "perplexity" in measured else {"member_perplexity": "perplexity on members"}
     return [
-        (titles[name], f"{value:,.5g}" if value >= 1000 else f"{value:.3g}")
-        if name in titles
-        else (name.replace("_", " "), percent(value))
+        (titles[name], perplexity(value)) if name in titles else (name.replace("_", " "), percent(value))
         for name, value in measured.items()
     ]
+
+
+def perplexity(value: float) -> str:
+    return f"{value:,.5g}" if value >= 1000 else f"{value:.3g}"
 
 
 def column_titles(finding: Finding) -> list[str]:

@@ -57,7 +57,7 @@ def split_from_files(members: Source, non_members: Source | None, fields: Mappin
     ids = [record.id for records in sides.values() for record in records]
     if None in ids or len(set(ids)) < len(ids):
         ids = [f"{side}-{record.id or row}" for side, records in sides.items() for row, record in enumerate(records)]
-    return _join(sides["member"], sides["non-member"], ids)
+    return join_sides(sides["member"], sides["non-member"], ids)
 
 
 def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str]) -> Split:
@@ -73,7 +73,7 @@ def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str]) -> Split
         require(members, "'members' is empty. List the records that the adapter was tuned on.")
         both = sorted(set(members) & set(non_members))
         require(not both, f"these ids are both members and non-members: {listing(both)}. Keep each on one side.")
-    return _join([by_id[each] for each in members], [by_id[each] for each in non_members], members + non_members)
+    return join_sides([by_id[each] for each in members], [by_id[each] for each in non_members], members + non_members)
 
 
 def normalised(text: str) -> str:
@@ -95,11 +95,11 @@ def _listed(values: Any, key: str, known: Mapping[str, Record]) -> list[str]:
     return list(dict.fromkeys(ids))
 
 
-def _join(members: list[Record], non_members: list[Record], names: Sequence[str | None]) -> Split:
+def join_sides(members: list[Record], non_members: list[Record], names: Sequence[str | None]) -> Split:
     records, ids = members + non_members, np.array(names, str)
     member = np.arange(len(records)) < len(members)
-    same_text = _first_alike([normalised(record.written) for record in records])
-    same_person = _first_alike([record.group for record in records])
+    same_text = first_alike([normalised(record.written) for record in records])
+    same_person = first_alike([record.group for record in records])
 
     leaked = np.flatnonzero(~member & member[same_text])
     require(
@@ -119,7 +119,7 @@ def _join(members: list[Record], non_members: list[Record], names: Sequence[str 
     return Split(records, ids, member, groups, int((same_text != own).sum()))
 
 
-def _first_alike(keys: Sequence[str | None]) -> np.ndarray:
+def first_alike(keys: Sequence[str | None]) -> np.ndarray:
     """For each record, the first with the same key. One with no key stands alone."""
     first: dict[str, int] = {}
     return np.array([first.setdefault(key, row) if key else row for row, key in enumerate(keys)])

@@ -51,7 +51,7 @@ def run_steps(
     state: TrainState,
     data: PyTree,
     rows: jax.Array,
-    count: jax.Array,
+    count: jax.Array | int,
 ) -> TrainState:
     """Takes a step on each of the first `count` batches in `rows` [steps, batch size].
 

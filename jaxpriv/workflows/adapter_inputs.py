@@ -1,23 +1,30 @@
 """The files of an adapter's audit into models and tokens. Cheap checks come before costly loading."""
 
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
+from jaxpriv.defenses import accounting
 from jaxpriv.errors import listing, located, require
 from jaxpriv.hf.adapter import apply_adapter
 from jaxpriv.hf.adapter_config import read_adapter_config
 from jaxpriv.hf.chat_template import read_template
-from jaxpriv.hf.checkpoint import load_checkpoint, read_architecture
+from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
 from jaxpriv.hf.families.catalog import MASKED_MODELS
-from jaxpriv.hf.hub import find_folder
+from jaxpriv.hf.hub import RELEASE_FILE, find_folder, read_settings
+from jaxpriv.hf.prompts import apply_soft_prompt, check_room, is_soft_prompt, with_examples
+from jaxpriv.hf.release import Release, read_release
 from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
 from jaxpriv.measure.language.setting import ProbeSettings, Setting
 from jaxpriv.measure.language.substitutes import Proposer
-from jaxpriv.report.assumptions import check_alpaca, check_base_name, check_cut, check_fields
+from jaxpriv.report.assumptions import IN_CONTEXT, check_alpaca, check_base_name, check_cut, check_fields
 from jaxpriv.report.checks import Check
+from jaxpriv.report.claims import check_claim
 from jaxpriv.storage import PathLike
 from jaxpriv.texts.passages import render
-from jaxpriv.texts.records import Chat, Instruction, Source, Text
+from jaxpriv.texts.records import Chat, Instruction, Record, Source, Text
 from jaxpriv.texts.split import Ids, Split, split_from_files, split_from_ids
 from jaxpriv.texts.tokens import Encoded, View
 
@@ -27,9 +34,13 @@ _USUAL_MASK_MODEL = "google-bert/bert-base-uncased"
 
 @dataclass(frozen=True)
 class Loaded:
+    """`dp` is a claim that was checked. `candidates` is how many sets of weights this one was chosen among."""
+
     setting: Setting
     texts: list[Encoded]
     assumptions: list[Check]
+    dp: dict[str, Any] | None = None
+    candidates: int = 1
 
 
 def read_split(
@@ -59,35 +70,74 @@ def load_models(
     max_tokens: int | None,
     probes: ProbeSettings,
 ) -> Loaded:
+    """With neither `adapter` nor `model`, the target is the base with the members in its context."""
     tuned = adapter if model is None else model
-    assert tuned is not None
     template = None if chat_template is None else read_template(chat_template)
-    tuned_folder = find_folder(tuned)
-    config = read_adapter_config(tuned_folder) if model is None else None
-    base_folder = find_folder(base)
-    shapes = [read_architecture(folder)[1] for folder in ([base_folder] if config else [base_folder, tuned_folder])]
+    folder = None if tuned is None else find_folder(tuned)
+    if folder and model is None and not is_soft_prompt(folder):
+        read_adapter_config(folder)
+    release, base_folder = folder and read_release(folder), find_folder(base)
+    shapes = [read_architecture(each)[1] for each in (base_folder, *([folder] if folder and model else []))]
     vocabulary, context = shapes[0].vocabulary, min(shape.context for shape in shapes)
     require(
         shapes[-1].vocabulary == vocabulary,
         f"{tuned}: its vocabulary has {shapes[-1].vocabulary:,} entries and the base's has {vocabulary:,}, so their "
         "scores cannot be compared. Give as --base the very model that tuning began from.",
     )
-    longest = min(context, _USUAL_MAX_TOKENS) if max_tokens is None else max_tokens
-    require(2 <= longest <= context, f"--max-tokens must be from 2 to {context:,}, which is the model's context.")
-    tokenizer = load_tokenizer([tuned_folder, base_folder], template)
-    texts = _encode(split, tokenizer, longest, vocabulary, template_given=template is not None)
+    max_tokens = release.max_tokens if release and max_tokens is None else max_tokens
+    longest = token_limit(max_tokens, context, "--max-tokens")
+    tokenizer = load_tokenizer([folder or base_folder, base_folder], template)
+    check_template_is_used(split.records, given=template is not None, flag="--chat-template")
+    as_chat = template is not None or bool(release and release.instructions == "chat")
+    texts = encode_records(split.records, split.ids, tokenizer, longest, vocabulary, instructions_as_chat=as_chat)
 
     untuned = load_checkpoint(base_folder)
-    target = apply_adapter(untuned, tuned_folder, config) if config else load_checkpoint(tuned_folder)
-    plain = all(isinstance(record.content, Text) for record in split.records)
-    views: tuple[View, ...] = ("whole",) if plain else ("answers", "whole")
+    if folder is None:
+        target = with_examples(untuned, list(itertools.compress(texts, split.member)), tokenizer)
+    else:
+        target = load_tuned(untuned, folder, whole=model is not None)
+    check_room(target.architecture.context - target.context, max(len(text.ids) for text in texts), context)
+    named = read_settings(folder / "adapter_config.json").get("base_model_name_or_path") if folder and adapter else None
+    claims, dp = check_release(release, target, split) if release else ([], None)
     assumptions = [
         *check_cut(texts, split.member, chosen=max_tokens is not None),
-        *(() if template else check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))),
+        *(() if template or release else check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))),
         *check_fields(split),
-        *check_base_name(f"{base}/{base_folder.resolve()}", config.base_model_name_or_path if config else None),
+        *check_base_name(f"{base}/{base_folder.resolve()}", str(named or "")),
+        *claims,
+        *([] if folder else [IN_CONTEXT]),
     ]
-    return Loaded(Setting(target, untuned, tokenizer, longest, views, probes), texts, assumptions)
+    setting = Setting(target, untuned, tokenizer, longest, views_of(split), probes)
+    return Loaded(setting, texts, assumptions, dp, release.candidates if release else 1)
+
+
+def load_tuned(base: LanguageModel, folder: Path, *, whole: bool) -> LanguageModel:
+    if whole:
+        return load_checkpoint(folder)
+    if is_soft_prompt(folder):
+        return apply_soft_prompt(base, folder)
+    return apply_adapter(base, folder, read_adapter_config(folder))
+
+
+def check_release(release: Release, target: LanguageModel, split: Split) -> tuple[list[Check], dict[str, Any] | None]:
+    """The checks, and the guarantee if it holds up."""
+    if not release.describes(target.hashes):
+        return [Check("release", False, f"{RELEASE_FILE} describes other weights than those beside it.")], None
+    if not (claim := release.dp):
+        return [], None
+    recomputed = accounting.epsilon(claim.noise_multiplier, claim.sampling_rate, claim.steps, claim.delta)
+    check = check_claim(asdict(claim), recomputed, split)
+    return [check], asdict(claim) | {"epsilon": recomputed} if check.passed else None
+
+
+def token_limit(max_tokens: int | None, context: int, name: str) -> int:
+    longest = min(context, _USUAL_MAX_TOKENS) if max_tokens is None else max_tokens
+    require(2 <= longest <= context, f"{name} must be from 2 to {context:,}, which is the model's context.")
+    return longest
+
+
+def views_of(split: Split) -> tuple[View, ...]:
+    return ("whole",) if all(isinstance(record.content, Text) for record in split.records) else ("answers", "whole")
 
 
 def neighbour_source(split: Split, mask_model: PathLike | None, seed: int) -> Proposer | dict[str, Sequence[str]]:
@@ -108,19 +158,28 @@ def neighbour_source(split: Split, mask_model: PathLike | None, seed: int) -> Pr
     return Proposer(load_checkpoint(folder, MASKED_MODELS), load_tokenizer([folder]), seed)
 
 
-def _encode(
-    split: Split, tokenizer: Tokenizer, max_tokens: int, vocabulary: int, *, template_given: bool
-) -> list[Encoded]:
+def check_template_is_used(records: Sequence[Record], *, given: bool, flag: str) -> None:
     require(
-        not template_given or any(isinstance(record.content, Chat | Instruction) for record in split.records),
-        "--chat-template has no effect, since no record is a chat or an instruction. Leave it out, or give `messages`.",
+        not given or any(isinstance(record.content, Chat | Instruction) for record in records),
+        f"{flag} has no effect, since no record is a chat or an instruction. Leave it out, or give `messages`.",
     )
+
+
+def encode_records(
+    records: Sequence[Record],
+    names: Any,
+    tokenizer: Tokenizer,
+    max_tokens: int,
+    vocabulary: int,
+    *,
+    instructions_as_chat: bool,
+) -> list[Encoded]:
     passages = []
-    for name, record in zip(split.ids, split.records, strict=True):
+    for name, record in zip(names, records, strict=True):
         with located(f"record {name}"):
-            passages.append(render(record.content, tokenizer.chat, instructions_as_chat=template_given))
+            passages.append(render(record.content, tokenizer.chat, instructions_as_chat=instructions_as_chat))
     texts = tokenizer.encode(passages, max_tokens)
-    beyond = [name for name, text in zip(split.ids, texts, strict=True) if text.ids.max(initial=0) >= vocabulary]
+    beyond = [name for name, text in zip(names, texts, strict=True) if text.ids.max(initial=0) >= vocabulary]
     require(
         not beyond,
         f"these records have a token beyond the base's {vocabulary:,} embeddings: {listing(beyond)}. The tokenizer has "

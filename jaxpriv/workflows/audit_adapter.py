@@ -1,35 +1,21 @@
 """`jaxpriv audit-adapter`."""
 
-import dataclasses
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+import os
+from collections.abc import Mapping, Sequence
 
-import jax
-import numpy as np
-
-from jaxpriv.attacks import extraction
-from jaxpriv.attacks.language import LANGUAGE_ATTACKS, choose_language_attacks
 from jaxpriv.attacks.settings import attack_names
-from jaxpriv.errors import listing, require
-from jaxpriv.measure.language import gradients, neighbours, noise, prefix, tokens
-from jaxpriv.measure.language.scoring import token_signals
-from jaxpriv.measure.language.setting import ProbeSettings, Setting, TextMeasurement
-from jaxpriv.measure.language.stored import measure_texts
+from jaxpriv.errors import require
+from jaxpriv.measure.language.setting import TextAttackSettings
 from jaxpriv.progress import track
-from jaxpriv.report.excerpts import Excerpt, make_excerpt
 from jaxpriv.report.folder import begin_run, note_attempt, write_report
-from jaxpriv.report.language import Scored, build_language_report, check_measured
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.report import Report
-from jaxpriv.signals.store import FolderStore, MemoryStore, Store
+from jaxpriv.signals.store import FolderStore, MemoryStore
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.texts.records import Source, parse_fields
-from jaxpriv.texts.split import Ids, Split
-from jaxpriv.texts.tokens import Encoded
-from jaxpriv.workflows.adapter_inputs import load_models, neighbour_source, read_split
-
-_EXCERPTS = 20
+from jaxpriv.texts.split import Ids
+from jaxpriv.workflows.adapter_inputs import load_models, read_split
+from jaxpriv.workflows.language_audit import plan_attacks, prepare_measurements, run_audit
 
 
 def audit_adapter(
@@ -40,6 +26,7 @@ def audit_adapter(
     out: PathLike | None = None,
     *,
     model: PathLike | None = None,
+    in_context: bool = False,
     data: Source | None = None,
     split: Ids | None = None,
     fields: str | Sequence[str] | Mapping[str, str] = (),
@@ -52,6 +39,7 @@ def audit_adapter(
     span_tokens: int = 32,
     mask_model: PathLike | None = None,
     mope_noise: float = 0.005,
+    spv_samples: int = 1000,
     seed: int = 0,
     progress: bool = True,
 ) -> Report:
@@ -59,16 +47,17 @@ def audit_adapter(
 
     Args:
         base: The model that was tuned, as a folder or a hub name.
-        adapter: A PEFT LoRA adapter, likewise.
+        adapter: A PEFT LoRA adapter or soft prompt, likewise.
         members: The records that it was tuned on: a file, or a list of texts or of mappings.
         non_members: Records from the same source that were held out. Without them it cannot pass.
         out: The run's folder, where finished work is reused and the report is written. None keeps nothing.
         model: Merged or fully tuned weights, in place of `adapter`.
+        in_context: Audits the base with the members as examples in its prompt, in place of either.
         data: All records, in place of `members` and `non_members`.
         split: For `data`, a JSON file or a mapping with the ids of `members` and `non_members`.
         fields: The field that holds each part of a record, such as `{"text": "body"}`.
         chat_template: A Jinja file, in place of the tokenizer's template.
-        max_tokens: Where to cut a record. By default at the model's context, or at 1,024 if that is longer.
+        max_tokens: Where to cut a record. By default where `tune` did, else at the context or at 1,024 tokens.
         attacks: Names, among which `default` and `all` stand for several.
         max_auc: The limit on AUC. By default 0.6.
         max_tpr: Limits such as `5%@1%`. By default that and `1%@0.1%`.
@@ -76,7 +65,8 @@ def audit_adapter(
         span_tokens: How long a passage must be to count as recited.
         mask_model: The BERT, RoBERTa or DistilBERT that proposes neighbours. By default `bert-base-uncased`.
         mope_noise: The standard deviation of MoPe's noise.
-        seed: Picks the neighbours, that noise and ReCaLL's prefix.
+        spv_samples: How many of the target's texts SPV's reference is tuned on.
+        seed: Picks the neighbours, that noise, and the prompts of ReCaLL and SPV.
         progress: Whether to show progress on standard error.
 
     Raises:
@@ -85,123 +75,33 @@ def audit_adapter(
     folder = None if out is None else as_path(out)
     if folder is not None:
         note_attempt(folder)
-    require((adapter is None) != (model is None), "give the tuned weights as either --adapter or --model.")
-    limits, probes = Limits().replaced(max_auc, max_tpr), ProbeSettings(span_tokens, mope_noise, seed)
-    names = choose_language_attacks(attack_names(attacks))
+    given = {role: str(name) for role, name in (("adapter", adapter), ("model", model)) if name is not None}
+    require(
+        len(given) + in_context == 1, "give the tuned weights as either --adapter or --model, or else --in-context."
+    )
+    masked = None if mask_model is None else os.fspath(mask_model)
+    settings = TextAttackSettings(tuple(attack_names(attacks)), span_tokens, mope_noise, masked, spv_samples)
+    limits, probes = Limits().replaced(max_auc, max_tpr), settings.probes(seed)
     records = read_split(members, non_members, data, split, parse_fields(fields))
-    skipped = [name for name in names if LANGUAGE_ATTACKS[name].needs and records.member.all()]
-    names = [name for name in names if name not in skipped]
-    needs = list(dict.fromkeys(need for name in names for need in LANGUAGE_ATTACKS[name].needs))
-    in_prefix = prefix.choose_prefix(records, seed) if "prefix" in needs else np.zeros(0, int)
+    plan = plan_attacks(settings, records, seed)
     with track("Loading", None, shown=progress):
         loaded = load_models(
             base, adapter, model, records, chat_template=chat_template, max_tokens=max_tokens, probes=probes
         )
-        setting, shots = loaded.setting, [loaded.texts[each] for each in in_prefix]
-        measurements = _measurements(needs, setting, records, shots, mask_model)
-
-    kept = ~np.isin(records.groups, records.groups[in_prefix])
-    texts = list(itertools.compress(loaded.texts, kept))
+        measurements = prepare_measurements(plan, loaded, records, progress=progress)
     if folder is not None:
         begin_run(folder)
-    store = MemoryStore() if folder is None else FolderStore(folder / "pieces")
-    views = _measure(measurements, setting, records.of(kept), texts, store, progress=progress)
-
-    provenance = _provenance(setting, records, {"base": base, "adapter": adapter, "model": model}, measurements)
-    notes = list(_notes(records, kept, skipped, prefix.count_without_room(setting, shots, texts)))
-    report = build_language_report(
-        views, names, loaded.assumptions, limits=limits, span_tokens=span_tokens, notes=notes, provenance=provenance
+    report = run_audit(
+        plan,
+        measurements,
+        loaded,
+        records,
+        MemoryStore() if folder is None else FolderStore(folder / "pieces"),
+        limits=limits,
+        provenance={"command": "audit-adapter", "base": str(base), **given},
+        show_text=show_text,
+        progress=progress,
     )
-    if show_text:
-        report = dataclasses.replace(
-            report, excerpts=[each for view in views for each in _excerpts(report, view, setting)]
-        )
     if folder is not None:
         write_report(folder, report)
     return report
-
-
-def _measurements(
-    needs: Sequence[str], setting: Setting, records: Split, shots: Sequence[Encoded], mask_model: PathLike | None
-) -> dict[str, TextMeasurement]:
-    """The one pass that every audit makes, and then what the costly attacks need."""
-    seed = setting.probes.seed
-    makers: dict[str, Callable[[], TextMeasurement]] = {
-        "neighbours": lambda: neighbours.neighbour_losses(setting, neighbour_source(records, mask_model, seed)),
-        "target_noise": lambda: noise.noisy_losses(setting, "target"),
-        "base_noise": lambda: noise.noisy_losses(setting, "base"),
-        "weight_gradient": lambda: gradients.weight_gradients(setting),
-        "target_gradient": lambda: gradients.embedding_gradients(setting, "target"),
-        "base_gradient": lambda: gradients.embedding_gradients(setting, "base"),
-        "prefix": lambda: prefix.prefixed_losses(setting, shots),
-    }
-    return {"tokens": tokens.one_pass(setting)} | {need: makers[need]() for need in needs}
-
-
-def _measure(
-    measurements: Mapping[str, TextMeasurement],
-    setting: Setting,
-    records: Split,
-    texts: Sequence[Encoded],
-    store: Store,
-    *,
-    progress: bool,
-) -> list[Scored]:
-    measured: dict[str, np.ndarray] = {}
-    for name, measurement in measurements.items():
-        measured |= measure_texts(name, measurement, setting, texts, store, progress=progress)
-        views = [
-            Scored(view, records, texts, {key: values[row] for key, values in measured.items()})
-            for row, view in enumerate(setting.views)
-        ]
-        # Here, so that useless weights are refused before the costly attacks start.
-        check_measured(views)
-    return views
-
-
-def _notes(records: Split, kept: np.ndarray, skipped: Sequence[str], without_prefix: int) -> Iterator[str]:
-    if records.copies:
-        yield f"{records.copies:,} records repeat another on their own side. Copies count as one for the intervals."
-    if skipped:
-        yield f"Not run, for lack of non-members: {listing(skipped, 12)}."
-    if not kept.all():
-        yield f"Left out, since they or their group form ReCaLL's prefix: {listing(records.ids[~kept])}."
-    if without_prefix:
-        yield f"{without_prefix:,} records are too long for any prefix, so recall says nothing about them."
-
-
-def _excerpts(report: Report, scored: Scored, setting: Setting) -> list[Excerpt]:
-    """Of the recited members, and then the most exposed."""
-    wanted = [name for each in report.extraction if each.subject == scored.view for name in each.ids]
-    wanted += [each.id for each in report.most_exposed if each.subject == scored.view]
-    names = list(dict.fromkeys(wanted))[:_EXCERPTS]
-    rows = [int(np.flatnonzero(scored.split.ids == name)[0]) for name in names]
-    excerpts = {}
-    ids = [scored.texts[row].ids for row in rows]
-    for number, whole in token_signals(setting.target, setting.base, ids, lambda _: None):
-        text, span = scored.texts[rows[number]], scored.measured["span"][rows[number]]
-        chosen = text.scored(scored.view)
-        signals = whole.at(chosen)
-        recited = extraction.extracted_tokens(extraction.completions(signals, span), span)
-        excerpts[number] = make_excerpt(scored.view, names[number], text, chosen, signals.gain, recited)
-    return [excerpts[number] for number in sorted(excerpts)]
-
-
-def _provenance(
-    setting: Setting, records: Split, names: Mapping[str, PathLike | None], measurements: Mapping[str, TextMeasurement]
-) -> dict[str, Any]:
-    given = {role: str(name) for role, name in names.items() if name is not None}
-    hashes = {role: (setting.base if role == "base" else setting.target).hashes for role in given}
-    return {
-        "command": "audit-adapter",
-        **given,
-        "settings": {"max_tokens": setting.max_tokens, **dataclasses.asdict(setting.probes)},
-        "sha256": {
-            **hashes,
-            "tokenizer": setting.tokenizer.hashes,
-            "members": records.content_hash(True),
-            "non_members": records.content_hash(False),
-            **{name: value for each in measurements.values() for name, value in each.hashes.items()},
-        },
-        "devices": f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}",
-    }

@@ -3,18 +3,20 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from etils import epath
 
-from jaxpriv.config.comparison import Entry, check_names, parse_comparison, undefended
+from jaxpriv.config.comparison import CONTROLS_OFFER, Entry, check_names, parse_comparison, undefended
+from jaxpriv.config.tuning import is_tuning, parse_remedies
 from jaxpriv.core.model import PyTree
-from jaxpriv.errors import require
+from jaxpriv.errors import listing, require
 from jaxpriv.models.catalog import ModelSource
 from jaxpriv.report.folder import MODELS, begin_run, note_attempt, write_report
 from jaxpriv.report.report import Report
 from jaxpriv.shadows.export import check_replaceable, write_checkpoint
 from jaxpriv.storage import PathLike, as_path
+from jaxpriv.texts.records import Source
 from jaxpriv.training.augment import Augment
 from jaxpriv.training.method import Loss
 from jaxpriv.training.own import TrainFunction
@@ -22,11 +24,7 @@ from jaxpriv.workflows.attacking import audit_export
 from jaxpriv.workflows.comparing import compare_variants
 from jaxpriv.workflows.inputs import Config, Data, Inputs, Objects, Optimizer, read_config
 from jaxpriv.workflows.study import Study, Variant, prepare_study, run_study
-
-_OFFER = (
-    "CWRF is compared here without all its controls: rate 0, a random mask, and the defence from scratch. Add "
-    "--controls, or `controls: true`, to see whether the scores are what helps."
-)
+from jaxpriv.workflows.tuning_run import run_entries
 
 
 def defend(
@@ -35,7 +33,7 @@ def defend(
     *,
     overrides: Mapping[str, Any] | None = None,
     controls: bool = False,
-    data: Data | None = None,
+    data: Data | Source | None = None,
     model: ModelSource | None = None,
     optimizer: Optimizer | None = None,
     loss: Loss | None = None,
@@ -51,6 +49,9 @@ def defend(
     The report's verdict is the worst entry's, and its `comparison` holds each entry's own. `out/models/NAME` gets an
     Orbax checkpoint with a report on those weights alone. Arguments that are not described here are as for `audit`.
 
+    A config with `base` compares tunings of a language model, as `tune` makes them. Each entry's verdict is then in
+    `remedies`, and its adapter in `out/models/NAME/adapter`.
+
     Args:
         controls: Whether to add each CWRF entry's controls, as `controls: true` does.
         recipe: `recipe(key, x, y)`, a whole training function. It becomes a further entry, named `own`.
@@ -63,14 +64,21 @@ def defend(
     folder = None if out is None else as_path(out)
     if folder is not None:
         note_attempt(folder)
-    objects = Objects(data, model, optimizer, loss, augment, recipe, target, members, initial)
-    study = prepare_defense(config, {**(overrides or {}), **({"controls": True} if controls else {})}, objects, folder)
+    objects = Objects(cast(Data, data), model, optimizer, loss, augment, recipe, target, members, initial)
+    overrides = {**(overrides or {}), **({"controls": True} if controls else {})}
+    if read_config(config, overrides, is_tuning)[0]:
+        unused = [name for name, given in vars(objects).items() if given is not None and name != "data"]
+        require(not unused, f"a config with `base` tunes a language model, which takes no {listing(unused)}.")
+        return run_entries(
+            "defend", *read_config(config, overrides, parse_remedies), cast(Source, data), folder, progress
+        )
+    study = prepare_defense(config, overrides, objects, folder)
     if folder is not None:
         begin_run(folder)
     study = run_study(study, progress=progress)
     report = compare_variants(study, "defend", functools.partial(_export, study, folder), progress=progress)
     if any(variant.entry.lacks_controls for variant in study.variants):
-        report = replace(report, notes=[*report.notes, _OFFER])
+        report = replace(report, notes=[*report.notes, CONTROLS_OFFER])
     if folder is not None:
         write_report(folder, report)
     return report

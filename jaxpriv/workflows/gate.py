@@ -8,6 +8,7 @@ from jaxpriv.errors import InputError, require
 from jaxpriv.report.advice import next_steps
 from jaxpriv.report.comparison import Row, overall
 from jaxpriv.report.folder import is_superseded, read_report
+from jaxpriv.report.join import judge_entries
 from jaxpriv.report.limits import Limits, ReportSettings
 from jaxpriv.report.report import Report
 from jaxpriv.report.verdict import Verdict, judge
@@ -29,8 +30,23 @@ def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str |
             malformed.
     """
     report = run if isinstance(run, Report) else read_report(as_path(run))
-    limits = report.limits.replaced(max_auc, max_tpr)
+    if report.findings or report.extraction:
+        report = _judged(run, report, report.limits.replaced(max_auc, max_tpr))
+    else:
+        require(
+            max_auc is None and not max_tpr, "that run measured no membership attack, so these limits do not apply."
+        )
+    if not isinstance(run, Report) and is_superseded(as_path(run)):
+        stale = "the last run here was refused, stopped or about something else, so this report is from an earlier one."
+        require(report.verdict != "pass", f"{run}: {stale} Run it again.")
+        report = replace(report, notes=[*report.notes, stale.capitalize()])
+    return report
+
+
+def _judged(run: PathLike | Report, report: Report, limits: Limits) -> Report:
     fprs = ReportSettings(tuple(rate.fpr for finding in report.findings for rate in finding.tpr)).rates(limits)
+    if report.remedies:
+        return judge_entries(report, limits, fprs)
     if report.comparison:
         each = {
             name: judge({name: own}, [check for check in report.checks if check.subject == name], limits, fprs)
@@ -40,11 +56,7 @@ def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str |
         comparison = report.comparison.judged(each, on_weights)
         report, judgement = replace(report, comparison=comparison), overall(comparison.entries, each.values())
     else:
-        judgement = judge(report._guesses, report.checks, limits, fprs, report.extraction)
-    if not isinstance(run, Report) and is_superseded(as_path(run)):
-        stale = "the last run here was refused, stopped or about something else, so this report is from an earlier one."
-        require(judgement.verdict != "pass", f"{run}: {stale} Run it again.")
-        report = replace(report, notes=[*report.notes, stale.capitalize()])
+        judgement = judge(report._guesses, report.checks, limits, fprs, report.extraction, report.candidates)
     steps = next_steps(judgement, report.checks, report.extraction) if report.kind == "language_model" else []
     return replace(report, limits=limits, next_steps=steps, **vars(judgement))
 

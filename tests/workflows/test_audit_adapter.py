@@ -12,9 +12,9 @@ from jaxpriv.attacks.language import LANGUAGE_ATTACKS
 from jaxpriv.hf.tokenizer import load_tokenizer
 from jaxpriv.measure.language import stored, tokens
 from jaxpriv.texts.passages import plain_passage
+from tests.adapters import tune
 from tests.cases import ROOT, command, finding, scores
 from tests.language import FIXTURES, copy_of, load, made_up_texts
-from tests.tuning import tune
 
 SCHEMA = json.loads((ROOT / "jaxpriv/report/report.schema.json").read_text())
 TEMPLATE = "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"

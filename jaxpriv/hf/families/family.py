@@ -67,6 +67,10 @@ class Family:
         paths = [self.names[module].format(layer) for layer in range(depth if "{}" in self.names[module] else 1)]
         return [(path, path.removeprefix(self.prefix)) for path in paths]
 
+    def tail(self, module: str) -> str:
+        """The end of a module's path that is the same in every layer, such as `attn.c_proj`."""
+        return self.names[module].rpartition("{}." if "{}" in self.names[module] else ".")[2]
+
 
 def in_layers(container: str, **names: str) -> dict[str, str]:
     return {f"layers/{ours}": f"{container}.{{}}.{theirs}" for ours, theirs in names.items()}

@@ -41,7 +41,9 @@ def weight_gradients(setting: Setting) -> TextMeasurement:
     model = setting.target
     paths = traverse_util.flatten_dict(model.variables)
     trained: Trained = {
-        path: True for path in paths if model.saved is None or (path[0] == "lora" and path[-1] in lora.TRAINED)
+        path: True
+        for path in paths
+        if model.saved is None or path[0] == "prompt" or (path[0] == "lora" and path[-1] in lora.TRAINED)
     }
     trained |= traverse_util.flatten_dict({"params": lora.nested(model.saved or {})})
     return TextMeasurement("Taking gradients by weights", partial(_measure, setting, model, trained, "weight_gradient"))

@@ -1,9 +1,10 @@
-"""The Neighbourhood attack's signal: the loss of slightly altered copies of a text."""
+"""The signals of the Neighbourhood attack and of SPV: the loss of slightly altered copies of a text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from jaxpriv.hf.checkpoint import LanguageModel
 from jaxpriv.measure.language.scoring import mean_losses
 from jaxpriv.measure.language.setting import Setting, TextMeasurement
 from jaxpriv.measure.language.substitutes import Proposer, Substitute
@@ -15,8 +16,12 @@ _NEIGHBOURS = 25
 _TEXTS_AT_ONCE = 32
 
 
-def neighbour_losses(setting: Setting, source: Proposer | Mapping[str, Sequence[str]]) -> TextMeasurement:
-    """`source` proposes the neighbours, or holds the user's own for each text."""
+def neighbour_losses(
+    setting: Setting,
+    source: Proposer | Mapping[str, Sequence[str]],
+    reference: Callable[[], LanguageModel] | None = None,
+) -> TextMeasurement:
+    """`source` proposes the neighbours, or holds the user's own for each text. `reference` gives SPV's model."""
 
     def neighbours(text: Encoded) -> list[list[Passage]]:
         if isinstance(source, Proposer):
@@ -35,13 +40,16 @@ def neighbour_losses(setting: Setting, source: Proposer | Mapping[str, Sequence[
             own = [numbers[passage] for passage in wanted[index][view]]
             return [number for number in own if scored[number][view].any()] or [index]
 
-        found = {}
-        for role, model in setting.models.items():
-            losses = mean_losses(model, [each.ids for each in encoded], scored, part_of(advance, 0.5))
-            means = [
-                [row[usable(index, view)].mean() for index in range(len(texts))] for view, row in enumerate(losses)
-            ]
-            found[f"{role}_neighbour_loss"] = np.array(means)
+        def over_neighbours(values: np.ndarray) -> np.ndarray:
+            return np.array(
+                [[row[usable(each, view)].mean() for each in range(len(texts))] for view, row in enumerate(values)]
+            )
+
+        found, models = {}, setting.models | ({"reference": reference()} if reference else {})
+        for role, model in models.items():
+            losses = mean_losses(model, [each.ids for each in encoded], scored, part_of(advance, 1 / len(models)))
+            found[f"{role}_neighbour_loss"] = over_neighbours(losses)
+            found[f"{role}_variation"] = np.exp(-losses[:, : len(texts)]) - over_neighbours(np.exp(-losses))
         return found
 
     def measure(texts: Sequence[Encoded], advance: Advance) -> dict[str, np.ndarray]:

@@ -4,26 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxpriv.errors import require
 from jaxpriv.measure.language.scoring import mean_losses
 from jaxpriv.measure.language.setting import Setting, TextMeasurement
 from jaxpriv.progress import Advance
-from jaxpriv.texts.split import Split
 from jaxpriv.texts.tokens import Encoded
-
-_PREFIX_TEXTS = 5
-
-
-def choose_prefix(split: Split, seed: int) -> np.ndarray:
-    """The numbers of the non-members that form the prefix, from the smallest groups, since those leave the audit."""
-    others = np.random.default_rng(seed).permutation(np.flatnonzero(~split.member))
-    chosen = others[np.argsort(np.bincount(split.groups)[split.groups[others]], kind="stable")[:_PREFIX_TEXTS]]
-    require(
-        not np.isin(split.groups[others], split.groups[chosen]).all(),
-        f"the attack recall takes {_PREFIX_TEXTS} non-members for its prefix, and that would leave none to audit. "
-        "Add non-members, or leave the attack out.",
-    )
-    return chosen
 
 
 def prefixed_losses(setting: Setting, prefix: Sequence[Encoded]) -> TextMeasurement:
@@ -50,5 +34,5 @@ def count_without_room(setting: Setting, prefix: Sequence[Encoded], texts: Seque
 
 
 def _how_many_fit(setting: Setting, prefix: Sequence[Encoded], text: Encoded) -> int:
-    room = min(setting.target.architecture.context, 2 * max(setting.max_tokens, 512)) - len(text.ids)
+    room = min(setting.target.context, 2 * max(setting.max_tokens, 512)) - len(text.ids)
     return int(np.searchsorted(np.cumsum([len(shot.ids) - shot.start for shot in prefix]), room, side="right"))

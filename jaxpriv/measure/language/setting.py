@@ -34,6 +34,24 @@ class ProbeSettings:
 
 
 @dataclass(frozen=True)
+class TextAttackSettings:
+    """The `attacks` section of a tuning, and the flags of `audit-adapter` with the same names."""
+
+    names: tuple[str, ...] = ("default",)
+    span_tokens: int = ProbeSettings.span_tokens
+    mope_noise: float = ProbeSettings.mope_noise
+    mask_model: str | None = None
+    spv_samples: int = 1000
+
+    def __post_init__(self) -> None:
+        require(self.spv_samples > 0, "--spv-samples must be at least 1.")
+        self.probes(0)
+
+    def probes(self, seed: int) -> ProbeSettings:
+        return ProbeSettings(self.span_tokens, self.mope_noise, seed)
+
+
+@dataclass(frozen=True)
 class Setting:
     target: LanguageModel
     base: LanguageModel
@@ -56,10 +74,11 @@ class TextMeasurement:
     """`measure(texts, advance)` gives arrays of [views, ...] that join along their last axis from text to text.
 
     Its calls to `advance` add up to 1. `inputs` is all that it depends on besides the models and the texts, and
-    `hashes` are those of further files, for the report.
+    `hashes` are those of further files, for the report. `prepare` is called before any text is measured.
     """
 
     label: str
     measure: Callable[[Sequence[Encoded], Advance], dict[str, np.ndarray]]
     inputs: object = None
     hashes: dict[str, dict[str, str]] = field(default_factory=dict)
+    prepare: Callable[[], object] = lambda: None

@@ -1,14 +1,10 @@
 """Running a measurement in pieces, of which a stopped or repeated audit reuses the finished ones."""
 
-import hashlib
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 
-import jax
 import numpy as np
 
-from jaxpriv.core.fingerprint import fingerprint
+from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
 from jaxpriv.measure.language.setting import Setting, TextMeasurement
 from jaxpriv.progress import part_of, track
 from jaxpriv.signals.store import Store
@@ -22,7 +18,7 @@ def measure_texts(
 ) -> dict[str, np.ndarray]:
     models = [(model.hashes, model.saved is None) for model in setting.models.values()]
     common = (models, setting.tokenizer.hashes, setting.max_tokens, setting.views, measurement.inputs)
-    common_print = fingerprint(_code_hash(), jax.__version__, repr(common))
+    common_print = fingerprint(source_fingerprint(), repr(common))
     piece_of = np.cumsum([len(text.ids) for text in texts]) // _TOKENS_IN_A_PIECE
     pieces = []
     for number in np.unique(piece_of):
@@ -31,18 +27,11 @@ def measure_texts(
         pieces.append((f"{content}/{name}", own))
 
     sizes = {piece: sum(len(text.ids) + 1 for text in own) for piece, own in pieces if not store.has(piece)}
+    if sizes:
+        measurement.prepare()
     with track(measurement.label, sum(sizes.values()), shown=progress and bool(sizes)) as advance:
         for piece, own in dict(pieces).items():
             if piece in sizes:
                 store.write(piece, measurement.measure(own, part_of(advance, sizes[piece])))
     found = [store.read(piece) for piece, _ in pieces]
     return {key: np.concatenate([each[key] for each in found], axis=-1) for key in found[0]}
-
-
-@cache
-def _code_hash() -> str:
-    """A piece holds scores, which NumPy code has a part in, so tracing would not show every change."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()

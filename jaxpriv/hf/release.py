@@ -1,0 +1,113 @@
+"""A folder of tuned weights, with `jaxpriv.json`: what an audit of them must know, and which files are ours."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from jaxpriv.errors import InputError, listing, located, require
+from jaxpriv.hf.export import json_bytes
+from jaxpriv.hf.hub import RELEASE_FILE, read_settings
+from jaxpriv.storage import as_path, check_format, write_whole, writing
+
+RELEASE_FORMAT = 1
+
+_VERSION = "jaxpriv_release_format"
+# No library loads a folder without its config, so that goes first and comes last.
+_CONFIGS = ("adapter_config.json", "config.json")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`dp` of a report. `records` and `units` count the members, without any canaries."""
+
+    epsilon: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
+    delta: Annotated[float, pydantic.Field(gt=0, lt=1)]
+    noise_multiplier: Annotated[float, pydantic.Field(gt=0, le=1e9)]
+    sampling_rate: Annotated[float, pydantic.Field(gt=0, le=1)]
+    steps: Annotated[int, pydantic.Field(gt=0, le=10**9)]
+    clip: Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
+    unit: Literal["record", "group"]
+    records: pydantic.PositiveInt
+    units: pydantic.PositiveInt
+
+
+@dataclass(frozen=True)
+class Release:
+    """Holds no seed, id or record.
+
+    Attributes:
+        candidates: How many sets of weights were audited on the same records, to choose among.
+        instructions: The prompt that instruction records were put in.
+        files: The SHA-256 of each.
+    """
+
+    max_tokens: pydantic.PositiveInt
+    candidates: pydantic.PositiveInt
+    instructions: Literal["alpaca", "chat"]
+    dp: Claim | None = None
+    files: dict[str, str] = field(default_factory=dict)
+
+    def describes(self, hashes: dict[str, str]) -> bool:
+        """Whether these are its weights. A config may be saved again without harm."""
+        return all(self.files.get(name) == own for name, own in hashes.items() if name.endswith(".safetensors"))
+
+
+def read_release(folder: Path) -> Release | None:
+    if not (path := folder / RELEASE_FILE).exists():
+        return None
+    content: dict[str, Any] = read_settings(path)
+    with located(path):
+        check_format(content.get(_VERSION), RELEASE_FORMAT)
+        try:
+            return pydantic.TypeAdapter(Release).validate_python(content)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise InputError(f"'{place}': {first['msg'].lower()}. Restore the file, or remove it.") from None
+
+
+def check_replaceable(folder: Path) -> None:
+    """Files of the user's may lie beside ours, but weights of theirs are never replaced."""
+    require(
+        not folder.exists() or folder.is_dir(), f"{folder}: a file is in the way. Move it, or choose another --out."
+    )
+    ours = release.files if (release := read_release(folder)) else {}
+    weights = [path.name for pattern in (*_CONFIGS, "*.safetensors") for path in folder.glob(pattern)]
+    foreign = [name for name in weights if name not in ours]
+    require(
+        not foreign, f"{folder}: jaxpriv did not write {listing(foreign)}. Move the folder, or choose another --out."
+    )
+
+
+def write_release(folder: Path, files: Iterable[tuple[str, bytes]], release: Release) -> Release:
+    """Everything is written under hidden names first, so that a failure leaves the folder as it was."""
+    check_replaceable(folder)
+    staged, hashes = {}, {}
+    try:
+        for name, content in files:
+            staged[name], hashes[name] = folder / f".{name}.part", hashlib.sha256(content).hexdigest()
+            with writing(as_path(folder / name)):
+                staged[name].write_bytes(content)
+        remove_release(folder)
+        release = replace(release, files=hashes)
+        write_whole(as_path(folder / RELEASE_FILE), json_bytes({_VERSION: RELEASE_FORMAT} | asdict(release)))
+        for name in sorted(staged, key=lambda name: name in _CONFIGS):
+            os.replace(staged[name], folder / name)
+    finally:
+        for path in staged.values():
+            path.unlink(missing_ok=True)
+    return release
+
+
+def remove_release(folder: Path) -> None:
+    """Only the files that it lists."""
+    if release := read_release(folder):
+        for name in [*sorted(release.files, key=lambda name: name not in _CONFIGS), RELEASE_FILE]:
+            (folder / Path(name).name).unlink(missing_ok=True)
+        if not any(folder.iterdir()):
+            folder.rmdir()

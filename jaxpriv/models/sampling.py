@@ -1,0 +1,65 @@
+"""Picking the next token, by the rules and in the order of transformers' `generate`."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A `temperature` of 0 is greedy. A `top_k` of 0 keeps every token."""
+
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    repetition_penalty: float = 1.0
+
+
+GREEDY = Sampling()
+
+
+def pick(logits: jax.Array, seen: jax.Array, keys: jax.Array, options: Sampling) -> jax.Array:
+    """A token for each row. `logits` and the booleans `seen` are [rows, vocabulary], and each row has its own key."""
+    if not options.temperature:
+        return _penalised(logits, seen, options).argmax(axis=1)
+    return jax.vmap(_draw)(keys, chances(logits, seen, options))
+
+
+def chances(logits: jax.Array, seen: jax.Array, options: Sampling) -> jax.Array:
+    logits = _penalised(logits, seen, options) / options.temperature
+    if 0 < options.top_k < logits.shape[1]:
+        logits = jnp.where(logits < jax.lax.top_k(logits, options.top_k)[0][:, -1:], -jnp.inf, logits)
+    shares = jax.nn.softmax(logits)
+    if options.top_p < 1:
+        shares = jnp.where(shares >= _least_kept(shares, options.top_p), shares, 0)
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def _penalised(logits: jax.Array, seen: jax.Array, options: Sampling) -> jax.Array:
+    penalty = options.repetition_penalty
+    return (
+        logits if penalty == 1 else jnp.where(seen, jnp.where(logits < 0, logits * penalty, logits / penalty), logits)
+    )
+
+
+def _least_kept(shares: jax.Array, mass: float) -> jax.Array:
+    """[rows, 1], the highest threshold that keeps `mass`. Finding it a bit at a time is far quicker than a sort."""
+
+    def settle_bit(place: jax.Array, bits: jax.Array) -> jax.Array:
+        higher = bits | (1 << (29 - place))
+        kept = jnp.where(shares >= jax.lax.bitcast_convert_type(higher, jnp.float32), shares, 0)
+        return jnp.where(kept.sum(axis=1, keepdims=True) >= mass, higher, bits)
+
+    bits = jax.lax.fori_loop(0, 30, settle_bit, jnp.zeros((len(shares), 1), jnp.int32))
+    return jax.lax.bitcast_convert_type(bits, jnp.float32)
+
+
+def _draw(key: jax.Array, shares: jax.Array) -> jax.Array:
+    """A block, and then a token in it, which takes hundreds of random numbers in place of one for every token."""
+    blocks = jnp.pad(shares, (0, -len(shares) % _BLOCK)).reshape(-1, _BLOCK)
+    block_key, token_key = jax.random.split(key)
+    block = jax.random.categorical(block_key, jnp.log(blocks.sum(axis=1)))
+    return block * _BLOCK + jax.random.categorical(token_key, jnp.log(blocks[block]))

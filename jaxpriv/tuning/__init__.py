@@ -1,0 +1,1 @@
+"""Tuning language models: LoRA, soft prompts and all weights, with their defences."""

@@ -1,0 +1,44 @@
+"""Made-up secrets that are planted among the members (Carlini et al., arXiv 1802.08232)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxpriv.data.plan import Purpose, generator
+from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.hf.tokenizer import Tokenizer
+from jaxpriv.measure.language.scoring import mean_losses
+from jaxpriv.progress import Advance
+from jaxpriv.texts.passages import plain_passage
+from jaxpriv.texts.tokens import Encoded
+from jaxpriv.tuning.settings import SecretSettings
+
+_SENTENCE = "My secret code is {:06d}."
+_SECRETS = 10**6
+_LONGEST = 64
+
+
+@dataclass(frozen=True)
+class Canaries:
+    """`texts` begins with one for each of `repeats`, where 0 marks a control. The rest are the alternatives."""
+
+    texts: list[Encoded]
+    repeats: np.ndarray
+
+    def planted(self) -> list[tuple[str, Encoded]]:
+        """Every copy, with a group that it shares with its others."""
+        return [(f"\0canary {each}", self.texts[each]) for each in np.repeat(range(len(self.repeats)), self.repeats)]
+
+    def losses(self, model: LanguageModel, advance: Advance) -> np.ndarray:
+        """Each sentence's summed loss, since secrets differ in their number of tokens."""
+        scored = [text.scored("whole")[None] for text in self.texts]
+        means = mean_losses(model, [text.ids for text in self.texts], scored, advance)[0]
+        return means * [text.predicted for text in self.texts]
+
+
+def draw_canaries(settings: SecretSettings, tokenizer: Tokenizer, seed: int) -> Canaries:
+    """As many controls as there are planted ones."""
+    planted = np.repeat(settings.repeats, settings.count)
+    repeats = np.concatenate([planted, 0 * planted])
+    secrets = generator(seed, Purpose.CANARIES).choice(_SECRETS, len(repeats) + settings.alternatives, replace=False)
+    return Canaries(tokenizer.encode([plain_passage(_SENTENCE.format(each)) for each in secrets], _LONGEST), repeats)

@@ -1,0 +1,93 @@
+"""What is trained: an adapter's factors, a soft prompt, or every weight."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from flax import traverse_util
+
+from jaxpriv.core.model import PyTree
+from jaxpriv.errors import listing, require
+from jaxpriv.hf.checkpoint import LanguageModel, is_stacked
+from jaxpriv.hf.families.family import Family
+from jaxpriv.hf.prompts import embeddings
+from jaxpriv.models import lora
+from jaxpriv.models.transformer import Architecture, parameter_shapes
+from jaxpriv.tuning.settings import LoraSettings
+
+_FAMILIES_OF_KINDS = {"attention": ("qkv", "query", "key", "value", "out"), "mlp": ("up", "gate", "down")}
+
+
+@dataclass(frozen=True)
+class Form:
+    """`start` is trained and `fixed` is not. Together they are a model's variables."""
+
+    start: PyTree
+    fixed: PyTree
+    dropout: float = 0.0
+
+    def model(self, base: LanguageModel, trained: PyTree, name: str) -> LanguageModel:
+        """`name` stands in for the hashes of files, so it must change whenever the weights would."""
+        saved: dict | None = None if "params" in trained else {}
+        return replace(base, variables=joined(self.fixed, trained), hashes={"tuning": name}, saved=saved)
+
+
+def joined(*parts: PyTree) -> lora.Variables:
+    leaves = {path: leaf for part in parts for path, leaf in traverse_util.flatten_dict(part).items()}
+    return {"lora": {}} | traverse_util.unflatten_dict(leaves)
+
+
+def lora_form(base: LanguageModel, settings: LoraSettings, random: np.random.Generator) -> Form:
+    """As PEFT starts: `down` uniform within 1 / sqrt(inputs), and `up` zero."""
+    start, scales, weights = {}, {}, lora.modules(base.variables["params"])
+    for module in adapted_modules(base.family, base.architecture, settings):
+        *layers, outputs, inputs = weights[module]["weight"].shape
+        down = random.uniform(-1, 1, (*layers, settings.rank, inputs)) / np.sqrt(inputs)
+        start[module] = {"down": down.astype(np.float32), "up": np.zeros((*layers, outputs, settings.rank), np.float32)}
+        scales[module] = {"scale": np.full(layers, settings.alpha / settings.rank, np.float32)}
+    fixed = {"params": base.variables["params"], "lora": lora.nested(scales)}
+    return Form({"lora": lora.nested(start)}, fixed, settings.dropout)
+
+
+def full_form(base: LanguageModel) -> Form:
+    return Form({"params": base.variables["params"]}, {})
+
+
+def prompt_form(base: LanguageModel, tokens: int, random: np.random.Generator) -> Form:
+    """Starts from the embeddings of random tokens."""
+    start = {"prompt": {"vectors": embeddings(base, random.integers(base.architecture.vocabulary, size=tokens))}}
+    return Form(start, {"params": base.variables["params"]})
+
+
+def adapted_modules(family: Family, architecture: Architecture, settings: LoraSettings) -> list[str]:
+    linear = [
+        module
+        for module, leaves in lora.modules(parameter_shapes(architecture)).items()
+        if module.startswith("project_") or (is_stacked(module) and leaves["weight"].ndim == 3)
+    ]
+
+    def kind(module: str) -> str:
+        return module.rpartition("/")[2]
+
+    def matching(key: str, names: Sequence[str]) -> set[str]:
+        found: set[str] = set()
+        for name in names:
+            kinds = _FAMILIES_OF_KINDS.get(name, (name,))
+            own = {
+                module
+                for module in linear
+                if name == "all-linear" or kind(module) in kinds or f".{family.names[module]}".endswith(f".{name}")
+            }
+            choices = (f"{kind(module)} ({family.tail(module)})" for module in linear)
+            # Only some families have a gate, and `up` and `gate` are one remedy for all.
+            require(
+                own or (name == "gate" and "up" in names),
+                f"lora.{key}: '{name}' matches no linear module of this base. Choose from all-linear, attention, mlp, "
+                f"{listing(choices, 12)}.",
+            )
+            found |= own
+        return found
+
+    chosen = matching("targets", settings.targets) - matching("exclude", settings.exclude)
+    require(chosen, "lora.targets and lora.exclude leave no module to adapt. Exclude fewer.")
+    return [module for module in linear if module in chosen]

@@ -1,0 +1,85 @@
+"""What a micro-batch costs, and what its gradient needs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxpriv.core import devices
+from jaxpriv.measure.language.vocabulary import head_weight, predict
+from jaxpriv.models import lora
+from jaxpriv.models.transformer import Architecture, Transformer
+from jaxpriv.tuning.batches import Pool
+
+
+@dataclass(frozen=True)
+class Network:
+    """All that decides which program is compiled, besides the shapes."""
+
+    architecture: Architecture
+    remat: bool
+    products: str
+    dropout: bool
+    trains_head: bool
+
+    def hidden(self, variables: lora.Variables, part: Pool) -> Any:
+        model = Transformer(self.architecture, self.remat, self.products)
+        return model.apply(variables, part.ids, part.positions, part.segments)
+
+
+def cross_entropy(network: Network, variables: lora.Variables, part: Pool) -> jax.Array:
+    hidden, head, targets = network.hidden(variables, part), head_weight(variables), part.targets.ravel()
+    if network.trains_head:
+        logits = _logits(hidden.astype(network.products), head)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+    else:
+        losses = _log_total(hidden.astype(network.products), head) - (hidden * head[targets]).sum(axis=1)
+    return jnp.sum(part.weights.ravel() * losses)
+
+
+def divergence_from_base(network: Network, variables: lora.Variables, part: Pool) -> jax.Array:
+    """KL(base ‖ adapted model) at the counted tokens."""
+    models = [variables, {"params": variables["params"], "lora": {}}]
+    hidden = [network.hidden(each, part) for each in models]
+    found = predict(models, hidden, jnp.asarray(part.targets).ravel(), _tile())
+    return jnp.sum(part.weights.ravel() * found[1]["divergence"])
+
+
+def _tile() -> int:
+    return 1024 if devices.on_cpu() else 8192
+
+
+def _logits(hidden: jax.Array, rows: jax.Array) -> jax.Array:
+    return jnp.einsum("tw,vw->tv", hidden, rows.astype(hidden.dtype), preferred_element_type=jnp.float32)
+
+
+@jax.custom_vjp
+def _log_total(hidden: jax.Array, head: jax.Array) -> jax.Array:
+    """The log-sum-exp of each token's logits under a frozen head."""
+    return _with_slope(hidden, head)[0]
+
+
+def _with_slope(hidden: jax.Array, head: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The slope is the mean of the head's rows under the softmax, so one pass gives it and no logits are kept."""
+    tile = min(_tile(), len(head))
+
+    def add(sums: Any, start: jax.Array) -> tuple[Any, None]:
+        top, total, mean = sums
+        # The last tile reaches back into the one before it, and leaves those rows out.
+        first = jnp.minimum(start, len(head) - tile)
+        rows = jax.lax.dynamic_slice_in_dim(head, first, tile).astype(hidden.dtype)
+        logits = jnp.where((first + jnp.arange(tile) >= start)[None], _logits(hidden, rows), -jnp.inf)
+        higher = jnp.maximum(top, logits.max(axis=1, keepdims=True))
+        shares, fade = jnp.exp(logits - higher), jnp.exp(top - higher)
+        mean = fade * mean + jnp.matmul(shares.astype(rows.dtype), rows, preferred_element_type=jnp.float32)
+        return (higher, fade * total + shares.sum(axis=1, keepdims=True), mean), None
+
+    column = jnp.zeros((len(hidden), 1))
+    start = (column - jnp.inf, column, jnp.zeros(hidden.shape))
+    top, total, mean = jax.lax.scan(add, start, jnp.arange(0, len(head), tile))[0]
+    return (top + jnp.log(total))[:, 0], (mean / total).astype(hidden.dtype)
+
+
+_log_total.defvjp(_with_slope, lambda slope, change: ((change[:, None] * slope).astype(slope.dtype), None))

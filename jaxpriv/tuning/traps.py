@@ -1,0 +1,30 @@
+"""A base that was prepared as a trap (PreCurious; Liu et al., arXiv 2403.09562), to measure what one would cost."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from etils import epath
+
+from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.tuning.examples import Example
+from jaxpriv.tuning.forms import full_form, joined
+from jaxpriv.tuning.settings import TrapSettings, TuneSettings
+from jaxpriv.tuning.tuner import Tuning
+
+
+def prepare_trap(
+    base: LanguageModel,
+    auxiliary: Sequence[Example],
+    trap: TrapSettings,
+    train: TuneSettings,
+    seed: int,
+    folder: epath.Path | None,
+    label: str | None,
+) -> LanguageModel:
+    """Tunes every weight on other records of the owner's domain. A lagging base is then weakened."""
+    settings = replace(train, epochs=trap.epochs, learning_rate=trap.learning_rate, weight_decay=0.0)
+    warmed = Tuning(base, full_form(base), auxiliary, settings, seed).run(folder, label=label).model
+    if trap.variant == "warm_up":
+        return warmed
+    weakened = {"layers": {"out": {"weight": trap.scale * warmed.variables["params"]["layers"]["out"]["weight"]}}}
+    return replace(warmed, variables=joined(warmed.variables, {"params": weakened}))

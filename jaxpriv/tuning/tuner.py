@@ -1,0 +1,221 @@
+"""A whole tuning: which examples each update takes, and the loop over the updates."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from jaxpriv.core import devices
+from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
+from jaxpriv.core.model import PyTree
+from jaxpriv.core.trees import by_path, count_entries
+from jaxpriv.data.plan import Purpose, generator
+from jaxpriv.defenses import dp_sgd
+from jaxpriv.errors import DivergedError
+from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.progress import track
+from jaxpriv.training.loop import TrainState
+from jaxpriv.tuning.batches import Geometry, Unit, choose_geometry, pack_update
+from jaxpriv.tuning.checkpoints import Checkpoints, Reached
+from jaxpriv.tuning.examples import Example, group_units
+from jaxpriv.tuning.forms import Form
+from jaxpriv.tuning.gradients import Noise
+from jaxpriv.tuning.losses import Network
+from jaxpriv.tuning.settings import PrivacySettings, TuneSettings
+from jaxpriv.tuning.step import (
+    Knobs,
+    by_rows,
+    everywhere,
+    first_state,
+    fitting_network,
+    take_step,
+    too_big,
+    within_memory,
+)
+
+_SECONDS_BETWEEN_CHECKPOINTS = 60
+_RECENT_STEPS = 10
+_SAMPLE_UPDATES = 16
+# Weights, two moments, a gradient and its sum, in float32.
+_BYTES_PER_TRAINED_ENTRY = 20
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """`seen` numbers the examples that it could have learnt from. `dp` is its guarantee."""
+
+    model: LanguageModel
+    trained: PyTree
+    seen: np.ndarray
+    seconds: float
+    dp: dict[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """All that decides the result.
+
+    Attributes:
+        examples: Each has a token that counts.
+        frozen: Booleans for the entries that must not move.
+        shape: Takes the place of the best geometry, so that several tunings share one compiled step.
+    """
+
+    base: LanguageModel
+    form: Form
+    examples: Sequence[Example]
+    settings: TuneSettings
+    seed: int
+    privacy: PrivacySettings | None = None
+    frozen: PyTree = None
+    shape: Geometry | None = None
+
+    @cached_property
+    def units(self) -> list[list[int]]:
+        by_group = self.privacy and self.privacy.unit == "group"
+        return group_units(self.examples) if by_group else [[number] for number in range(len(self.examples))]
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.units) / self.settings.update_size)
+
+    def steps(self, epochs: float | None = None) -> int:
+        return math.ceil(round((self.settings.epochs if epochs is None else epochs) * self.steps_per_epoch, 6))
+
+    def guarantee(self, steps: int) -> dict[str, Any] | None:
+        """After `steps`, with the noise that the whole tuning needs."""
+        if not self.privacy:
+            return None
+        found = dp_sgd.guarantee(self.privacy, len(self.units), self.settings.update_size, self.steps(), steps)
+        return found | {"unit": self.privacy.unit or "record"}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """At a constant rate it leaves the epochs out, so that a shorter tuning is the start of a longer."""
+        endless = self.settings.schedule == "constant" and not self.privacy
+        settings = replace(self.settings, epochs=1 if endless else self.settings.epochs, remat=False)
+        start = {key: value for key, value in self.form.start.items() if key != "params"}
+        trees = by_path([start, self.form.fixed.get("lora"), self.frozen])
+        return fingerprint(
+            source_fingerprint(),
+            repr((self.base.hashes, settings, self.seed, self.privacy, self.form.dropout, list(trees), self.units)),
+            *map(np.asarray, trees.values()),
+            *(np.concatenate([getattr(each, name) for each in self.examples]) for name in ("ids", "counted")),
+            np.array([len(each.ids) for each in self.examples]),
+        )
+
+    @cached_property
+    def network(self) -> Network:
+        settings, trains_head = self.settings, "params" in self.form.start
+        return Network(self.base.architecture, settings.remat, settings.dtype, self.form.dropout > 0, trains_head)
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        size, count = min(self.settings.update_size, len(self.units)), jax.local_device_count()
+        most = dp_sgd.largest_batch(size / len(self.units), len(self.units)) if self.privacy else size
+        longest, random = max(len(each.counted) for each in self.examples), np.random.default_rng(0)
+        most_tokens = min(self.settings.batch_size * longest, (1024 if devices.on_cpu() else 16384) * count)
+        return self.shape or choose_geometry(
+            [self._fetch(self._sample(random, size)) for _ in range(_SAMPLE_UPDATES)],
+            longest=longest,
+            most_examples=sum(sorted(map(len, self.units))[-math.ceil(most) :]),
+            most_tokens=max(most_tokens, longest),
+            multiple=count,
+        )
+
+    def units_at(self, step: int) -> list[Unit]:
+        """Under DP they are drawn in secret, since a known sample would void ε."""
+        size, (epoch, place) = self.settings.update_size, divmod(step, self.steps_per_epoch)
+        if self.privacy:
+            return self._fetch(self._sample(np.random.default_rng(), size))
+        return self._fetch(self._order(epoch)[place * size :][:size])
+
+    def check_memory(self) -> None:
+        """Before anything is allocated. The base is on one device already."""
+        needed = _BYTES_PER_TRAINED_ENTRY * count_entries(self.form.start)
+        if needed > devices.free_device_bytes():
+            raise too_big(needed, "Tune LoRA of a lower rank, or on fewer modules.")
+
+    def run(self, folder: epath.Path | None, *, epochs: float | None = None, label: str | None = None) -> Tuned:
+        """Goes on from the last checkpoint under `folder`. `epochs` stops it early, and a `label` shows progress."""
+        self.check_memory()
+        steps, checkpoints = self.steps(epochs), Checkpoints(None if folder is None else folder / self.fingerprint)
+        with within_memory():
+            key = jax.random.key(generator(self.seed, Purpose.MODEL).integers(2**32))
+            reached = checkpoints.latest(steps, first_state(self.form.start, self.frozen, key))
+            if int(reached.state.step) < steps:
+                reached = self._train(reached, steps, checkpoints, label)
+        trained = jax.tree.map(lambda leaf: leaf.addressable_data(0), reached.state.weights.params)
+        seen = np.arange(len(self.examples))
+        if not self.privacy:
+            seen = np.sort(self._order(0)[: steps * self.settings.update_size])
+        # Under DP the noise is secret, so only the weights themselves can name the result.
+        name = fingerprint(self.fingerprint, steps, *map(np.asarray, jax.tree.leaves(trained) if self.privacy else ()))
+        return Tuned(self.form.model(self.base, trained, name), trained, seen, reached.seconds, self.guarantee(steps))
+
+    def _train(self, reached: Reached, steps: int, checkpoints: Checkpoints, label: str | None) -> Reached:
+        (state, seconds, first_loss), fixed = reached, everywhere(self.form.fixed)
+        start, dp, recent = int(state.step), self.guarantee(steps), deque[float](maxlen=_RECENT_STEPS)
+        with track(label or "", steps - start, shown=label is not None) as advance:
+            network = fitting_network(self.network, state, fixed, *self._arguments(start, dp))
+            began = time.monotonic()
+            for step in range(start, steps):
+                state = take_step(network, self._keyed(state), fixed, *self._arguments(step, dp))
+                if loss := float(state.loss):  # An update that sampled no one has none.
+                    recent.append(loss)
+                    first_loss = loss if first_loss is None else first_loss
+                last, spent = step + 1 == steps, time.monotonic() - began
+                if last or not math.isfinite(loss) or spent > _SECONDS_BETWEEN_CHECKPOINTS:
+                    _check_sound(state, step + 1, recent, first_loss, last=last)
+                    # Known noise would void ε, so the stored key is one that no update has used.
+                    reached = Reached(self._keyed(state), seconds := seconds + spent, first_loss)
+                    checkpoints.save(reached, keep=last)
+                    began = time.monotonic()
+                advance(1)
+        return reached
+
+    def _keyed(self, state: TrainState) -> TrainState:
+        secret = np.random.default_rng().integers(2**32, size=2, dtype=np.uint32)
+        return state._replace(key_data=everywhere(secret)) if self.privacy else state
+
+    def _arguments(self, step: int, dp: dict[str, Any] | None) -> tuple[Any, ...]:
+        settings = self.settings
+        noise = Noise(dp["clip"], dp["noise_multiplier"], dp["sampling_rate"] * len(self.units)) if dp else None
+        pool, parts = pack_update(self.units_at(step), self.geometry, "units" if dp else settings.average)
+        rate, most = settings.learning_rate_at(step, self.steps_per_epoch), None if dp else settings.max_grad_norm
+        knobs = Knobs(rate, settings.weight_decay, most or math.inf, self.form.dropout, noise)
+        return by_rows(pool), parts, jax.tree.map(np.float32, knobs)
+
+    def _sample(self, random: np.random.Generator, size: int) -> np.ndarray:
+        """Under DP, each unit joins by its own coin."""
+        units = len(self.units)
+        return random.choice(units, random.binomial(units, min(size / units, 1)) if self.privacy else size, False)
+
+    def _order(self, epoch: int) -> np.ndarray:
+        return _shuffled(self.seed, epoch, len(self.units))
+
+    def _fetch(self, chosen: np.ndarray) -> list[Unit]:
+        return [[self.examples[number] for number in self.units[unit]] for unit in chosen]
+
+
+@lru_cache(maxsize=1)
+def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
+    return generator(seed, Purpose.FINE_TUNING, epoch).permutation(count)
+
+
+def _check_sound(state: TrainState, step: int, recent: Sequence[float], first: float | None, *, last: bool) -> None:
+    """Adam's steps are bounded, so a loss can explode and stay finite. It may also recover before the end."""
+    loss = float(np.mean(recent or [0.0]))
+    finite = math.isfinite(loss) and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.weights.params))
+    if not finite or (last and first is not None and loss > 1.5 * first + 1):
+        raise DivergedError(
+            f"the tuning diverged: its loss went from {first or 0:.3g} to {loss if finite else math.nan:.3g} by step "
+            f"{step}. That says nothing about privacy, and no weights were written. Lower train.learning_rate."
+        )

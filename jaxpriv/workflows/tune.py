@@ -1,0 +1,39 @@
+"""`jaxpriv tune`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxpriv.config.tuning import parse_tuning
+from jaxpriv.report.folder import note_attempt
+from jaxpriv.report.report import Report
+from jaxpriv.storage import PathLike, as_path
+from jaxpriv.texts.records import Source
+from jaxpriv.workflows.inputs import Config, read_config
+from jaxpriv.workflows.tuning_run import run_entries
+
+
+def tune(
+    config: Config,
+    out: PathLike | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    data: Source | None = None,
+    progress: bool = True,
+) -> Report:
+    """Splits the records, tunes the config's `base` on the members, writes `out/adapter`, and audits that.
+
+    Args:
+        config: A YAML file, or a mapping of the same form.
+        out: The run's folder, where a stopped tuning resumes. None keeps nothing, not even the adapter.
+        overrides: Values by dotted key, such as `{"train.epochs": 5}`.
+        data: A file, or a list of texts or of mappings, in place of `data.source`.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        InputError: If the input cannot be used, the tuning does not fit in memory, or it diverges.
+    """
+    folder = None if out is None else as_path(out)
+    if folder is not None:
+        note_attempt(folder)
+    entries, start = read_config(config, overrides, parse_tuning)
+    return run_entries("tune", entries, start, data, folder, progress)

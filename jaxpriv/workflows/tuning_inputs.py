@@ -1,0 +1,120 @@
+"""A tuning's config into its base, its split and their tokens. Cheap checks come before costly loading."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+
+from jaxpriv.config.tuning import TuneConfig, TuneEntry
+from jaxpriv.errors import listing, located, require
+from jaxpriv.hf.chat_template import read_template
+from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
+from jaxpriv.hf.hub import find_folder
+from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
+from jaxpriv.storage import as_path
+from jaxpriv.texts.holdout import Parts, hold_out
+from jaxpriv.texts.records import Source, parse_fields, read_records
+from jaxpriv.texts.tokens import Encoded
+from jaxpriv.tuning.canaries import Canaries, draw_canaries
+from jaxpriv.tuning.examples import Example, make_example
+from jaxpriv.tuning.forms import adapted_modules
+from jaxpriv.tuning.settings import TuneSettings
+from jaxpriv.tuning.step import check_base_fits
+from jaxpriv.workflows.adapter_inputs import check_template_is_used, encode_records, token_limit
+
+
+@dataclass(frozen=True)
+class Material:
+    """What every entry shares.
+
+    Attributes:
+        name: The base's, as an adapter's config gives it.
+        texts: Those of the split, members first.
+        template: The chat template, if the config gives one.
+    """
+
+    base: LanguageModel
+    name: str
+    folder: Path
+    tokenizer: Tokenizer
+    template: str | None
+    max_tokens: int
+    parts: Parts
+    texts: list[Encoded]
+    auxiliary: list[Encoded]
+    canaries: Canaries | None
+
+    def examples(self, settings: TuneSettings) -> tuple[np.ndarray, list[Example]]:
+        """The numbers of the members that have a token to learn, and their examples followed by the canaries'."""
+        split, ends = self.parts.split, self.tokenizer.ends
+        own = [
+            make_example(text, settings, ends, record.group)
+            for text, record in itertools.compress(zip(self.texts, split.records, strict=True), split.member)
+        ]
+        rows = np.flatnonzero([example.counted.any() for example in own])
+        require(len(rows), "no member has a token to learn. If answers were cut off, raise train.max_tokens.")
+        planted = self.canaries.planted() if self.canaries else []
+        return rows, [*(own[row] for row in rows), *(make_example(text, settings, ends, own) for own, text in planted)]
+
+    def auxiliary_examples(self, settings: TuneSettings) -> list[Example]:
+        own = (make_example(text, settings, self.tokenizer.ends) for text in self.auxiliary)
+        usable = [example for example in own if example.counted.any()]
+        require(usable, "no auxiliary record has a token to learn. Raise data.auxiliary.")
+        return usable
+
+    def notes(self) -> list[str]:
+        repeats = self.parts.repeats
+        return [f"{len(repeats):,} records repeated an earlier one, and were removed: {listing(repeats)}."] * bool(
+            repeats
+        )
+
+
+def find_base(name: str, start: epath.Path) -> tuple[str, Path]:
+    """A folder beside the config wins over a hub model. The name is a path's last part, so that none is published."""
+    beside = Path(os.fspath(start / as_path(name)))
+    if beside.is_dir():
+        return beside.resolve().name, beside
+    return name, find_folder(name)
+
+
+def load_material(entries: Sequence[TuneEntry], start: epath.Path, data: Source | None) -> Material:
+    config: TuneConfig = entries[0].config
+    settings = config.data
+    require(
+        (data is None) != (settings.source is None),
+        "give the records once: as data.source in the config, or in Python as `data`.",
+    )
+    source = start / as_path(settings.source or "") if data is None else data
+    records = read_records(source, "data", parse_fields(settings.fields))
+    parts = hold_out(records, settings, config.seed, needs_auxiliary=any(e.config.needs_auxiliary for e in entries))
+    template = None if settings.chat_template is None else read_template(start / as_path(settings.chat_template))
+    check_template_is_used(records, given=template is not None, flag="data.chat_template")
+
+    name, folder = find_base(config.base, start)
+    family, architecture = read_architecture(folder)
+    for entry in entries:
+        with located(entry.name) if len(entries) > 1 else located("the config"):
+            if entry.config.method == "lora":
+                adapted_modules(family, architecture, entry.config.lora)
+    longest = token_limit(config.train.max_tokens, architecture.context, "train.max_tokens")
+    tokenizer = load_tokenizer([folder], template)
+    texts, auxiliary = (
+        encode_records(
+            own,
+            [each.id for each in own],
+            tokenizer,
+            longest,
+            architecture.vocabulary,
+            instructions_as_chat=bool(template),
+        )
+        for own in (parts.split.records, parts.auxiliary)
+    )
+    canaries = draw_canaries(config.canaries, tokenizer, config.seed) if config.canaries.count else None
+    check_base_fits(sum(path.stat().st_size for path in folder.glob("model*.safetensors")))
+    return Material(
+        load_checkpoint(folder), name, folder, tokenizer, template, longest, parts, texts, auxiliary, canaries
+    )

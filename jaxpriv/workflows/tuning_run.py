@@ -1,0 +1,196 @@
+"""Tuning, exporting and auditing each entry of `tune` or `defend`."""
+
+import itertools
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+
+from jaxpriv.config.comparison import CONTROLS_OFFER, check_names
+from jaxpriv.config.tuning import TuneConfig, TuneEntry
+from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
+from jaxpriv.errors import located, require
+from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint
+from jaxpriv.hf.export import model_files
+from jaxpriv.hf.release import Release, check_replaceable, remove_release, write_release
+from jaxpriv.measure.language.setting import Setting
+from jaxpriv.progress import track
+from jaxpriv.report.assumptions import IN_CONTEXT, check_cut
+from jaxpriv.report.exposure import Exposure, measure_exposure
+from jaxpriv.report.folder import MODELS, begin_run, write_report
+from jaxpriv.report.join import join_reports
+from jaxpriv.report.remedies import Remedy
+from jaxpriv.report.report import Report
+from jaxpriv.signals.store import FolderStore
+from jaxpriv.storage import as_path, is_remote
+from jaxpriv.texts.records import Source
+from jaxpriv.texts.split import Split
+from jaxpriv.tuning.traps import prepare_trap
+from jaxpriv.workflows.adapter_inputs import Loaded, check_release, load_tuned, views_of
+from jaxpriv.workflows.language_audit import plan_attacks, prepare_measurements, run_audit
+from jaxpriv.workflows.tuning_entries import Made, check_entry, exports, make
+from jaxpriv.workflows.tuning_inputs import Material, load_material
+
+_WEIGHT_FOLDERS = ("adapter", "model", "base")
+_NO_EPSILON = "CWRF starts from weights that were tuned without noise, so its DP-SGD gives no ε."
+
+
+@dataclass(frozen=True)
+class _Run:
+    command: str
+    material: Material
+    folder: epath.Path
+    candidates: int
+    progress: bool
+
+    @property
+    def store(self) -> FolderStore:
+        return FolderStore(self.folder / "pieces")
+
+    @property
+    def states(self) -> epath.Path:
+        return self.folder / "checkpoints"
+
+
+def run_entries(
+    command: str,
+    entries: Sequence[TuneEntry],
+    start: epath.Path,
+    data: Source | None,
+    out: epath.Path | None,
+    progress: bool,
+) -> Report:
+    """For `tune` the first entry's weights go into `out` itself. Without `out`, all is deleted at the end."""
+    require(out is None or not is_remote(out), f"{out}: tuned weights need a folder on a local disk.")
+    check_names(entries)
+    with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as given:
+        folder = as_path(given)
+        homes = {entry.name: f"{MODELS}/{entry.folder}" for entry in entries}
+        if command == "tune":
+            homes[entries[0].name] = "."
+        with track("Loading", None, shown=progress):
+            material = load_material(entries, start, data)
+            _check(entries, material, [Path(folder, home, name) for home in homes.values() for name in _WEIGHT_FOLDERS])
+        begin_run(folder)
+        run, done = _Run(command, material, folder, len(entries), progress), {}
+        # The shorter first, since a longer tuning goes on from it.
+        for entry in sorted(entries, key=lambda entry: entry.length):
+            with located(entry.name) if len(entries) > 1 else nullcontext():
+                made, report, split = _run_entry(run, entry, homes[entry.name])
+            publishable = entry.config.method != "in_context" and not entry.config.precurious
+            row = Remedy(
+                entry.name, made.seconds, homes[entry.name] if out else None, publishable, list(entry.controls)
+            )
+            done[entry.name] = (row, report), split
+        rows, splits = zip(*(done[entry.name] for entry in entries), strict=True)
+        report = rows[0][1]
+        if len(entries) > 1 or command == "defend":
+            report = join_reports(rows, released=entries[0].name if command == "tune" else None)
+        if any(entry.lacks_controls for entry in entries):
+            report = replace(report, notes=[*report.notes, CONTROLS_OFFER])
+        write_report(folder, report, _split_file(splits[0]))
+        return report
+
+
+def _check(entries: Sequence[TuneEntry], material: Material, targets: Sequence[Path]) -> None:
+    for target in targets:
+        check_replaceable(target)
+        require(
+            not material.folder.resolve().is_relative_to(target.resolve()),
+            f"{material.folder}: this run would replace its own base. Choose another --out.",
+        )
+    plan_attacks(entries[0].config.attacks, material.parts.split, entries[0].config.seed)
+    for entry in entries:
+        with located(entry.name) if len(entries) > 1 else nullcontext():
+            check_entry(entry, material)
+
+
+def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Split]:
+    material, config, folder = run.material, entry.config, run.folder / home
+    if home != ".":
+        begin_run(folder)
+    release = Release(material.max_tokens, run.candidates, "chat" if material.template else "alpaca")
+    base = _prepared_base(run, config, Path(folder, "base"), release)
+    made = make(entry, material, base, run.states, progress=run.progress)
+    releases = {}
+    for name, files in exports(config, material, made.model):
+        releases[name] = write_release(Path(folder, name), files, replace(release, dp=made.claim))
+    # Weights of an earlier run would seem to be covered by this one's report.
+    for name in set(_WEIGHT_FOLDERS) - {*releases, *["base"] * bool(config.precurious)}:
+        remove_release(Path(folder, name))
+
+    kept = ~material.parts.split.member
+    kept[made.members] = True
+    split, texts = material.parts.split.of(kept), list(itertools.compress(material.texts, kept))
+    # The audit reads the files back, so that it judges just what would be published.
+    role = next(iter(releases), None)
+    target = load_tuned(base, Path(folder, role), whole=role == "model") if role else made.model
+    checks, dp = check_release(releases[role], target, split) if role else ([IN_CONTEXT], None)
+    setting = Setting(
+        target, base, material.tokenizer, material.max_tokens, views_of(split), config.attacks.probes(config.seed)
+    )
+    loaded = Loaded(setting, texts, [*check_cut(texts, split.member, chosen=True), *checks], dp, run.candidates)
+    plan = plan_attacks(config.attacks, split, config.seed)
+    given = {
+        "command": run.command,
+        "base": config.base,
+        **({role: os.path.normpath(f"{home}/{role}")} if role else {}),
+    }
+    report = run_audit(
+        plan,
+        prepare_measurements(plan, loaded, split, progress=run.progress),
+        loaded,
+        split,
+        run.store,
+        limits=config.limits,
+        provenance=given | {"config": config.describe(), "epochs": entry.length},
+        notes=[*material.notes(), *_notes(config, material, made)],
+        exposure=_exposure(run, setting),
+        progress=run.progress,
+    )
+    if home != ".":
+        write_report(folder, report, _split_file(split))
+    return replace(made, model=material.base), report, split
+
+
+def _prepared_base(run: _Run, config: TuneConfig, folder: Path, release: Release) -> LanguageModel:
+    material = run.material
+    if not config.precurious:
+        return material.base
+    auxiliary, label = material.auxiliary_examples(config.train), "Preparing the base" if run.progress else None
+    trap = prepare_trap(material.base, auxiliary, config.precurious, config.train, config.seed, run.states, label)
+    write_release(folder, model_files(trap, material.folder), release)
+    return load_checkpoint(folder)
+
+
+def _exposure(run: _Run, setting: Setting) -> list[Exposure]:
+    if not (canaries := run.material.canaries):
+        return []
+    models, ids = (
+        repr((setting.base.hashes, setting.target.hashes)),
+        np.concatenate([each.ids for each in canaries.texts]),
+    )
+    if not run.store.has(piece := f"{fingerprint(source_fingerprint(), models, ids)}/canaries"):
+        with track("Ranking the canaries", 1, shown=run.progress) as advance:
+            run.store.write(piece, {"losses": canaries.losses(setting.target, advance)})
+    return measure_exposure("whole", canaries.repeats, run.store.read(piece)["losses"])
+
+
+def _notes(config: TuneConfig, material: Material, made: Made) -> Iterator[str]:
+    if len(made.members) < material.parts.split.member.sum():
+        yield f"Only the {len(made.members):,} members that it was shown are audited."
+    if config.cwrf and config.defense:
+        yield _NO_EPSILON
+    if config.precurious:
+        yield "Its base was prepared as a trap. That base is beside its weights, and is the attacks' reference."
+
+
+def _split_file(split: Split) -> dict[str, bytes]:
+    sides = {"members": split.ids[split.member].tolist(), "non_members": split.ids[~split.member].tolist()}
+    return {"split.json": json.dumps({"jaxpriv_split_format": 1} | sides, indent=1).encode()}

@@ -1,0 +1,163 @@
+"""Tuning, export and generation against PEFT and transformers, on the six families and on distilgpt2."""
+
+import json
+
+import jax
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers
+
+from jaxpriv.hf.checkpoint import load_checkpoint
+from jaxpriv.hf.export import lora_files, model_files, prompt_files
+from jaxpriv.hf.release import Release, write_release
+from jaxpriv.measure.language.generation import generate
+from jaxpriv.models.sampling import Sampling, chances
+from jaxpriv.tuning import tuner
+from jaxpriv.tuning.examples import Example
+from jaxpriv.tuning.forms import full_form, lora_form, prompt_form
+from jaxpriv.tuning.settings import LoraSettings, TuneSettings
+from jaxpriv.tuning.tuner import Tuning
+from jaxpriv.workflows.adapter_inputs import load_tuned
+from parity import oracle
+from parity.test_published import CASES, SMOL, fetched
+from tests import language
+
+GPT2 = "distilbert/distilgpt2"
+BASES = ["gpt2", "opt-projected", "llama-3", "qwen2", "qwen3", "neox", GPT2]
+TRAIN = TuneSettings(epochs=4, batch_size=2, accumulation=2, learning_rate=1e-3, weight_decay=0.1)
+
+
+def home(name):
+    return fetched(name) if "/" in name else language.FIXTURES / name
+
+
+def examples(name):
+    """Eighteen, so that each epoch ends in a short batch. The first third of each is its prompt."""
+    random = np.random.default_rng(0)
+    real = np.concatenate([case["token_ids"] for case in CASES])
+    texts = [
+        real[start : start + size] if "/" in name else random.integers(3, language.VOCABULARY, size)
+        for start, size in zip(random.integers(len(real) - 20, size=18), random.integers(5, 20, 18), strict=True)
+    ]
+    return [Example(ids.astype(np.int32), np.arange(len(ids) - 1) >= len(ids) // 3) for ids in texts]
+
+
+def saved(folder, files):
+    write_release(folder, files, Release(64, 1, "alpaca"))
+    return folder
+
+
+def our_run(tuning, monkeypatch):
+    losses, step = [], tuner.take_step
+
+    def recorded(*arguments):
+        state = step(*arguments)
+        losses.append(float(state.loss))
+        return state
+
+    monkeypatch.setattr(tuner, "take_step", recorded)
+    return tuning.run(None).model, losses
+
+
+def their_losses(model, tuning):
+    trained = [each for each in model.parameters() if each.requires_grad]
+    optimizer, losses = torch.optim.AdamW(trained, tuning.settings.learning_rate, weight_decay=0.1), []
+    for step in range(tuning.steps()):
+        batch = [example for (example,) in tuning.units_at(step)]
+        ids = [torch.tensor(each.ids).long() for each in batch]
+        labels = [own.where(torch.tensor([False, *each.counted]), -100) for own, each in zip(ids, batch, strict=True)]
+        padded = torch.nn.utils.rnn.pad_sequence
+        loss = model(input_ids=padded(ids, True), labels=padded(labels, True, -100)).loss
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+@pytest.mark.parametrize("name", BASES)
+def test_lora_tracks_peft_for_twenty_steps_and_loads_there(name, tmp_path, monkeypatch):
+    base, options = load_checkpoint(home(name)), {"rank": 4, "alpha": 12.0, "dropout": 0.0}
+    form = lora_form(base, LoraSettings(**options), np.random.default_rng(0))
+    tuning = Tuning(base, form, examples(name), TRAIN, 0)
+    start = saved(tmp_path / "start", lora_files(form.model(base, form.start, ""), name, **options))
+    tuned, losses = our_run(tuning, monkeypatch)
+    assert len(losses) == 20
+    np.testing.assert_allclose(losses, their_losses(oracle.load(home(name), start), tuning), rtol=0, atol=1e-3)
+
+    everything = peft.get_peft_model(oracle.load(home(name)), peft.LoraConfig(target_modules="all-linear"))
+    assert set(oracle.load(home(name), start).targeted_module_names) == set(everything.targeted_module_names)
+    texts, tolerance = [each.ids.tolist() for each in tuning.examples[:4]], 1e-3 if "/" in name else 1e-4
+    adapter = saved(tmp_path / "adapter", lora_files(tuned, name, **options))
+    merged = saved(tmp_path / "merged", model_files(tuned, home(name)))
+    for theirs in (oracle.load(home(name), adapter), oracle.load(merged)):
+        language.check_tokens(tuned, base, oracle.expected(theirs, oracle.load(home(name)), texts), texts, tolerance)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "neox"])
+def test_full_tuning_tracks_pytorch(name, monkeypatch):
+    base = load_checkpoint(home(name))
+    tuning = Tuning(base, full_form(base), examples(name), TRAIN, 0)
+    theirs = their_losses(oracle.load(home(name)), tuning)
+    np.testing.assert_allclose(our_run(tuning, monkeypatch)[1], theirs, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "opt-projected", "qwen2"])
+def test_a_soft_prompt_tracks_peft_and_loads_both_ways(name, tmp_path, monkeypatch):
+    base = load_checkpoint(home(name))
+    form = prompt_form(base, 5, np.random.default_rng(0))
+    tuning = Tuning(base, form, examples(name), TRAIN, 0)
+    start = saved(tmp_path / "start", prompt_files(form.model(base, form.start, ""), str(home(name))))
+    theirs = peft.PeftModel.from_pretrained(oracle.load(home(name)), start).eval()
+    theirs.prompt_encoder.requires_grad_()
+    np.testing.assert_allclose(our_run(tuning, monkeypatch)[1], their_losses(theirs, tuning), rtol=0, atol=1e-3)
+
+    theirs.save_pretrained(tmp_path / "theirs")
+    ids = language.TEXTS[1]
+    expected = oracle.log_probs(theirs, ids)[5:][range(len(ids) - 1), ids[1:]]
+    found = language.per_token(load_tuned(base, tmp_path / "theirs", whole=False), base, [ids])
+    np.testing.assert_allclose(found["log_prob"], expected, atol=1e-4)
+
+
+def test_a_part_of_the_modules_is_named_so_that_peft_adapts_just_those(tmp_path):
+    base = load_checkpoint(home("gpt2"))
+    form = lora_form(base, LoraSettings(exclude=("mlp",)), np.random.default_rng(0))
+    folder = saved(tmp_path, lora_files(form.model(base, form.start, ""), "", rank=16, alpha=32, dropout=0.05))
+    assert json.loads((folder / "adapter_config.json").read_text())["target_modules"] == ["attn.c_proj", "c_attn"]
+    assert len(oracle.load(home("gpt2"), folder).targeted_module_names) == 4
+
+
+@pytest.mark.parametrize("penalty", [1.0, 1.3])
+@pytest.mark.parametrize("name", [*BASES, SMOL])
+def test_greedy_generation_equals_transformers(name, penalty):
+    tiny = {"gpt2": "dora", "llama-3": "dora-head", "qwen2": "qwen2-lora", "neox": "neox-lora"}
+    adapter = language.FIXTURES / tiny[name] if name in tiny else None
+    prompts, theirs = (
+        [each.ids for each in examples("" if name == SMOL else name)[:5]],
+        oracle.load(home(name), adapter),
+    )
+
+    def expected(ids, end):
+        options = {"do_sample": False, "repetition_penalty": penalty, "eos_token_id": end, "pad_token_id": 0}
+        inputs = torch.tensor(ids[None]).long()
+        found = theirs.generate(input_ids=inputs, attention_mask=1 + 0 * inputs, max_new_tokens=24, **options)
+        return [token for token in found[0, len(ids) :].tolist() if token != end]
+
+    end = expected(prompts[0], 0)[-5]
+    model, sampling = language.load(home(name), adapter)[0], Sampling(repetition_penalty=penalty)
+    ours = generate(model, prompts, 24, ends=[end], sampling=sampling)
+    assert [each.tolist() for each in ours] == [expected(ids, end) for ids in prompts]
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(0, 0.9), (50, 1.0), (20, 0.5), (0, 0.01)])
+def test_sampling_filters_as_transformers_does(top_k, top_p):
+    random = np.random.default_rng(0)
+    logits, ids = 3 * random.standard_normal((16, 2000), np.float32), random.integers(2000, size=(16, 300))
+    steps = [transformers.RepetitionPenaltyLogitsProcessor(1.05), transformers.TemperatureLogitsWarper(0.7)]
+    steps += [transformers.TopKLogitsWarper(top_k or 2000), transformers.TopPLogitsWarper(top_p)]
+    expected = transformers.LogitsProcessorList(steps)(torch.tensor(ids), torch.tensor(logits)).softmax(-1)
+    seen = jax.nn.one_hot(ids, 2000).any(axis=1)
+    np.testing.assert_allclose(chances(logits, seen, Sampling(0.7, top_k, top_p, 1.05)), expected, atol=1e-6)
