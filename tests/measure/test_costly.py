@@ -63,7 +63,7 @@ def test_a_neighbour_changes_one_place_of_the_original_string(both):
 def test_neighbours_losses_are_averaged_and_a_text_without_any_scores_zero(both):
     own = {"asks about parcel": ["asks about invoice", "asks about late order"], "late order": [""]}
     texts = both.tokenizer.encode([plain_passage(text) for text in own], 160)
-    found = neighbours.neighbour_losses(both, own).measure(texts, ignore)
+    found = neighbours.neighbour_losses(both, own, lambda: both.base).measure(texts, ignore)
     others = both.tokenizer.encode([plain_passage(text) for text in own["asks about parcel"]], 160)
     for role, model in both.models.items():
         expected = [np.mean([loss(model, each.ids) for each in others]), loss(model, texts[1].ids)]

@@ -1,0 +1,123 @@
+"""Packed gradients against each record alone, with whole logits and plain autodiff."""
+
+from dataclasses import replace
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
+
+from jaxpriv.models import lora
+from jaxpriv.models.transformer import Transformer
+from jaxpriv.tuning import losses
+from jaxpriv.tuning.batches import Geometry, choose_geometry, pack_update
+from jaxpriv.tuning.examples import Example
+from jaxpriv.tuning.forms import joined, lora_form
+from jaxpriv.tuning.gradients import Noise, Update, plain_gradient, private_gradient
+from jaxpriv.tuning.settings import LoraSettings
+from tests.language import FIXTURES, VOCABULARY, load
+
+GEOMETRY = Geometry(parts=6, rows=2, length=16, slots=3)
+
+
+def example(size, seed=0):
+    ids = np.random.default_rng([size, seed]).integers(VOCABULARY, size=size + 1)
+    return Example(ids, np.arange(size) >= size // 3)
+
+
+EXAMPLES = [example(size, seed) for seed, size in enumerate((3, 16, 7, 5, 9, 12, 2, 4, 8))]
+
+
+@cache
+def model():
+    base, random = load(FIXTURES / "opt-projected")[0], np.random.default_rng(0)
+    form = lora_form(base, LoraSettings(rank=2, targets=("value", "down", "project_out")), random)
+    trained = jax.tree.map(lambda leaf: random.normal(0, 0.05, leaf.shape).astype("f4"), form.start)
+    return losses.Network(base.architecture, False, "float32", False, False), trained, form.fixed
+
+
+@cache
+def alone():
+    """[examples, entries], the gradient of each one's mean loss."""
+    network, trained, fixed = model()
+
+    def loss(trained, ids, counted):
+        places = jnp.arange(16)[None]
+        hidden = Transformer(network.architecture).apply(joined(fixed, trained), ids[None, :-1], places, 0 * places)
+        logits = hidden @ fixed["params"]["embed"]["weight"].T
+        return optax.softmax_cross_entropy_with_integer_labels(logits, ids[1:]).mean(where=counted)
+
+    gradient = jax.jit(lambda *own: ravel_pytree(jax.grad(loss)(trained, *own))[0])
+    padded = ([np.pad(own, (0, 17 - len(each.ids))) for own in (each.ids, each.counted)] for each in EXAMPLES)
+    return np.array([gradient(*own) for own in padded])
+
+
+def update(units, average, seed=0):
+    pool = pack_update([[EXAMPLES[number] for number in unit] for unit in units], GEOMETRY, average)
+    return Update(*pool, 0.0, jax.random.key(seed))
+
+
+plain, private = jax.jit(plain_gradient, static_argnums=0), jax.jit(private_gradient, static_argnums=0)
+
+
+def flat(tree):
+    return np.concatenate([leaf.ravel() for leaf in jax.device_get(jax.tree.leaves(tree))])
+
+
+def test_micro_batches_add_up_to_the_mean_by_token_or_by_record(monkeypatch):
+    monkeypatch.setattr(losses, "_tile", lambda: 100)
+    for average, weights in (("tokens", [each.counted.sum() for each in EXAMPLES]), ("records", None)):
+        found = plain(*model(), update([[number] for number in range(9)], average))[1]
+        np.testing.assert_allclose(flat(found), np.average(alone(), 0, weights), atol=2e-5)
+
+
+def test_bfloat16_with_rematerialisation_gives_nearly_the_same_gradient():
+    network, *rest = model()
+    found = plain(replace(network, products="bfloat16", remat=True), *rest, update([[1]], "tokens"))[1]
+    assert 1e-4 < np.linalg.norm(flat(found) - alone()[1]) / np.linalg.norm(alone()[1]) < 0.1
+
+
+@pytest.mark.parametrize(
+    "units",
+    [[[number] for number in range(9)], [[0], [1, 2, 3, 4, 5, 8], [6, 7]], [[0, 1, 2], [3, 4, 5], [6, 7, 8]], []],
+)
+def test_each_unit_is_clipped_as_one_even_across_micro_batches(units):
+    means = np.array([alone()[unit].mean(axis=0) for unit in units]).reshape(len(units), alone().shape[1])
+    norms = np.linalg.norm(means, axis=1)
+    clip = float(np.median(norms)) if units else 1.0
+    found = private(*model(), update(units, "units"), Noise(clip, 0.0, 4.0))[1]
+    np.testing.assert_allclose(flat(found), np.minimum(clip / norms, 1) @ means / 4, atol=2e-5)
+
+
+def test_noise_is_added_once_with_the_spread_of_clip_times_multiplier():
+    everyone = [[number] for number in range(9)]
+    quiet = flat(private(*model(), update(everyone, "units"), Noise(0.5, 0.0, 4.0))[1])
+    draws = [flat(private(*model(), update(everyone, "units", seed), Noise(0.5, 3.0, 4.0))[1]) for seed in range(20)]
+    assert np.std(draws - quiet) == pytest.approx(0.5 * 3 / 4, rel=0.03)
+    assert abs(np.corrcoef(draws[0] - quiet, draws[1] - quiet)[0, 1]) < 0.25
+
+
+def test_dropout_acts_on_the_adapters_input_alone_and_keeps_its_mean():
+    identity, key = jnp.eye(100), jax.random.key_data(jax.random.key(0))
+    factors = {"down": identity, "up": identity, "scale": jnp.float32(1), "dropout": jnp.float32(0.75), "key": key}
+    y = np.asarray(lora.linear(jnp.ones((200, 100)), 10 * identity, None, factors))
+    assert np.unique(y).tolist() == [10, 14]
+    assert y.mean() == pytest.approx(11, abs=0.05)
+
+
+@given(st.lists(st.lists(st.integers(1, 70), min_size=1, max_size=4), min_size=1, max_size=12), st.integers(1, 4))
+def test_every_counted_token_is_packed_once_and_a_unit_weighs_one(sizes, devices):
+    units = [[example(size) for size in unit] for unit in sizes]
+    geometry = choose_geometry([units], longest=70, most_examples=48, most_tokens=200, multiple=devices)
+    pool, parts = pack_update(units, geometry, "units")
+    assert geometry.rows % devices == 0
+    assert pool.weights[parts >= 0].sum() == pytest.approx(len(units), rel=1e-5)
+    expected = np.concatenate([each.ids[1:][each.counted] for unit in units for each in unit])
+    assert sorted(pool.targets[pool.weights > 0]) == sorted(expected)
+    assert pool.segments.max() <= geometry.slots
+    assert all(row.sum() <= 1 for row in pool.goes_on)
