@@ -41,6 +41,7 @@ else
 	@echo "Skipping the adapter: add ADAPTER=folder TEXTS=records.jsonl SPLIT=split.json to run it."
 endif
 	$(BIN)/python -m benchmarks.adapter_memory
+	$(BIN)/python -m benchmarks.tuning
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

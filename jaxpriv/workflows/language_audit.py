@@ -16,6 +16,7 @@ from jaxpriv.measure.language import gradients, neighbours, noise, prefix, token
 from jaxpriv.measure.language.scoring import token_signals
 from jaxpriv.measure.language.setting import Setting, TextAttackSettings, TextMeasurement
 from jaxpriv.measure.language.stored import measure_texts
+from jaxpriv.metrics.roc import non_members_needed
 from jaxpriv.report.excerpts import Excerpt, make_excerpt
 from jaxpriv.report.exposure import Exposure
 from jaxpriv.report.language import Scored, build_language_report, check_measured
@@ -50,7 +51,9 @@ def plan_attacks(settings: TextAttackSettings, records: Split, seed: int) -> Att
     names = choose_language_attacks(settings.names)
     skipped = [name for name in names if LANGUAGE_ATTACKS[name].needs and records.member.all()]
     names = [name for name in names if name not in skipped]
-    openers = int(np.clip((~records.member).sum() // 10, _RECALL_SHOTS, _MOST_OPENERS))
+    others = int((~records.member).sum())
+    spare = others - non_members_needed(Limits().lowest_required_fpr())
+    openers = int(np.clip(min(others // 10, spare if spare >= 0 else others), _RECALL_SHOTS, _MOST_OPENERS))
     counts = {"recall": _RECALL_SHOTS, "spv": openers}
     aside = (_set_aside(records, name, count * (name in names), seed) for name, count in counts.items())
     return AttackPlan(settings, names, skipped, *aside)

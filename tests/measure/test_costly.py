@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxpriv.attacks.language import LANGUAGE_ATTACKS
 from jaxpriv.hf.checkpoint import load_checkpoint
 from jaxpriv.hf.families.catalog import MASKED_MODELS
 from jaxpriv.hf.tokenizer import load_tokenizer
@@ -68,6 +69,9 @@ def test_neighbours_losses_are_averaged_and_a_text_without_any_scores_zero(both)
     for role, model in both.models.items():
         expected = [np.mean([loss(model, each.ids) for each in others]), loss(model, texts[1].ids)]
         np.testing.assert_allclose(found[f"{role}_neighbour_loss"][0], expected, atol=1e-5)
+    own, *around = np.exp([[-loss(model, each.ids) for model in both.models.values()] for each in (texts[0], *others)])
+    by_target, by_reference = own - np.mean(around, axis=0)
+    np.testing.assert_allclose(LANGUAGE_ATTACKS["spv"].score(found)[0], [by_target - by_reference, 0], rtol=1e-3)
 
 
 def test_target_and_base_get_the_same_noise_and_a_tied_head_one_draw():

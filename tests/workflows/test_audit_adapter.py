@@ -152,7 +152,7 @@ def test_every_attack_runs_on_chats(models, tmp_path):
 
     (tmp_path / "chat.jinja").write_text(TEMPLATE)
     options = {"attacks": "all", "chat_template": tmp_path / "chat.jinja", "mask_model": FIXTURES / "bert"}
-    report = audit(models, "leaky", chats(FEW[:4]), chats(HELD_OUT[:9]), **options)
+    report = audit(models, "leaky", chats(FEW[:4]), chats(HELD_OUT[:9]), spv_samples=4, **options)
     assert [(each.subject, each.attack) for each in report.findings] == [
         (subject, attack) for subject in ("answers", "whole") for attack in LANGUAGE_ATTACKS
     ]
@@ -161,7 +161,9 @@ def test_every_attack_runs_on_chats(models, tmp_path):
 
 
 def test_each_costly_attack_scores_members_higher(models):
-    report = audit(models, "leaky", FEW, HELD_OUT[:29], attacks="all", mask_model=FIXTURES / "bert", mope_noise=0.02)
+    report = audit(
+        models, "leaky", FEW, HELD_OUT[:29], attacks="all", mask_model=FIXTURES / "bert", mope_noise=0.02, spv_samples=8
+    )
     assert {each.attack: each.auc.value for each in report.findings if each.auc.value < 0.7} == {}
 
 
