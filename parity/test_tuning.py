@@ -97,7 +97,7 @@ def test_lora_tracks_peft_for_twenty_steps_and_loads_there(name, tmp_path, monke
         language.check_tokens(tuned, base, oracle.expected(theirs, oracle.load(home(name)), texts), texts, tolerance)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "neox"])
+@pytest.mark.parametrize("name", BASES[:-1])
 def test_full_tuning_tracks_pytorch(name, monkeypatch):
     base = load_checkpoint(home(name))
     tuning = Tuning(base, full_form(base), examples(name), TRAIN, 0)

@@ -131,7 +131,7 @@ def _show_comparison(report: "Report", comparison: "Comparison", out: str | None
     )
     if comparison.differences:
         _show_table(
-            ["Difference", "Against", "Test accuracy", *titles[: 2 if comparison.fpr else 1]],
+            ["Difference", "Against", "Test accuracy", *standings.leak_titles(comparison.fpr)],
             (
                 [each.subject, each.baseline, *(f"{value} ({span})" for value, span, _ in standings.changes(each))]
                 for each in comparison.differences

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxpriv.errors import InputError, located, require
+from jaxpriv.report.folder import RELEASE_FILE
 from jaxpriv.storage import PathLike, as_path, parse_json, read_text
 
 TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
     "merges.txt", "vocab.txt", "chat_template.jinja", "chat_template.json",
 )  # fmt: skip
-RELEASE_FILE = "jaxpriv.json"
 # Nothing that is pickled, and no code.
 _WANTED = (
     "config.json", "model.safetensors", "model.safetensors.index.json", "model*-of-*.safetensors",

@@ -11,7 +11,8 @@ import pydantic
 
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.hf.export import json_bytes
-from jaxpriv.hf.hub import RELEASE_FILE, read_settings
+from jaxpriv.hf.hub import file_hashes, read_settings
+from jaxpriv.report.folder import RELEASE_FILE
 from jaxpriv.storage import as_path, check_format, write_whole, writing
 
 RELEASE_FORMAT = 1
@@ -43,18 +44,20 @@ class Release:
     Attributes:
         candidates: How many sets of weights were audited on the same records, to choose among.
         instructions: The prompt that instruction records were put in.
-        files: The SHA-256 of each.
+        base, files: The SHA-256 of each of the base's files, and of its own.
     """
 
     max_tokens: pydantic.PositiveInt
     candidates: pydantic.PositiveInt
     instructions: Literal["alpaca", "chat"]
     dp: Claim | None = None
+    base: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
 
-    def describes(self, hashes: dict[str, str]) -> bool:
-        """Whether these are its weights. A config may be saved again without harm."""
-        return all(self.files.get(name) == own for name, own in hashes.items() if name.endswith(".safetensors"))
+
+def same_weights(listed: dict[str, str], hashes: dict[str, str]) -> bool:
+    """Whether each file of weights in `hashes` is as listed. A config may be saved again without harm."""
+    return all(listed.get(name) == own for name, own in hashes.items() if name.endswith(".safetensors"))
 
 
 def read_release(folder: Path) -> Release | None:
@@ -77,8 +80,8 @@ def check_replaceable(folder: Path) -> None:
         not folder.exists() or folder.is_dir(), f"{folder}: a file is in the way. Move it, or choose another --out."
     )
     ours = release.files if (release := read_release(folder)) else {}
-    weights = [path.name for pattern in (*_CONFIGS, "*.safetensors") for path in folder.glob(pattern)]
-    foreign = [name for name in weights if name not in ours]
+    found = file_hashes([path for pattern in (*_CONFIGS, "*.safetensors") for path in folder.glob(pattern)])
+    foreign = [name for name, own in found.items() if name not in ours or not same_weights(ours, {name: own})]
     require(
         not foreign, f"{folder}: jaxpriv did not write {listing(foreign)}. Move the folder, or choose another --out."
     )

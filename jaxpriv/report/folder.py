@@ -20,13 +20,20 @@ RUN_FORMAT = 1
 
 # Holds a run of its own for each entry of `defend`.
 MODELS = "models"
+# The folders that `tune` writes weights to, each with this file.
+WEIGHT_FOLDERS, RELEASE_FILE = ("adapter", "model", "base"), "jaxpriv.json"
 
 _STATE = "run.json"
 _OPTIONAL_FILES = ("guesses.npz", "scores.csv", "canary_scores.csv", "whole_scores.csv", "weight_scores.npz")
 
 
-def begin_run(folder: epath.Path) -> None:
+def begin_run(folder: epath.Path, *, judges_its_weights: bool = False) -> None:
     """Marks the folder as unfinished, so that an earlier report there is not mistaken for this run's."""
+    for name in () if judges_its_weights else WEIGHT_FOLDERS:
+        require(
+            not (folder / name / RELEASE_FILE).exists(),
+            f"{folder / name}: these tuned weights would seem to have this run's verdict. Choose another --out.",
+        )
     _write_state(folder, finished=False, files=_read_state(folder).get("files", {}))
 
 
@@ -49,7 +56,7 @@ def write_report(folder: epath.Path, report: Report, more: Mapping[str, bytes] |
         "report.json": _json_bytes(report.to_dict()),
         **(more or {}),
     }
-    begin_run(folder)
+    begin_run(folder, judges_its_weights=True)
     for name, content in files.items():
         write_whole(folder / name, content)
     for name in (_read_state(folder)["files"].keys() & _OPTIONAL_FILES) - files.keys():

@@ -11,7 +11,7 @@ from jaxpriv.metrics import paired
 from jaxpriv.metrics.roc import rank
 from jaxpriv.report.compare import joined_notes
 from jaxpriv.report.comparison import worst_verdict
-from jaxpriv.report.findings import headline_rate, strongest_by_auc
+from jaxpriv.report.findings import strongest_by_auc
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.remedies import Gap, Remedies, Remedy, recommend
 from jaxpriv.report.report import Report
@@ -23,8 +23,10 @@ _BY_SUBJECT = ("findings", "most_exposed", "blind_findings", "extraction", "expo
 def join_reports(entries: Sequence[tuple[Remedy, Report]], *, released: str | None) -> Report:
     """The reports share their non-members. The first is on the undefended tuning."""
     reports, first = {row.name: report for row, report in entries}, entries[0][1]
-    base = first.subjects[0].utility["base_perplexity"] or math.nan
-    gains = {row.name: base - (report.subjects[0].utility["perplexity"] or math.nan) for row, report in entries}
+    # The answers', unless no non-member has any within the cut.
+    view = next((place for place, each in enumerate(first.subjects) if each.utility["perplexity"]), -1)
+    base = first.subjects[view].utility["base_perplexity"] or math.nan
+    gains = {row.name: base - (report.subjects[view].utility["perplexity"] or math.nan) for row, report in entries}
     best = max((row.name for row, _ in entries if row.publishable), key=gains.__getitem__, default=entries[0][0].name)
     yardstick = next((name for name in (entries[0][0].name, best) if gains[name] > 0), None)
     rows = [
@@ -47,7 +49,6 @@ def join_reports(entries: Sequence[tuple[Remedy, Report]], *, released: str | No
         for name in dict.fromkeys([rows[0].name, *row.controls])
         if (gap := _gap(row.name, name, reports))
     ]
-    rate = headline_rate(first.findings[0])
     renamed: dict[str, Any] = {
         key: [each for row in rows for each in _renamed(getattr(reports[row.name], key), row.subjects)]
         for key in _BY_SUBJECT
@@ -64,7 +65,7 @@ def join_reports(entries: Sequence[tuple[Remedy, Report]], *, released: str | No
         | {"entries": {name: own.provenance for name, own in reports.items()}},
         _guesses={name: reports[row.name]._guesses[view] for row in rows for view, name in row.subjects.items()},
     )
-    return _decided(joined, Remedies(rows, gaps, base, yardstick, rate.fpr if rate else None, None, released))
+    return _decided(joined, Remedies(rows, gaps, base, yardstick, None, released))
 
 
 def judge_entries(report: Report, limits: Limits, fprs: Sequence[float]) -> Report:

@@ -38,7 +38,7 @@ def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
     if report.comparison:
         return environment.get_template("comparison.html").render(**common, **_comparison(report))
     if report.remedies:
-        return environment.get_template("remedies.html").render(**common, **_entries(report, report.remedies.fpr))
+        return environment.get_template("remedies.html").render(**common, **_entries(report))
     if not guesses:
         return environment.get_template(f"{report.kind}.html").render(**common, sections={})
     sections = {
@@ -51,25 +51,25 @@ def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
     return environment.get_template(f"{report.kind}.html").render(**common, sections=sections, canaries=canaries)
 
 
-def _entries(report: "Report", fpr: float | None) -> dict[str, Any]:
+def _entries(report: "Report") -> dict[str, Any]:
     entries = standings.standings(report)
     return {
         "sections": {},
         "standings": entries,
         "text": standings,
         "strongest_first": strongest_first,
-        "tradeoff": comparison_plots.tradeoff_plot(entries, report.limits, fpr),
+        "tradeoff": comparison_plots.tradeoff_plot(entries, report.limits, standings.shown_fpr(report)),
     }
 
 
 def _comparison(report: "Report") -> dict[str, Any]:
     assert report.comparison
-    entries, scores, fpr = standings.standings(report), report.weight_scores, report.comparison.fpr
+    entries, scores, fpr = standings.standings(report), report.weight_scores, standings.shown_fpr(report)
     sparsities = scores.pruning if scores else {}
     pruned = sorted(
         (each for each in entries if each.row.name in sparsities), key=lambda each: sparsities[each.row.name]
     )
-    return _entries(report, fpr) | {
+    return _entries(report) | {
         "layers": scores and comparison_plots.layer_plot(scores.layers),
         "pruning": len(pruned) > 1
         and comparison_plots.pruning_plot(pruned, sorted(sparsities.values()), report.limits, fpr),

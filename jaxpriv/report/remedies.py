@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jaxpriv.metrics.intervals import Interval
-from jaxpriv.metrics.shares import percent
 from jaxpriv.report.verdict import Verdict
+from jaxpriv.report.wording import perplexity
 
 _SHARE_TO_KEEP = 0.5
 
@@ -61,15 +61,17 @@ class Remedies:
     differences: list[Gap]
     base_perplexity: float
     yardstick: str | None
-    fpr: float | None
     recommended: str | None
     released: str | None
 
     def advice(self) -> str:
         if row := next((row for row in self.entries if row.name == self.recommended), None):
+            where = f", in {row.folder}" if row.folder not in (None, ".") else ""
+            instead = f" of '{self.yardstick}', since '{self.entries[0].name}' gains nothing"
             return (
-                f"Recommended: '{row.name}', in {row.folder or 'memory'}. It passes, and keeps "
-                f"{percent(row.kept or 0)} of the gain in perplexity."
+                f"Recommended: '{row.name}'{where}. It passes, and takes the perplexity from "
+                f"{perplexity(self.base_perplexity)} to {perplexity(row.perplexity)}. That is {row.kept or 0:.0%} of "
+                f"the gain{instead * (self.yardstick != self.entries[0].name)}."
             )
         return "No entry is recommended: none both passes and keeps half of the gain in perplexity."
 

@@ -76,14 +76,18 @@ def standings(report: "Report") -> list[Standing]:
     return list(map(standing, report.comparison.entries, report.subjects))
 
 
+def shown_fpr(report: "Report") -> float | None:
+    """`gate` may have measured other rates than the run did."""
+    rate = headline_rate(strongest_first(report.findings)[0])
+    return rate.fpr if rate else None
+
+
 def titles(report: "Report") -> list[str]:
-    compared = report.comparison or report.remedies
-    fpr = compared and compared.fpr
-    return [
-        "AUC",
-        *([f"TPR at {percent(fpr)} FPR"] if fpr else []),
-        *["AUC on canaries"] * bool(report.canary_findings),
-    ]
+    return [*leak_titles(shown_fpr(report)), *["AUC on canaries"] * bool(report.canary_findings)]
+
+
+def leak_titles(fpr: float | None) -> list[str]:
+    return ["AUC", *([f"TPR at {percent(fpr)} FPR"] if fpr else [])]
 
 
 def changes(difference: Difference) -> list[tuple[str, str, bool]]:

@@ -2,31 +2,30 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxpriv.defenses import accounting
 from jaxpriv.errors import listing, located, require
 from jaxpriv.hf.adapter import apply_adapter
 from jaxpriv.hf.adapter_config import read_adapter_config
 from jaxpriv.hf.chat_template import read_template
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
 from jaxpriv.hf.families.catalog import MASKED_MODELS
-from jaxpriv.hf.hub import RELEASE_FILE, find_folder, read_settings
+from jaxpriv.hf.hub import find_folder, read_settings
 from jaxpriv.hf.prompts import apply_soft_prompt, check_room, is_soft_prompt, with_examples
-from jaxpriv.hf.release import Release, read_release
+from jaxpriv.hf.release import read_release
 from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
 from jaxpriv.measure.language.setting import ProbeSettings, Setting
 from jaxpriv.measure.language.substitutes import Proposer
 from jaxpriv.report.assumptions import IN_CONTEXT, check_alpaca, check_base_name, check_cut, check_fields
 from jaxpriv.report.checks import Check
-from jaxpriv.report.claims import check_claim
 from jaxpriv.storage import PathLike
 from jaxpriv.texts.passages import render
 from jaxpriv.texts.records import Chat, Instruction, Record, Source, Text
 from jaxpriv.texts.split import Ids, Split, split_from_files, split_from_ids
 from jaxpriv.texts.tokens import Encoded, View
+from jaxpriv.workflows.releases import check_release
 
 _USUAL_MAX_TOKENS = 1024
 _USUAL_MASK_MODEL = "google-bert/bert-base-uncased"
@@ -76,7 +75,7 @@ def load_models(
     folder = None if tuned is None else find_folder(tuned)
     if folder and model is None and not is_soft_prompt(folder):
         read_adapter_config(folder)
-    release, base_folder = folder and read_release(folder), find_folder(base)
+    release, base_folder = read_release(folder) if folder else None, find_folder(base)
     shapes = [read_architecture(each)[1] for each in (base_folder, *([folder] if folder and model else []))]
     vocabulary, context = shapes[0].vocabulary, min(shape.context for shape in shapes)
     require(
@@ -98,7 +97,7 @@ def load_models(
         target = load_tuned(untuned, folder, whole=model is not None)
     check_room(target.architecture.context - target.context, max(len(text.ids) for text in texts), context)
     named = read_settings(folder / "adapter_config.json").get("base_model_name_or_path") if folder and adapter else None
-    claims, dp = check_release(release, target, split) if release else ([], None)
+    claims, dp = check_release(release, target, untuned, base_folder, split)
     assumptions = [
         *check_cut(texts, split.member, chosen=max_tokens is not None),
         *(() if template or release else check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))),
@@ -117,17 +116,6 @@ def load_tuned(base: LanguageModel, folder: Path, *, whole: bool) -> LanguageMod
     if is_soft_prompt(folder):
         return apply_soft_prompt(base, folder)
     return apply_adapter(base, folder, read_adapter_config(folder))
-
-
-def check_release(release: Release, target: LanguageModel, split: Split) -> tuple[list[Check], dict[str, Any] | None]:
-    """The checks, and the guarantee if it holds up."""
-    if not release.describes(target.hashes):
-        return [Check("release", False, f"{RELEASE_FILE} describes other weights than those beside it.")], None
-    if not (claim := release.dp):
-        return [], None
-    recomputed = accounting.epsilon(claim.noise_multiplier, claim.sampling_rate, claim.steps, claim.delta)
-    check = check_claim(asdict(claim), recomputed, split)
-    return [check], asdict(claim) | {"epsilon": recomputed} if check.passed else None
 
 
 def token_limit(max_tokens: int | None, context: int, name: str) -> int:

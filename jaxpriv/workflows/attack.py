@@ -13,7 +13,7 @@ from jaxpriv.data.arrays import ArraysInMemory, open_npz
 from jaxpriv.errors import located
 from jaxpriv.progress import track
 from jaxpriv.report.build import Records, build_report, run_attacks
-from jaxpriv.report.folder import note_attempt, write_report
+from jaxpriv.report.folder import begin_run, note_attempt, write_report
 from jaxpriv.report.limits import Limits, ReportSettings
 from jaxpriv.report.report import Report
 from jaxpriv.signals.imported import import_signals
@@ -69,5 +69,6 @@ def attack(
         provenance={"command": "attack", "attacks": dataclasses.asdict(settings), "data_sha256": imported.content_hash},
     )
     if out is not None:
+        begin_run(as_path(out))
         write_report(as_path(out), report)
     return report

@@ -90,7 +90,8 @@ def audit_adapter(
         )
         measurements = prepare_measurements(plan, loaded, records, progress=progress)
     if folder is not None:
-        begin_run(folder)
+        own = any(as_path(name).resolve().parent == folder.resolve() for name in given.values())
+        begin_run(folder, judges_its_weights=own)
     report = run_audit(
         plan,
         measurements,

@@ -89,10 +89,11 @@ def _tokenizer_changes(copies: Sequence[Path]) -> list[str]:
     """By what they hold, since saving one again changes its files."""
 
     def parts(folder: Path) -> dict[str, object]:
-        inner = load_tokenizer([folder]).inner
-        rules = json.loads(inner.backend_tokenizer.to_str())
-        merges = rules["model"].get("merges")
-        return {"tokenizer": (inner.get_vocab(), merges, rules["normalizer"]), "chat template": inner.chat_template}
+        tokenizer = load_tokenizer([folder])
+        rules = json.loads(tokenizer.inner.backend_tokenizer.to_str())
+        splitting = rules["normalizer"], rules["pre_tokenizer"], rules["model"].get("merges")
+        tokens = tokenizer.inner.get_vocab(), tokenizer.frame, tokenizer.ends
+        return {"tokenizer": (splitting, tokens), "chat template": tokenizer.inner.chat_template}
 
     own, trusted = map(parts, copies)
     return [name for name in own if own[name] != trusted[name]]

@@ -22,7 +22,7 @@ from jaxpriv.training.method import Loss
 from jaxpriv.training.own import TrainFunction
 from jaxpriv.workflows.attacking import audit_export
 from jaxpriv.workflows.comparing import compare_variants
-from jaxpriv.workflows.inputs import Config, Data, Inputs, Objects, Optimizer, read_config
+from jaxpriv.workflows.inputs import Config, Data, Inputs, Objects, Optimizer, read_config, read_once
 from jaxpriv.workflows.study import Study, Variant, prepare_study, run_study
 from jaxpriv.workflows.tuning_run import run_entries
 
@@ -66,6 +66,7 @@ def defend(
         note_attempt(folder)
     objects = Objects(cast(Data, data), model, optimizer, loss, augment, recipe, target, members, initial)
     overrides = {**(overrides or {}), **({"controls": True} if controls else {})}
+    config = read_once(config)
     if read_config(config, overrides, is_tuning)[0]:
         unused = [name for name, given in vars(objects).items() if given is not None and name != "data"]
         require(not unused, f"a config with `base` tunes a language model, which takes no {listing(unused)}.")

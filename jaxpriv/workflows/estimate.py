@@ -8,7 +8,7 @@ from jaxpriv.errors import require
 from jaxpriv.shadows.estimate import Estimate, estimate_sweep
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.workflows.defend import prepare_defense
-from jaxpriv.workflows.inputs import Config, Objects, load_inputs, read_config
+from jaxpriv.workflows.inputs import Config, Objects, load_inputs, read_config, read_once
 from jaxpriv.workflows.study import prepare_audit
 from jaxpriv.workflows.weights import prepare_weights
 
@@ -25,6 +25,7 @@ def estimate(
 ) -> Estimate:
     """What `command` would cost with the same arguments, allowing for the work in `out`. Writes nothing."""
     folder, given = None if out is None else as_path(out), Objects(**objects)
+    config = read_once(config)
     require(not read_config(config, overrides, is_tuning)[0], "--dry-run is only for classifiers. Leave it out.")
     if command == "audit":
         study = prepare_audit(load_inputs(config, overrides, given), folder)

@@ -176,13 +176,25 @@ def load_inputs(source: Config, overrides: Mapping[str, Any] | None, objects: Ob
     return Inputs(*read_config(source, overrides, parse_audit_config), objects)
 
 
+def read_once(source: Config) -> Mapping[str, Any]:
+    """For a config that is parsed twice, since a pipe can be read only once."""
+    if source is None:
+        return {}
+    return source if isinstance(source, Mapping) else _ReadFile(as_path(source))
+
+
 def read_config(
     source: Config, overrides: Mapping[str, Any] | None, parse: Callable[[Mapping[str, Any]], T]
 ) -> tuple[T, epath.Path]:
     """The parsed config, and the folder where its relative paths start."""
-    if source is None or isinstance(source, Mapping):
-        return parse(apply_overrides(source or {}, overrides or {})), epath.Path(".")
-    path = as_path(source)
-    document = read_document(path)
-    with located(f"{path} (with --set)" if overrides else path):
-        return parse(apply_overrides(document, overrides or {})), path.parent
+    document = read_once(source)
+    if not isinstance(document, _ReadFile):
+        return parse(apply_overrides(document, overrides or {})), epath.Path(".")
+    with located(f"{document.path} (with --set)" if overrides else document.path):
+        return parse(apply_overrides(document, overrides or {})), document.path.parent
+
+
+class _ReadFile(dict[str, Any]):
+    def __init__(self, path: epath.Path) -> None:
+        super().__init__(read_document(path))
+        self.path = path

@@ -54,9 +54,9 @@ def plan_attacks(settings: TextAttackSettings, records: Split, seed: int) -> Att
     others = int((~records.member).sum())
     spare = others - non_members_needed(Limits().lowest_required_fpr())
     openers = int(np.clip(min(others // 10, spare if spare >= 0 else others), _RECALL_SHOTS, _MOST_OPENERS))
-    counts = {"recall": _RECALL_SHOTS, "spv": openers}
-    aside = (_set_aside(records, name, count * (name in names), seed) for name, count in counts.items())
-    return AttackPlan(settings, names, skipped, *aside)
+    shots = _set_aside(records, "recall", _RECALL_SHOTS * ("recall" in names), seed, whole_groups=False)
+    prompts = _set_aside(records, "spv", openers * ("spv" in names), seed, whole_groups=True)
+    return AttackPlan(settings, names, skipped, shots, prompts)
 
 
 def prepare_measurements(
@@ -131,10 +131,15 @@ def run_audit(
     return dataclasses.replace(report, excerpts=excerpts)
 
 
-def _set_aside(split: Split, attack: str, count: int, seed: int) -> np.ndarray:
-    """The numbers of some non-members, from the smallest groups, since a whole group leaves the audit."""
+def _set_aside(split: Split, attack: str, count: int, seed: int, *, whole_groups: bool) -> np.ndarray:
+    """The numbers of up to `count` non-members, from the smallest groups, since a whole group leaves the audit."""
     others = np.random.default_rng(seed).permutation(np.flatnonzero(~split.member))
-    chosen = others[np.argsort(np.bincount(split.groups)[split.groups[others]], kind="stable")[:count]]
+    _, first, group_of, sizes = np.unique(split.groups[others], True, True, True)
+    order = np.lexsort((first[group_of] * whole_groups, sizes[group_of]))
+    chosen = others[order[:count]]
+    if whole_groups and count < len(others):
+        begun = split.groups[chosen] == split.groups[others[order[count]]]
+        chosen = chosen if begun.all() else chosen[~begun]
     require(
         not count or not np.isin(split.groups[others], split.groups[chosen]).all(),
         f"the attack {attack} takes {count} non-members for its prompts, and that would leave none to audit. "

@@ -13,7 +13,6 @@ from jaxpriv.hf.checkpoint import LanguageModel
 from jaxpriv.hf.export import Files, lora_files, model_files, prompt_files
 from jaxpriv.hf.prompts import check_room, with_examples
 from jaxpriv.hf.release import Claim
-from jaxpriv.tuning.examples import group_units
 from jaxpriv.tuning.forms import Form, full_form, lora_form, prompt_form
 from jaxpriv.tuning.rewinding import choose_entries, fine_tuning, rewound
 from jaxpriv.tuning.settings import PrivacySettings
@@ -58,7 +57,7 @@ def make(entry: TuneEntry, material: Material, base: LanguageModel, states: epat
     def label(doing: str) -> str | None:
         return f"{doing} ({entry.name})" if progress else None
 
-    tuning, (rows, examples) = _tuning(config, material, base), material.examples(config.train)
+    tuning, (rows, _) = _tuning(config, material, base), material.examples(config.train)
     first = replace(tuning, privacy=None) if config.cwrf else tuning
     tuned = first.run(states, epochs=entry.epochs, label=label("Tuning"))
     seen, seconds, claim = tuned.seen, tuned.seconds, None
@@ -70,8 +69,9 @@ def make(entry: TuneEntry, material: Material, base: LanguageModel, states: epat
         tuned = again.run(states, epochs=None if settings else 0, label=label("Fine-tuning"))
         seen, seconds = np.union1d(seen, tuned.seen), seconds + scoring + tuned.seconds
     elif tuned.dp:
-        units = len(group_units(examples[: len(rows)])) if tuned.dp["unit"] == "group" else len(rows)
-        claim = Claim(**tuned.dp, records=len(rows), units=units)
+        groups = [record.group for record in material.parts.split.of(material.parts.split.member).records]
+        units = len({group or row for row, group in enumerate(groups)} if tuned.dp["unit"] == "group" else groups)
+        claim = Claim(**tuned.dp, records=len(groups), units=units)
     # Members with nothing to learn stay in the audit, which counts them.
     unseen = np.delete(rows, seen[seen < len(rows)])
     return Made(tuned.model, np.setdiff1d(np.flatnonzero(material.parts.split.member), unseen), seconds, claim)

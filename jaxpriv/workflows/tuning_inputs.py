@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from jaxpriv.hf.chat_template import read_template
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
 from jaxpriv.hf.hub import find_folder
 from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
+from jaxpriv.measure.language.setting import TextAttackSettings
 from jaxpriv.storage import as_path
 from jaxpriv.texts.holdout import Parts, hold_out
 from jaxpriv.texts.records import Source, parse_fields, read_records
@@ -24,7 +25,8 @@ from jaxpriv.tuning.examples import Example, make_example
 from jaxpriv.tuning.forms import adapted_modules
 from jaxpriv.tuning.settings import TuneSettings
 from jaxpriv.tuning.step import check_base_fits
-from jaxpriv.workflows.adapter_inputs import check_template_is_used, encode_records, token_limit
+from jaxpriv.workflows.adapter_inputs import check_template_is_used, encode_records, neighbour_source, token_limit
+from jaxpriv.workflows.language_audit import plan_attacks
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Material:
         name: The base's, as an adapter's config gives it.
         texts: Those of the split, members first.
         template: The chat template, if the config gives one.
+        attacks: The config's, with the masked model's folder if one is needed.
     """
 
     base: LanguageModel
@@ -47,6 +50,7 @@ class Material:
     texts: list[Encoded]
     auxiliary: list[Encoded]
     canaries: Canaries | None
+    attacks: TextAttackSettings
 
     def examples(self, settings: TuneSettings) -> tuple[np.ndarray, list[Example]]:
         """The numbers of the members that have a token to learn, and their examples followed by the canaries'."""
@@ -73,7 +77,7 @@ class Material:
         )
 
 
-def find_base(name: str, start: epath.Path) -> tuple[str, Path]:
+def find_model(name: str, start: epath.Path) -> tuple[str, Path]:
     """A folder beside the config wins over a hub model. The name is a path's last part, so that none is published."""
     beside = Path(os.fspath(start / as_path(name)))
     if beside.is_dir():
@@ -94,7 +98,14 @@ def load_material(entries: Sequence[TuneEntry], start: epath.Path, data: Source 
     template = None if settings.chat_template is None else read_template(start / as_path(settings.chat_template))
     check_template_is_used(records, given=template is not None, flag="data.chat_template")
 
-    name, folder = find_base(config.base, start)
+    require(config.seed < 2**32, "seed must be below 4294967296.")
+    attacks = config.attacks
+    if attacks.mask_model:
+        attacks = replace(attacks, mask_model=os.fspath(find_model(attacks.mask_model, start)[1]))
+    if "neighbours" in plan_attacks(attacks, parts.split, config.seed).needs:
+        neighbour_source(parts.split, attacks.mask_model, config.seed)
+
+    name, folder = find_model(config.base, start)
     family, architecture = read_architecture(folder)
     for entry in entries:
         with located(entry.name) if len(entries) > 1 else located("the config"):
@@ -113,8 +124,12 @@ def load_material(entries: Sequence[TuneEntry], start: epath.Path, data: Source 
         )
         for own in (parts.split.records, parts.auxiliary)
     )
+    require(
+        any(text.predicted for text in itertools.compress(texts, ~parts.split.member)),
+        "no non-member has two tokens or more. Check the records' field.",
+    )
     canaries = draw_canaries(config.canaries, tokenizer, config.seed) if config.canaries.count else None
     check_base_fits(sum(path.stat().st_size for path in folder.glob("model*.safetensors")))
     return Material(
-        load_checkpoint(folder), name, folder, tokenizer, template, longest, parts, texts, auxiliary, canaries
+        load_checkpoint(folder), name, folder, tokenizer, template, longest, parts, texts, auxiliary, canaries, attacks
     )

@@ -23,7 +23,7 @@ from jaxpriv.measure.language.setting import Setting
 from jaxpriv.progress import track
 from jaxpriv.report.assumptions import IN_CONTEXT, check_cut
 from jaxpriv.report.exposure import Exposure, measure_exposure
-from jaxpriv.report.folder import MODELS, begin_run, write_report
+from jaxpriv.report.folder import MODELS, WEIGHT_FOLDERS, begin_run, write_report
 from jaxpriv.report.join import join_reports
 from jaxpriv.report.remedies import Remedy
 from jaxpriv.report.report import Report
@@ -32,12 +32,12 @@ from jaxpriv.storage import as_path, is_remote
 from jaxpriv.texts.records import Source
 from jaxpriv.texts.split import Split
 from jaxpriv.tuning.traps import prepare_trap
-from jaxpriv.workflows.adapter_inputs import Loaded, check_release, load_tuned, views_of
+from jaxpriv.workflows.adapter_inputs import Loaded, load_tuned, views_of
 from jaxpriv.workflows.language_audit import plan_attacks, prepare_measurements, run_audit
+from jaxpriv.workflows.releases import check_release, is_tuned
 from jaxpriv.workflows.tuning_entries import Made, check_entry, exports, make
 from jaxpriv.workflows.tuning_inputs import Material, load_material
 
-_WEIGHT_FOLDERS = ("adapter", "model", "base")
 _NO_EPSILON = "CWRF starts from weights that were tuned without noise, so its DP-SGD gives no ε."
 
 
@@ -76,8 +76,8 @@ def run_entries(
             homes[entries[0].name] = "."
         with track("Loading", None, shown=progress):
             material = load_material(entries, start, data)
-            _check(entries, material, [Path(folder, home, name) for home in homes.values() for name in _WEIGHT_FOLDERS])
-        begin_run(folder)
+            _check(entries, material, [Path(folder, home, name) for home in homes.values() for name in WEIGHT_FOLDERS])
+        begin_run(folder, judges_its_weights=command == "tune")
         run, done = _Run(command, material, folder, len(entries), progress), {}
         # The shorter first, since a longer tuning goes on from it.
         for entry in sorted(entries, key=lambda entry: entry.length):
@@ -105,7 +105,6 @@ def _check(entries: Sequence[TuneEntry], material: Material, targets: Sequence[P
             not material.folder.resolve().is_relative_to(target.resolve()),
             f"{material.folder}: this run would replace its own base. Choose another --out.",
         )
-    plan_attacks(entries[0].config.attacks, material.parts.split, entries[0].config.seed)
     for entry in entries:
         with located(entry.name) if len(entries) > 1 else nullcontext():
             check_entry(entry, material)
@@ -114,15 +113,16 @@ def _check(entries: Sequence[TuneEntry], material: Material, targets: Sequence[P
 def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Split]:
     material, config, folder = run.material, entry.config, run.folder / home
     if home != ".":
-        begin_run(folder)
+        begin_run(folder, judges_its_weights=True)
     release = Release(material.max_tokens, run.candidates, "chat" if material.template else "alpaca")
     base = _prepared_base(run, config, Path(folder, "base"), release)
     made = make(entry, material, base, run.states, progress=run.progress)
-    releases = {}
+    base_folder = Path(folder, "base") if config.precurious else material.folder
+    release, releases = replace(release, dp=None if is_tuned(base_folder) else made.claim, base=base.hashes), {}
     for name, files in exports(config, material, made.model):
-        releases[name] = write_release(Path(folder, name), files, replace(release, dp=made.claim))
+        releases[name] = write_release(Path(folder, name), files, release)
     # Weights of an earlier run would seem to be covered by this one's report.
-    for name in set(_WEIGHT_FOLDERS) - {*releases, *["base"] * bool(config.precurious)}:
+    for name in set(WEIGHT_FOLDERS) - {*releases, *["base"] * bool(config.precurious)}:
         remove_release(Path(folder, name))
 
     kept = ~material.parts.split.member
@@ -131,12 +131,12 @@ def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Sp
     # The audit reads the files back, so that it judges just what would be published.
     role = next(iter(releases), None)
     target = load_tuned(base, Path(folder, role), whole=role == "model") if role else made.model
-    checks, dp = check_release(releases[role], target, split) if role else ([IN_CONTEXT], None)
+    checks, dp = check_release(releases[role], target, base, base_folder, split) if role else ([IN_CONTEXT], None)
     setting = Setting(
         target, base, material.tokenizer, material.max_tokens, views_of(split), config.attacks.probes(config.seed)
     )
     loaded = Loaded(setting, texts, [*check_cut(texts, split.member, chosen=True), *checks], dp, run.candidates)
-    plan = plan_attacks(config.attacks, split, config.seed)
+    plan = plan_attacks(material.attacks, split, config.seed)
     given = {
         "command": run.command,
         "base": config.base,

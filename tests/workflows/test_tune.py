@@ -11,13 +11,18 @@ import yaml
 import jaxpriv
 from jaxpriv.hf import export
 from jaxpriv.hf.release import Release, write_release
+from jaxpriv.measure.language.setting import TextAttackSettings
+from jaxpriv.report import standings
+from jaxpriv.texts.split import split_from_files
 from jaxpriv.tuning import tuner
+from jaxpriv.workflows.language_audit import plan_attacks
 from tests.cases import ROOT, command, finding, scores
 from tests.language import FIXTURES, TEXTS, copy_of, load, made_up_texts, per_token
 
 SCHEMA = json.loads((ROOT / "jaxpriv/report/report.schema.json").read_text())
 RECORDS = [{"id": f"t{n}", "group": f"p{n // 2}", "text": text} for n, text in enumerate(made_up_texts(120))]
 TRAIN = {"epochs": 60, "batch_size": 16, "learning_rate": 0.01, "max_tokens": 24}
+DP = {"defense": {"name": "dp_sgd", "noise_multiplier": 2}, "train": TRAIN | {"epochs": 3, "batch_size": 8}}
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +38,9 @@ def run(job, base, out, records=RECORDS, **sections):
 
 @pytest.fixture(scope="module")
 def compared(base, tmp_path_factory):
-    out, brief = tmp_path_factory.mktemp("defend"), TRAIN | {"epochs": 3}
+    out = tmp_path_factory.mktemp("defend")
     entries = {
-        "dp": {"defense": {"name": "dp_sgd", "noise_multiplier": 2}, "train": brief | {"batch_size": 8}},
+        "dp": DP,
         "cwrf": {"cwrf": {"mask": "random", "epochs": 0, "rate": 0.5}},
         "examples": {"method": "in_context", "prompt": {"examples": 4}},
     }
@@ -90,7 +95,7 @@ def test_a_claim_that_does_not_hold_up_is_named_and_not_repeated(base, compared,
     about = json.loads((home / "adapter/jaxpriv.json").read_text())
     (home / "adapter/jaxpriv.json").write_text(json.dumps(about | {"dp": about["dp"] | change}))
     report = audit(base, home, [each | {"group": each.get(groups)} for each in RECORDS])
-    assert report.subjects[0].dp is None
+    assert (report.subjects[0].dp is None) == (change != {"unit": "record"})
     assert any(fault in check.detail and not check.passed for check in report.checks)
 
 
@@ -99,6 +104,54 @@ def test_a_claim_does_not_carry_over_to_other_weights(base, compared, tmp_path):
     shutil.copy(compared.out / "models/undefended/adapter/adapter_model.safetensors", home / "adapter")
     report = audit(base, home)
     assert (report.subjects[0].dp, [each.passed for each in report.checks if each.name == "release"]) == (None, [False])
+
+
+def test_a_member_with_nothing_to_learn_leaves_the_claim_whole(base, compared, tmp_path):
+    empty = json.loads((compared.out / "split.json").read_text())["members"][0]
+    records = [each | {"text": "a"} if each["id"] == empty else each for each in RECORDS]
+    report = run(jaxpriv.tune, base, None, records, **DP)
+    assert (report.subjects[0].dp["records"], report.subjects[0].dp["units"]) == (60, 30)
+
+
+def test_a_base_that_was_tuned_before_gets_no_pass_and_no_epsilon(base, compared, tmp_path):
+    tuned = shutil.copytree(base, tmp_path / "tuned")
+    shutil.copy(compared.out / "models/undefended/adapter/jaxpriv.json", tuned)
+    report = run(jaxpriv.tune, tuned, tmp_path / "run", **DP)
+    assert ([each.passed for each in report.checks if each.name == "tuned_base"], report.subjects[0].dp) == (
+        [False],
+        None,
+    )
+    assert json.loads((tmp_path / "run/adapter/jaxpriv.json").read_text())["dp"] is None
+
+
+def test_no_other_verdict_is_written_beside_tuned_weights(base, compared, tmp_path):
+    home = shutil.copytree(compared.out / "models/undefended", tmp_path / "run")
+    for job in (
+        lambda: run(jaxpriv.defend, base, home),
+        lambda: jaxpriv.check_base(base, FIXTURES / "gpt2", home),
+        lambda: audit(base, compared.out / "models/dp", out=home),
+    ):
+        with pytest.raises(jaxpriv.InputError, match="would seem to have this run's verdict"):
+            job()
+    assert audit(base, home, out=home).verdict == "fail"
+    shutil.copy(FIXTURES / "gpt2-lora/adapter_model.safetensors", home / "adapter")
+    with pytest.raises(jaxpriv.InputError, match=r"did not write adapter_model\.safetensors"):
+        run(jaxpriv.tune, base, home)
+
+
+def test_a_rate_that_the_gate_adds_gets_its_own_column(compared):
+    report = jaxpriv.gate(compared.out, max_tpr="30%@20%")
+    assert standings.titles(report) == ["AUC", "TPR at 20% FPR"]
+    assert {len(each.figures()) for each in standings.standings(report)} == {2}
+
+
+@pytest.mark.parametrize(
+    ("size", "others", "left"), [(1, 2000, 1800), (20, 2000, 1800), (30, 1050, 1020), (1, 1050, 1000)]
+)
+def test_spv_takes_whole_groups_and_leaves_the_non_members_that_a_pass_needs(size, others, left):
+    split = split_from_files(["a member"], [{"text": f"text {n}", "group": n // size} for n in range(others)], {})
+    openers = plan_attacks(TextAttackSettings(("spv",)), split, 0).openers
+    assert (~np.isin(split.groups, split.groups[openers]) & ~split.member).sum() == left
 
 
 def test_tune_removes_repeats_keeps_groups_whole_and_reuses_its_work(base, tmp_path, monkeypatch):
@@ -165,6 +218,7 @@ def test_the_command_tunes_a_soft_prompt_on_chats(base, tmp_path):
         ({"defense": {"name": "dp_sgd", "epsilon": 8, "delta": 0.5}}, "whole records"),
         ({"train": {"max_tokens": 999}}, "model's context"),
         ({"method": "soft_prompt", "prompt": {"tokens": 150}}, "do not fit the context"),
+        ({"attacks": {"names": "spv", "mask_model": "./absent"}}, "no such folder"),
         ({"compare": {"a": {}}}, "is for `jaxpriv defend`"),
         ({"cwrf": {}, "data": {"auxiliary": 0}}, r"Raise data\.auxiliary"),
     ],
