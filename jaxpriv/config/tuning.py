@@ -26,6 +26,7 @@ from jaxpriv.tuning.settings import (
 )
 
 _REPLACEABLE = ("method", "lora", "prompt", "train", "defense", "cwrf", "precurious")
+_READERS = {"lora": {"lora"}, "prompt": {"soft_prompt", "in_context"}}
 _OPTIONAL = {"cwrf": RewindSettings, "precurious": TrapSettings}
 
 
@@ -66,7 +67,8 @@ class TuneConfig:
     def describe(self) -> dict[str, Any]:
         """In the form of a config file."""
         defense = {"name": "dp_sgd", **dataclasses.asdict(self.defense)} if self.defense else None
-        return json.loads(json.dumps(dataclasses.asdict(self) | {"defense": defense}))
+        unread = {key: None for key, readers in _READERS.items() if self.method not in readers}
+        return json.loads(json.dumps(dataclasses.asdict(self) | {"defense": defense} | unread))
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ def _defense(section: Any) -> PrivacySettings | None:
 
 def _refuse_unread(document: Mapping[str, Any], configs: list[TuneConfig]) -> None:
     methods = {config.method for config in configs}
-    for key, readers in (("lora", {"lora"}), ("prompt", {"soft_prompt", "in_context"})):
+    for key, readers in _READERS.items():
         require(not document.get(key) or methods & readers, f"`{key}` has no effect on this method. Remove it.")
 
 

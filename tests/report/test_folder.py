@@ -5,6 +5,7 @@ import pytest
 from etils import epath
 
 import jaxpriv
+from jaxpriv.hf.release import read_release
 from jaxpriv.report.folder import begin_run
 from jaxpriv.shadows.export import check_replaceable
 from jaxpriv.shadows.supplied import read_checkpoint
@@ -83,3 +84,18 @@ def test_weight_scores_in_format_1_still_open():
     scores = jaxpriv.gate(ROOT / "tests/report/format-1-weights").weight_scores
     assert (scores.layers[0].weights, list(scores.pruning.values())) == (39, [0, 0.5])
     assert 0 < scores.entanglement[0].pve_tfo.pearson < 1
+
+
+def test_tunings_and_their_adapter_in_format_1_still_open():
+    folder = ROOT / "tests/report/format-1-remedies"
+    report = jaxpriv.gate(folder)
+    assert [row.name for row in report.remedies.entries] == ["undefended", "fewer epochs", "<b>dp"]
+    assert (report.candidates, report.subjects[-1].dp["unit"], len(report.exposure)) == (3, "group", 6)
+    release = read_release(folder / "models/b-dp/adapter")
+    assert (release.max_tokens, release.dp.epsilon) == (32, report.subjects[-1].dp["epsilon"])
+
+
+def test_a_check_of_a_base_in_format_1_still_opens():
+    report = jaxpriv.gate(ROOT / "tests/report/format-1-base")
+    assert (report.verdict, report.changed_tensors) == ("fail", ["transformer.h.0.attn.c_proj.weight"])
+    assert report.base_check.changed[0].scale == pytest.approx(0.1)

@@ -74,6 +74,16 @@ def test_a_comparisons_page_fits_a_phone_and_shows_names_as_text(browser, run, i
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
+@pytest.mark.parametrize(("run", "rows", "name"), [("remedies", "#entries", "<b>dp"), ("base", "#tensors", "c_proj")])
+def test_the_pages_on_tunings_and_on_a_base_fit_a_phone(browser, run, rows, name):
+    page = browser.new_page(viewport={"width": 380, "height": 800})
+    page.set_content(jaxpriv.gate(ROOT / f"tests/report/format-1-{run}").to_html())
+
+    assert name in page.inner_text(f"{rows} tbody")
+    assert page.locator(f"{rows} th").count() == page.locator(f"{rows} tbody tr:first-child td").count()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
 def test_a_report_draws_itself_in_a_notebook(browser):
     page = browser.new_page()
     page.set_content(jaxpriv.attack(outputs(200))._repr_html_())
