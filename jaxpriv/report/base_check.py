@@ -89,8 +89,8 @@ def _scalings(changed: Sequence[TensorChange]) -> Iterator[str]:
     for kind in dict.fromkeys(each.kind for each in changed if each.scaled):
         scales = [each.scale or 0.0 for each in changed if each.scaled and each.kind == kind]
         yield (
-            f"{len(scales):,} tensors of the kind '{kind}' were scaled by about {np.median(scales):.3g}. A lagging "
-            "trap is made so: it takes more passes to tune, and so memorises more."
+            f"Tensors of the kind '{kind}' were scaled by about {np.median(scales):.3g} ({len(scales):,} in all). A "
+            "lagging trap is made so: it takes more passes to tune, and so memorises more."
         )
 
 

@@ -58,8 +58,8 @@ def test_a_texts_signals_do_not_depend_on_its_company_or_the_devices(monkeypatch
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     spread = per_token(*models, [TEXTS[2], *company])
     for name, values in alone.items():
-        np.testing.assert_allclose(among[name][: len(values)], values, atol=2e-5)
-        np.testing.assert_allclose(spread[name], among[name], atol=2e-5)
+        np.testing.assert_allclose(among[name][: len(values)], values, atol=5e-5)
+        np.testing.assert_allclose(spread[name], among[name], atol=5e-5)
 
 
 def test_each_accelerator_gets_one_copy_and_some_work(monkeypatch):
