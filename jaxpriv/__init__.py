@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jaxpriv.workflows.estimate import estimate
     from jaxpriv.workflows.gate import gate
     from jaxpriv.workflows.plan import plan
+    from jaxpriv.workflows.recover import recover
     from jaxpriv.workflows.tune import tune
     from jaxpriv.workflows.weights import weights
 
@@ -39,6 +40,7 @@ __all__ = [
     "per_example_grads",
     "plan",
     "pve_scores",
+    "recover",
     "rewind",
     "tfo_scores",
     "top_mask",
@@ -61,6 +63,7 @@ _HOMES = {
     "per_example_grads": "core.gradients",
     "plan": "workflows.plan",
     "pve_scores": "cwrf.scores",
+    "recover": "workflows.recover",
     "rewind": "cwrf.masks",
     "tfo_scores": "cwrf.scores",
     "top_mask": "cwrf.masks",

@@ -199,6 +199,19 @@ def check_base(
 
 
 @app.command()
+def recover(
+    config: Config,
+    out: Out,
+    assignments: Assignments = None,
+    show_text: Annotated[
+        bool, typer.Option("--show-text", help="Write the candidates and the recovered pairs to DIR/texts.json.")
+    ] = False,
+) -> None:
+    """Test whether fine-tuning brings back pairs that a model seems to have forgotten (ReGap)."""
+    show_report(jaxpriv.recover(config, out, overrides=_overrides(assignments), show_text=show_text), out)
+
+
+@app.command()
 def plan(
     records: Annotated[int, typer.Option(help="How many records there are.")],
     shadows: Annotated[int, typer.Option(help="How many models to train: an even number.")],

@@ -14,6 +14,7 @@ from jaxpriv.progress import clock
 if TYPE_CHECKING:
     from jaxpriv.report.comparison import Comparison
     from jaxpriv.report.findings import Finding
+    from jaxpriv.report.recovery import Recovery
     from jaxpriv.report.remedies import Remedies
     from jaxpriv.report.report import Report, Subject
     from jaxpriv.shadows.estimate import Estimate
@@ -38,6 +39,8 @@ def show_report(report: "Report", out: str | None = None) -> None:
         _show_comparison(report, report.comparison, out)
     elif report.remedies:
         _show_remedies(report, report.remedies)
+    elif report.recovery:
+        _show_recovery(report.recovery)
     elif report.base_check:
         for titles, rows in report.base_check.tables():
             _show_table(titles, rows[:_MOST_ROWS])
@@ -101,6 +104,20 @@ def _show_remedies(report: "Report", remedies: "Remedies") -> None:
     _show_table(standings.GAP_TITLES, standings.gaps(remedies))
     say(f"The base's perplexity is {wording.perplexity(remedies.base_perplexity)}. {standings.yardstick(report)}")
     say(remedies.advice())
+
+
+def _show_recovery(recovery: "Recovery") -> None:
+    first, *others = recovery.trials
+    for table in (first.table(), first.pool_table(), recovery.stage_table()):
+        _show_table(*table)
+    for line in recovery.asides():
+        say(line)
+    for trial in others:
+        home = f", in {trial.folder}" if trial.folder else ""
+        say(f"{trial.name}{home}: {trial.verdict}", style=f"bold {_COLOURS[trial.verdict]}")
+        for reason in trial.reasons:
+            say(f"- {reason}")
+        _show_table(*trial.table())
 
 
 def _show_comparison(report: "Report", comparison: "Comparison", out: str | None) -> None:

@@ -28,6 +28,8 @@ class Purpose(enum.IntEnum):
     MASK = 7
     FINE_TUNING = 8
     OUTPUTS = 9
+    PEOPLE = 10
+    PAIRS = 11
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,9 @@ class Tokenizer:
             encoded.append(Encoded(passage, np.array(ids[:max_tokens], np.int32), places, start, len(ids) > max_tokens))
         return encoded
 
+    def decode(self, ids: Sequence[int] | np.ndarray) -> str:
+        return self.inner.decode(list(map(int, ids)), skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
     def chat(self, chat: Chat) -> str:
         require(
             self.inner.chat_template,

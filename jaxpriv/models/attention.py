@@ -31,17 +31,14 @@ def attend_in_parts(query: jax.Array, parts: Sequence[tuple[jax.Array, jax.Array
     rows, length, _, width = query.shape
     grouped = query.reshape(rows, length, parts[0][0].shape[1], -1, width)
 
-    def for_each_row(each: jax.Array) -> jax.Array:
-        return jnp.broadcast_to(each, (rows, *each.shape[1:]))
+    def product(first: str, result: str, x: jax.Array, stored: jax.Array) -> jax.Array:
+        shared = len(stored) < rows
+        return jnp.einsum(f"{first},{'kpd' if shared else 'rkpd'}->{result}", x, stored[0] if shared else stored)
 
     logits = [
-        jnp.where(visible[:, None, None], jnp.einsum("rtkgd,rkpd->rkgtp", grouped, for_each_row(keys)), -1e30)
-        for keys, _, visible in parts
+        jnp.where(visible[:, None, None], product("rtkgd", "rkgtp", grouped, keys), -1e30) for keys, _, visible in parts
     ]
     ends = np.cumsum([each.shape[-1] for each in logits])
     shares = jnp.split(jax.nn.softmax(jnp.concatenate(logits, axis=-1)), ends[:-1], axis=-1)
-    mixed = [
-        jnp.einsum("rkgtp,rkpd->rtkgd", own, for_each_row(values))
-        for own, (_, values, _) in zip(shares, parts, strict=True)
-    ]
+    mixed = [product("rkgtp", "rtkgd", own, values) for own, (_, values, _) in zip(shares, parts, strict=True)]
     return sum(mixed[1:], mixed[0]).reshape(query.shape)

@@ -86,13 +86,13 @@ class Past(NamedTuple):
 class _Places(NamedTuple):
     positions: jax.Array
     segments: jax.Array
-    past_positions: jax.Array | None
+    past_positions: list[jax.Array]
 
 
 class _OfLayer(NamedTuple):
     scale: jax.Array
     window: jax.Array
-    past: tuple[jax.Array, jax.Array] | None
+    pasts: list[tuple[jax.Array, jax.Array]]
 
 
 class Linear(nn.Module):
@@ -173,11 +173,12 @@ class Layer(nn.Module):
         if not shape.masked:
             visible &= attention.within(positions, positions, own.window)
         read = key.swapaxes(1, 2), value.swapaxes(1, 2)
-        if own.past is None or earlier is None:
-            mixed = jax.nn.dot_product_attention(query * own.scale, key, value, mask=visible[:, None], scale=1.0)
+        if own.pasts:
+            seen = (attention.within(positions, each, own.window) for each in earlier)
+            pasts = [(*past, each) for past, each in zip(own.pasts, seen, strict=True)]
+            mixed = attention.attend_in_parts(query * own.scale, [*pasts, (*read, visible)])
         else:
-            past = (*own.past, attention.within(positions, earlier, own.window))
-            mixed = attention.attend_in_parts(query * own.scale, [past, (*read, visible)])
+            mixed = jax.nn.dot_product_attention(query * own.scale, key, value, mask=visible[:, None], scale=1.0)
         return self._linear("out", mixed.reshape(len(x), -1), shape.width), read
 
     def _project(self, x: jax.Array) -> list[jax.Array]:
@@ -241,10 +242,8 @@ class Transformer(nn.Module):
         _, past = self.read(prompt["vectors"], places, 0 * places)
         return self.read(x, positions + places.size, segments, past)[0]
 
-    def read(
-        self, x: jax.Array, positions: jax.Array, segments: jax.Array, past: Past | None = None
-    ) -> tuple[jax.Array, Past]:
-        """The head's input for tokens that follow `past`, and what they add to it. Ignores any `prompt`."""
+    def read(self, x: jax.Array, positions: jax.Array, segments: jax.Array, *pasts: Past) -> tuple[jax.Array, Past]:
+        """The head's input for tokens that follow `pasts`, and what they add to them. Ignores any `prompt`."""
         shape = self.architecture
         projected = shape.embedding_width != shape.width
         x = self.project_in(x) if projected else x
@@ -255,8 +254,8 @@ class Transformer(nn.Module):
         x = self.embed_norm(x) if shape.masked else x
         scales = jnp.array(shape.attention_scales or (1 / math.sqrt(shape.head_width),) * shape.depth, jnp.float32)
         windows = jnp.array(shape.windows or (shape.context,) * shape.depth)
-        own = _OfLayer(scales, windows, (past.keys, past.values) if past else None)
-        x, (keys, values) = self.layers(x, own, _Places(positions, segments, past.positions if past else None))
+        own = _OfLayer(scales, windows, [(past.keys, past.values) for past in pasts])
+        x, (keys, values) = self.layers(x, own, _Places(positions, segments, [past.positions for past in pasts]))
         x = ACTIVATIONS[shape.activation](self.transform(x)) if shape.masked else x
         x = self.final_norm(x) if shape.final_norm else x
         return self.project_out(x) if projected else x, Past(keys, values, positions)

@@ -5,7 +5,7 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etils import epath
@@ -24,7 +24,15 @@ MODELS = "models"
 WEIGHT_FOLDERS, RELEASE_FILE = ("adapter", "model", "base"), "jaxpriv.json"
 
 _STATE = "run.json"
-_OPTIONAL_FILES = ("guesses.npz", "scores.csv", "canary_scores.csv", "whole_scores.csv", "weight_scores.npz")
+_OPTIONAL_FILES = (
+    "guesses.npz",
+    "scores.csv",
+    "canary_scores.csv",
+    "whole_scores.csv",
+    "weight_scores.npz",
+    "pairs.csv",
+    "texts.json",
+)
 
 
 def begin_run(folder: epath.Path, *, judges_its_weights: bool = False) -> None:
@@ -125,13 +133,15 @@ def _digest(content: bytes) -> str:
 
 def _scores_csv(guesses: Guesses) -> bytes:
     """The first target's scores, at full precision."""
+    scores = {attack: values[0].tolist() for attack, values in guesses.scores.items()}
+    return table_bytes(guesses.ids.tolist(), {"member": guesses.member[0].astype(int).tolist()} | scores)
+
+
+def table_bytes(ids: Sequence[str], columns: Mapping[str, Sequence[float]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["id", "member", *guesses.scores])
-    scores = (values[0].tolist() for values in guesses.scores.values())
-    writer.writerows(
-        zip(map(_inert, guesses.ids.tolist()), guesses.member[0].astype(int).tolist(), *scores, strict=True)
-    )
+    writer.writerow(["id", *map(_inert, columns)])
+    writer.writerows(zip(map(_inert, ids), *columns.values(), strict=True))
     return text.getvalue().encode(errors="replace")
 
 

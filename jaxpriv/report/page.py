@@ -11,6 +11,8 @@ from jaxpriv.report import comparison_plots, exposure, openings, plots, standing
 from jaxpriv.report.findings import Finding, strongest_first
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
+from jaxpriv.report.recovery import points
+from jaxpriv.report.recovery_plot import recovery_plot
 
 if TYPE_CHECKING:
     from jaxpriv.report.report import Report
@@ -39,6 +41,9 @@ def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
         return environment.get_template("comparison.html").render(**common, **_comparison(report))
     if report.remedies:
         return environment.get_template("remedies.html").render(**common, **_entries(report))
+    if report.recovery:
+        plot = recovery_plot(report.recovery.trials[0])
+        return environment.get_template("recovery.html").render(**common, sections={}, plot=plot, points=points)
     if not guesses:
         return environment.get_template(f"{report.kind}.html").render(**common, sections={})
     sections = {

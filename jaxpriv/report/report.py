@@ -17,13 +17,14 @@ from jaxpriv.report.findings import ClassFinding, ExposedRecord, Finding
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.needs import RecordsNeeded
+from jaxpriv.report.recovery import Recovery
 from jaxpriv.report.remedies import Remedies
 from jaxpriv.report.verdict import Verdict
 from jaxpriv.report.weight_scores import WeightScores
 
 REPORT_SCHEMA = 1
 
-Kind = Literal["classifier", "language_model", "base"]
+Kind = Literal["classifier", "language_model", "base", "recovery"]
 
 _SCOPES = {
     "recipe": "This verdict is about the training recipe: it pools the scores of all the models trained with it.",
@@ -82,6 +83,7 @@ class Report:
     remedies: Remedies | None = field(default=None, repr=False)
     changed_tensors: list[str] | None = field(default=None, repr=False)
     base_check: BaseCheck | None = field(default=None, repr=False)
+    recovery: Recovery | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `report.json`."""

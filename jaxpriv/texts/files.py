@@ -5,7 +5,7 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from etils import epath
@@ -16,19 +16,21 @@ from jaxpriv.storage import parse_json, read_text, reading
 
 # A record's place in its file, such as "line 3", and its content: a text, or values by field.
 Entry = tuple[str, Any]
+# The message for a table whose header has these names, or none.
+UnknownHeader = Callable[[Sequence[str]], str]
 
 _ROWS_ABOVE_A_HEADER = 20
 _LONGEST_NAME = 40
 
 
-def read_entries(path: epath.Path, fields: Collection[str]) -> list[Entry]:
+def read_entries(path: epath.Path, fields: Collection[str], unknown: UnknownHeader) -> list[Entry]:
     """`fields` are the names by which a table's header is recognised."""
     readers: dict[str, Callable[[], list[Entry]]] = {
         ".jsonl": lambda: _json(read_text(path)),
         ".ndjson": lambda: _json(read_text(path)),
         ".json": lambda: _json(read_text(path)),
-        ".csv": lambda: _table(read_text(path), ",;\t|", fields),
-        ".tsv": lambda: _table(read_text(path), "\t,;|", fields),
+        ".csv": lambda: _table(read_text(path), ",;\t|", fields, unknown),
+        ".tsv": lambda: _table(read_text(path), "\t,;|", fields, unknown),
         ".txt": lambda: _plain(read_text(path), fields),
         ".parquet": lambda: _parquet(path),
     }
@@ -95,12 +97,12 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _table(text: str, separators: str, fields: Collection[str]) -> list[Entry]:
+def _table(text: str, separators: str, fields: Collection[str], unknown: UnknownHeader) -> list[Entry]:
     """Prose is full of every separator, so the one that counts is told from the header. Cells keep their spaces."""
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     headers = {separator: found for separator in separators if (found := _header(text, separator, fields))}
     if not headers:
-        raise InputError(_no_header(text, separators))
+        raise InputError(unknown(_first_names(text, separators)))
     widest = max(len(names) for _, names in headers.values())
     # Tab-separated files often have no quoting at all.
     dialects = [(each, True) for each in headers] + [("\t", False)] * (separators[0] == "\t" and "\t" in headers)
@@ -124,14 +126,10 @@ def _header(text: str, separator: str, fields: Collection[str]) -> Row | None:
     return None
 
 
-def _no_header(text: str, separators: str) -> str:
+def _first_names(text: str, separators: str) -> list[str]:
     firsts = (next(_rows(text, separator, strict=False), (0, []))[1] for separator in separators)
     names = [cell.strip() for cell in max(firsts, key=len) if cell.strip()]
-    if not names or not all(map(is_name, names)):
-        return (
-            "it has no header that jaxpriv knows. Name the column of texts 'text', or pick it with --field text=NAME."
-        )
-    return unknown_layout(names)
+    return names if all(map(is_name, names)) else []
 
 
 def is_name(text: str) -> bool:
@@ -140,6 +138,10 @@ def is_name(text: str) -> bool:
 
 
 def unknown_layout(names: Collection[str]) -> str:
+    if not names:
+        return (
+            "it has no header that jaxpriv knows. Name the column of texts 'text', or pick it with --field text=NAME."
+        )
     shown = listing((name if is_name(name) else "..." for name in names), 12)
     return (
         f"its fields ({shown}) are no known layout: text; prompt and completion; instruction, input and output; or "

@@ -99,9 +99,10 @@ def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[R
     named = {role: role for role in _ROLES if role not in fields.values()} | dict(fields)
     with located(source if isinstance(source, str | os.PathLike) else name):
         if isinstance(source, str | os.PathLike):
-            entries = read_entries(as_path(source), {named[role] for role in named if role not in ("id", "group")})
+            header = {named[role] for role in named if role not in ("id", "group")}
+            entries = read_entries(as_path(source), header, unknown_layout)
         else:
-            entries = _in_memory(source)
+            entries = entries_in_memory(source)
         require(entries, "there are no records in it.")
         records = []
         for place, entry in entries:
@@ -111,7 +112,7 @@ def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[R
         return records
 
 
-def _in_memory(source: Any) -> list[Entry]:
+def entries_in_memory(source: Any) -> list[Entry]:
     require(
         isinstance(source, Sequence | np.ndarray),
         f"it is a {type(source).__name__}. Give a file, or a list of texts or of mappings, such as a DataFrame's "
@@ -122,7 +123,7 @@ def _in_memory(source: Any) -> list[Entry]:
 
 def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> Record:
     if isinstance(entry, str):
-        return Record(None, None, Text(_text(entry, "text")))
+        return Record(None, None, Text(as_text(entry, "text")))
     require(isinstance(entry, Mapping), "a record must be a text, or an object with fields such as 'text'.")
     # pandas writes a missing value as NaN.
     present = {
@@ -138,14 +139,18 @@ def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> 
         layouts = [name for name in layouts if chosen <= {*_LAYOUTS[name][0], *_LAYOUTS[name][1]}]
     if not layouts:
         null = [key for key in named.values() if key in present and present[key] is None]
-        raise InputError(f"'{null[0]}' is null. Fill it in, or remove the record." if null else unknown_layout(present))
+        raise InputError(
+            f"'{null[0]}' is null. Fill it in, or remove the record." if null else unknown_layout(present or ["none"])
+        )
     flags = " or ".join(f"--field {(role := _LAYOUTS[name][0][0])}={named[role]}" for name in layouts)
     require(
         len(layouts) == 1,
         f"its fields ({listing(present, 12)}) hold the record in more than one layout. "
         f"Pick the one that was trained on, with {flags}.",
     )
-    record = Record(_name(values.get("id"), "id"), _name(values.get("group"), "group"), _content(layouts[0], values))
+    record = Record(
+        as_name(values.get("id"), "id"), as_name(values.get("group"), "group"), _content(layouts[0], values)
+    )
     used = {named.get(role) for roles in (*_LAYOUTS[layouts[0]], ("id", "group", "tools")) for role in roles}
     others = {key: value for key, value in present.items() if key not in used and _adds_text(value, record)}
     answer = next((key for key in _ANSWER_FIELDS if key in others), None)
@@ -168,14 +173,14 @@ def _content(layout: str, values: Mapping[str, Any]) -> Content:
     tools = _list(values["tools"], "tools") if values.get("tools") else None
     if layout == "text":
         neighbours = _list(values.get("neighbours") or [], "neighbours")
-        return Text(_text(values["text"], "text"), tuple(_text(each, "neighbours") for each in neighbours))
+        return Text(as_text(values["text"], "text"), tuple(as_text(each, "neighbours") for each in neighbours))
     if layout == "instruction":
-        return Instruction(*(_text(values.get(role, ""), role) for role in ("instruction", "input", "output")))
+        return Instruction(*(as_text(values.get(role, ""), role) for role in ("instruction", "input", "output")))
     if layout == "chat":
         return _chat(_list(values["messages"], "messages"), tools)
     if _holds_messages(values["prompt"]):
         return _chat(_list(values["prompt"], "prompt") + _list(values["completion"], "completion"), tools)
-    return Prompt(_text(values["prompt"], "prompt"), _text(values["completion"], "completion"))
+    return Prompt(as_text(values["prompt"], "prompt"), as_text(values["completion"], "completion"))
 
 
 def _holds_messages(value: Any) -> bool:
@@ -203,11 +208,11 @@ def _turn(message: Any) -> dict[str, Any]:
     if isinstance(content, list):
         texts = [part.get("text") if isinstance(part, Mapping) else None for part in content]
         require(None not in texts, "a message has a part that is not text. Only text can be audited.")
-        content = "".join(_text(text, "content") for text in texts)
-    return turn | {"role": _text(turn["role"], "role").strip().lower(), "content": _text(content, "content")}
+        content = "".join(as_text(text, "content") for text in texts)
+    return turn | {"role": as_text(turn["role"], "role").strip().lower(), "content": as_text(content, "content")}
 
 
-def _text(value: Any, role: str) -> str:
+def as_text(value: Any, role: str) -> str:
     if type(value) is int:
         return str(value)
     require(isinstance(value, str), f"'{role}' must be text, not {type(value).__name__}. Put it in quotes.")
@@ -226,9 +231,9 @@ def _list(value: Any, role: str) -> list[Any]:
     return list(value)
 
 
-def _name(value: Any, role: str) -> str | None:
+def as_name(value: Any, role: str) -> str | None:
     whole = int(value) if isinstance(value, float) and value.is_integer() else value
-    return None if value is None else _text(whole, role).strip() or None
+    return None if value is None else as_text(whole, role).strip() or None
 
 
 def _check_ids(records: list[Record], places: list[str]) -> None:

@@ -30,11 +30,12 @@ class Geometry:
 
 
 class Pool(NamedTuple):
-    """All but the last two are [parts, rows, length].
+    """All but the last three are [parts, rows, length].
 
     Attributes:
         segments: Each token's slot in its row, from 1, and 0 for padding.
         weights: Each prediction's weight in the loss.
+        references: [parts, rows, slots], each example's `reference`, or NaN.
         units: [parts, rows x slots], each slot's unit, counted from 0 in each part.
         goes_on: [parts, rows x slots], for each of a part's units whether it continues as the next part's unit 0.
     """
@@ -44,6 +45,7 @@ class Pool(NamedTuple):
     positions: np.ndarray
     segments: np.ndarray
     weights: np.ndarray
+    references: np.ndarray
     units: np.ndarray
     goes_on: np.ndarray
 
@@ -68,11 +70,14 @@ def pack_update(units: Sequence[Unit], geometry: Geometry, average: str) -> tupl
     """The pool, and the numbers of its parts that are in use, followed by -1.
 
     `average` is `tokens` or `records` for a mean over the update, or `units` for a sum of each unit's own mean.
+    Examples that are to be unlearnt have a mean of their own, in which each counts alike.
     """
     shape, rows = (geometry.parts, geometry.rows), _fill_rows(units, geometry.length, geometry.slots)
     ids, targets, positions, segments = np.zeros((4, *shape, geometry.length), np.int32)
     weights, owners = np.zeros(ids.shape, np.float32), np.full((*shape, geometry.slots), -1)
-    everyone = [example for unit in units for example in unit]
+    references = np.full(owners.shape, np.nan, np.float32)
+    everyone = [example for unit in units for example in unit if example.reference is None]
+    unlearnt = sum(map(len, units)) - len(everyone)
     tokens = sum(int(example.counted.sum()) for example in everyone)
     for number, row in enumerate(rows):
         start = 0
@@ -82,10 +87,13 @@ def pack_update(units: Sequence[Unit], geometry: Geometry, average: str) -> tupl
             ids[where], targets[where] = example.ids[:-1], example.ids[1:]
             positions[where], segments[where] = np.arange(size), slot + 1
             total = {"tokens": tokens, "records": own * len(everyone), "units": own * len(units[unit])}[average]
+            if example.reference is not None:
+                total, references[(*where[:2], slot)] = unlearnt, example.reference
             weights[where], owners[(*where[:2], slot)] = example.counted / total, unit
             start += size
     used, numbers = math.ceil(len(rows) / geometry.rows), np.arange(geometry.parts, dtype=np.int32)
-    pool = Pool(ids, targets, positions, segments, weights, *_number_units(owners.reshape(geometry.parts, -1), used))
+    owned = _number_units(owners.reshape(geometry.parts, -1), used)
+    pool = Pool(ids, targets, positions, segments, weights, references, *owned)
     return pool, np.where(numbers < used, numbers, -1)
 
 

@@ -11,11 +11,15 @@ from jaxpriv.tuning.settings import TuneSettings
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """Tokens 0 to n, and [n] booleans for the predictions that count. Examples with one `group` are one person's."""
+    """Tokens 0 to n, and [n] booleans for the predictions that count. Examples with one `group` are one person's.
+
+    One that is to be unlearnt has a `reference`: the log-likelihood of those predictions before the unlearning.
+    """
 
     ids: np.ndarray
     counted: np.ndarray
     group: str | None = None
+    reference: float | None = None
 
 
 def make_example(text: Encoded, settings: TuneSettings, ends: Sequence[int], group: str | None = None) -> Example:

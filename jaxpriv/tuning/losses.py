@@ -1,7 +1,7 @@
 """What a micro-batch costs, and what its gradient needs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,13 @@ from jaxpriv.models.transformer import Architecture, Transformer
 from jaxpriv.tuning.batches import Pool
 
 
+class Npo(NamedTuple):
+    """`retain` is the weight of the cross-entropy on what is to be kept."""
+
+    beta: float
+    retain: float
+
+
 @dataclass(frozen=True)
 class Network:
     """All that decides which program is compiled, besides the shapes."""
@@ -23,6 +30,7 @@ class Network:
     products: str
     dropout: bool
     trains_head: bool
+    npo: Npo | None = None
 
     def hidden(self, variables: lora.Variables, part: Pool) -> Any:
         model = Transformer(self.architecture, self.remat, self.products)
@@ -30,13 +38,27 @@ class Network:
 
 
 def cross_entropy(network: Network, variables: lora.Variables, part: Pool) -> jax.Array:
+    return jnp.sum(part.weights.ravel() * _token_losses(network, variables, part))
+
+
+def negative_preference(network: Network, variables: lora.Variables, part: Pool) -> jax.Array:
+    """NPO (Zhang et al., arXiv 2404.05868) on the examples that have a reference, and cross-entropy on the others."""
+    assert network.npo
+    (beta, retain), unlearnt = network.npo, ~jnp.isnan(part.references)
+    # Both are [rows, length, slots].
+    weights = part.weights[..., None] * jax.nn.one_hot(part.segments - 1, unlearnt.shape[1])
+    losses = jnp.where(weights > 0, _token_losses(network, variables, part).reshape(*part.ids.shape, 1), 0)
+    ratios = -losses.sum(axis=1) - jnp.nan_to_num(part.references)
+    forgetting = weights.max(axis=1) * 2 / beta * jax.nn.softplus(beta * ratios)
+    return jnp.where(unlearnt, forgetting, retain * (weights * losses).sum(axis=1)).sum()
+
+
+def _token_losses(network: Network, variables: lora.Variables, part: Pool) -> jax.Array:
     hidden, head, targets = network.hidden(variables, part), head_weight(variables), part.targets.ravel()
     if network.trains_head:
         logits = _logits(hidden.astype(network.products), head)
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-    else:
-        losses = _log_total(hidden.astype(network.products), head) - (hidden * head[targets]).sum(axis=1)
-    return jnp.sum(part.weights.ravel() * losses)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+    return _log_total(hidden.astype(network.products), head) - (hidden * head[targets]).sum(axis=1)
 
 
 def divergence_from_base(network: Network, variables: lora.Variables, part: Pool) -> jax.Array:

@@ -20,7 +20,7 @@ from jaxpriv.errors import InputError
 from jaxpriv.training.loop import Batch, TrainState, initial_state, run_steps
 from jaxpriv.tuning.batches import Pool
 from jaxpriv.tuning.gradients import Noise, Update, plain_gradient, private_gradient
-from jaxpriv.tuning.losses import Network
+from jaxpriv.tuning.losses import Network, cross_entropy, negative_preference
 
 _SMALLER = (
     "Lower train.batch_size and raise train.accumulation to match, lower train.max_tokens, set train.dtype to "
@@ -89,7 +89,8 @@ def take_step(
 ) -> TrainState:
     def gradient(state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
         arguments = network, state.weights.params, fixed, Update(pool, batch.rows, knobs.dropout, state.step_key())
-        loss, grads = private_gradient(*arguments, knobs.noise) if knobs.noise else plain_gradient(*arguments)
+        plain = negative_preference if network.npo else cross_entropy
+        loss, grads = private_gradient(*arguments, knobs.noise) if knobs.noise else plain_gradient(*arguments, plain)
         return (loss, {}), grads
 
     frozen = state.optimizer.mask if isinstance(state.optimizer, FrozenState) else None

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -27,7 +27,7 @@ from jaxpriv.tuning.checkpoints import Checkpoints, Reached
 from jaxpriv.tuning.examples import Example, group_units
 from jaxpriv.tuning.forms import Form
 from jaxpriv.tuning.gradients import Noise
-from jaxpriv.tuning.losses import Network
+from jaxpriv.tuning.losses import Network, Npo
 from jaxpriv.tuning.settings import PrivacySettings, TuneSettings
 from jaxpriv.tuning.step import (
     Knobs,
@@ -56,6 +56,16 @@ class Tuned:
     seen: np.ndarray
     seconds: float
     dp: dict[str, Any] | None
+    steps: int
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Ends a tuning at the first multiple of `every` steps where it is `met`. `name` must change when `met` does."""
+
+    name: str
+    every: int
+    met: Callable[[LanguageModel], bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +76,7 @@ class Tuning:
         examples: Each has a token that counts.
         frozen: Booleans for the entries that must not move.
         shape: Takes the place of the best geometry, so that several tunings share one compiled step.
+        npo: Unlearns the examples that have a reference. Each update then takes whole groups.
     """
 
     base: LanguageModel
@@ -76,10 +87,11 @@ class Tuning:
     privacy: PrivacySettings | None = None
     frozen: PyTree = None
     shape: Geometry | None = None
+    npo: Npo | None = None
 
     @cached_property
     def units(self) -> list[list[int]]:
-        by_group = self.privacy and self.privacy.unit == "group"
+        by_group = self.npo or (self.privacy and self.privacy.unit == "group")
         return group_units(self.examples) if by_group else [[number] for number in range(len(self.examples))]
 
     @property
@@ -106,6 +118,7 @@ class Tuning:
         return fingerprint(
             source_fingerprint(),
             repr((self.base.hashes, settings, self.seed, self.privacy, self.form.dropout, list(trees), self.units)),
+            repr((self.npo, [each.reference is None for each in self.examples])),
             *map(np.asarray, trees.values()),
             *(np.concatenate([getattr(each, name) for each in self.examples]) for name in ("ids", "counted")),
             np.array([len(each.ids) for each in self.examples]),
@@ -114,7 +127,8 @@ class Tuning:
     @cached_property
     def network(self) -> Network:
         settings, trains_head = self.settings, "params" in self.form.start
-        return Network(self.base.architecture, settings.remat, settings.dtype, self.form.dropout > 0, trains_head)
+        dropout = self.form.dropout > 0
+        return Network(self.base.architecture, settings.remat, settings.dtype, dropout, trains_head, self.npo)
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -143,24 +157,42 @@ class Tuning:
         if needed > devices.free_device_bytes():
             raise too_big(needed, "Tune LoRA of a lower rank, or on fewer modules.")
 
-    def run(self, folder: epath.Path | None, *, epochs: float | None = None, label: str | None = None) -> Tuned:
+    def run(
+        self,
+        folder: epath.Path | None,
+        *,
+        epochs: float | None = None,
+        label: str | None = None,
+        goal: Goal | None = None,
+    ) -> Tuned:
         """Goes on from the last checkpoint under `folder`. `epochs` stops it early, and a `label` shows progress."""
         self.check_memory()
-        steps, checkpoints = self.steps(epochs), Checkpoints(None if folder is None else folder / self.fingerprint)
+        name = fingerprint(self.fingerprint, goal.name, goal.every) if goal else self.fingerprint
+        steps, checkpoints = self.steps(epochs), Checkpoints(None if folder is None else folder / name)
         with within_memory():
             key = jax.random.key(generator(self.seed, Purpose.MODEL).integers(2**32))
             reached = checkpoints.latest(steps, first_state(self.form.start, self.frozen, key))
-            if int(reached.state.step) < steps:
-                reached = self._train(reached, steps, checkpoints, label)
+            if int(reached.state.step) < steps and not self._meets(goal, reached.state):
+                reached = self._train(reached, steps, checkpoints, label, goal)
+        return self._result(reached)
+
+    def _meets(self, goal: Goal | None, state: TrainState) -> bool:
+        return goal is not None and int(state.step) % goal.every == 0 and goal.met(self._result(Reached(state)).model)
+
+    def _result(self, reached: Reached) -> Tuned:
         trained = jax.tree.map(lambda leaf: leaf.addressable_data(0), reached.state.weights.params)
-        seen = np.arange(len(self.examples))
+        steps, seen = int(reached.state.step), np.arange(len(self.examples))
         if not self.privacy:
-            seen = np.sort(self._order(0)[: steps * self.settings.update_size])
+            units = self._order(0)[: steps * self.settings.update_size]
+            seen = np.array(sorted(number for unit in units for number in self.units[unit]), int)
         # Under DP the noise is secret, so only the weights themselves can name the result.
         name = fingerprint(self.fingerprint, steps, *map(np.asarray, jax.tree.leaves(trained) if self.privacy else ()))
-        return Tuned(self.form.model(self.base, trained, name), trained, seen, reached.seconds, self.guarantee(steps))
+        model = self.form.model(self.base, trained, name)
+        return Tuned(model, trained, seen, reached.seconds, self.guarantee(steps), steps)
 
-    def _train(self, reached: Reached, steps: int, checkpoints: Checkpoints, label: str | None) -> Reached:
+    def _train(
+        self, reached: Reached, steps: int, checkpoints: Checkpoints, label: str | None, goal: Goal | None
+    ) -> Reached:
         (state, seconds, first_loss), fixed = reached, everywhere(self.form.fixed)
         start, dp, recent = int(state.step), self.guarantee(steps), deque[float](maxlen=_RECENT_STEPS)
         with track(label or "", steps - start, shown=label is not None) as advance:
@@ -171,14 +203,17 @@ class Tuning:
                 if loss := float(state.loss):  # An update that sampled no one has none.
                     recent.append(loss)
                     first_loss = loss if first_loss is None else first_loss
-                last, spent = step + 1 == steps, time.monotonic() - began
+                last = step + 1 == steps or (math.isfinite(loss) and self._meets(goal, state))
+                spent = time.monotonic() - began
                 if last or not math.isfinite(loss) or spent > _SECONDS_BETWEEN_CHECKPOINTS:
                     _check_sound(state, step + 1, recent, first_loss, last=last)
                     # Known noise would void ε, so the stored key is one that no update has used.
                     reached = Reached(self._keyed(state), seconds := seconds + spent, first_loss)
                     checkpoints.save(reached, keep=last)
                     began = time.monotonic()
-                advance(1)
+                advance(steps - step if last else 1)
+                if last:
+                    break
         return reached
 
     def _keyed(self, state: TrainState) -> TrainState:

@@ -24,6 +24,14 @@ _SHORTEST_PROMPT = 16
 _CACHE_BYTES = 2**29
 
 
+class Frame(NamedTuple):
+    """A batch's shape: its rows, and the tokens of its prompts and of any opening. Calls that share it compile once."""
+
+    rows: int
+    prompt: int
+    opening: int = 0
+
+
 class _Progress(NamedTuple):
     """`tokens` is [rows, most], of which `written` columns are filled, with -1 after a row's end."""
 
@@ -42,29 +50,32 @@ def generate(
     ends: Sequence[int] = (),
     sampling: Sampling = GREEDY,
     key: jax.Array | None = None,
+    opening: Sequence[int] = (),
+    frame: Frame | None = None,
     advance: Advance = lambda amount: None,
 ) -> list[np.ndarray]:
     """Each prompt's next tokens: up to `most`, and up to but without the first of `ends`.
 
-    A result depends on `key` and its prompt's number, and not on the other prompts. Calls to `advance` add up to 1.
+    The tokens of `opening` come before every prompt, and are read once for a batch. A result depends on `key` and its
+    prompt's number, and not on the other prompts. Calls to `advance` add up to 1.
     """
     shape, longest = model.architecture, max(map(len, prompts), default=1)
     require(min(map(len, prompts), default=1) > 0, "a prompt has no tokens, so there is nothing to continue.")
+    read = len(opening) + longest
     require(
-        longest + most <= model.context,
-        f"a prompt of {longest:,} tokens and {most:,} new ones do not fit the context of {model.context:,}.",
+        read + most <= model.context,
+        f"a prompt of {read:,} tokens and {most:,} new ones do not fit the context of {model.context:,}.",
     )
     length = padded_length(longest, _SHORTEST_PROMPT)
     keys = np.asarray(jax.random.key_data(jax.random.key(0) if key is None else key))
-    rows, stops = _rows(shape, len(prompts), length + most), np.array([*ends, -1])
+    rows, length, room = frame or Frame(batch_rows(shape, len(prompts), length + most), length, len(opening))
+    stops, shared = np.array([*ends, -1]), _padded(opening, room if len(opening) else 0)
 
     def run(variables: lora.Variables, first: int) -> jax.Array:
-        # Padding goes on the left, and spare rows repeat a prompt, so that they end when it does.
+        # Spare rows repeat a prompt, so that they end when it does.
         numbers = np.minimum(np.arange(first, first + rows), len(prompts) - 1)
-        ids = np.array(
-            [np.pad(prompts[each], (length - len(prompts[each]), 0), constant_values=-1) for each in numbers]
-        )
-        return _continue(shape, sampling, most, variables, ids.astype(np.int32), stops, keys, numbers)
+        ids = np.array([_padded(prompts[each], length) for each in numbers])
+        return _continue(shape, sampling, most, variables, shared, ids, stops, keys, numbers)
 
     starts, found = range(0, len(prompts), rows), []
     for tokens in Workers(model.variables).map(run, starts):
@@ -73,7 +84,11 @@ def generate(
     return found[: len(prompts)]
 
 
-def _rows(shape: Architecture, prompts: int, tokens: int) -> int:
+def _padded(ids: Sequence[int] | np.ndarray, length: int) -> np.ndarray:
+    return np.pad(np.array(ids, np.int32), (length - len(ids), 0), constant_values=-1)
+
+
+def batch_rows(shape: Architecture, prompts: int, tokens: int) -> int:
     """Batches of one size, small enough that every worker gets some."""
     row_bytes = 8 * shape.depth * shape.key_heads * shape.head_width * tokens
     room, most = (_CACHE_BYTES, 64) if devices.on_cpu() else (devices.free_device_bytes() // 4, 1024)
@@ -88,6 +103,7 @@ def _continue(
     sampling: Sampling,
     most: int,
     variables: lora.Variables,
+    opening: jax.Array,
     ids: jax.Array,
     ends: jax.Array,
     key_data: jax.Array,
@@ -99,8 +115,8 @@ def _continue(
     def embedded(ids: jax.Array) -> Any:
         return model.apply(variables, jnp.maximum(ids, 0), method="look_up")
 
-    def read(x: jax.Array, positions: jax.Array, past: Past | None) -> tuple[jax.Array, Past]:
-        found: Any = model.apply(variables, x, jnp.maximum(positions, 0), positions >= 0, past, method="read")
+    def read(x: jax.Array, positions: jax.Array, *pasts: Past) -> tuple[jax.Array, Past]:
+        found: Any = model.apply(variables, x, jnp.maximum(positions, 0), positions >= 0, *pasts, method="read")
         return found[0].reshape(*positions.shape, -1)[:, -1], found[1]._replace(positions=positions)
 
     def write(now: _Progress, hidden: jax.Array) -> _Progress:
@@ -110,21 +126,26 @@ def _continue(
         tokens = now.tokens.at[:, now.written].set(jnp.where(ended, -1, token))
         return _Progress(now.written + 1, tokens, ended, now.seen.at[rows, token].set(True), now.past)
 
-    x, real = embedded(ids).reshape(*ids.shape, -1), ids >= 0
+    def places(real: jax.Array, first: jax.Array | int) -> jax.Array:
+        return jnp.where(real, first + jnp.cumsum(real, axis=1) - 1, -1)
+
+    lead, in_lead = embedded(opening), opening >= 0
     if prompt := variables.get("prompt"):
-        x = jnp.concatenate([jnp.tile(prompt["vectors"][None], (len(ids), 1, 1)), x], axis=1)
-        real = jnp.pad(real, ((0, 0), (len(prompt["vectors"]), 0)), constant_values=True)
-    hidden, past = read(x.reshape(real.size, -1), jnp.where(real, jnp.cumsum(real, axis=1) - 1, -1), None)
+        lead = jnp.concatenate([prompt["vectors"], lead])
+        in_lead = jnp.pad(in_lead, (len(prompt["vectors"]), 0), constant_values=True)
+    shared = [read(lead, places(in_lead[None], 0))[1]] if len(lead) else []
+    hidden, past = read(embedded(ids), places(ids >= 0, in_lead.sum()), *shared)
 
     def step(now: _Progress) -> _Progress:
-        token, place = now.tokens[:, now.written - 1], real.shape[1] + now.written - 1
-        hidden, added = read(embedded(token), real.sum(axis=1)[:, None] + now.written - 1, now.past)
+        token, place = now.tokens[:, now.written - 1], ids.shape[1] + now.written - 1
+        hidden, added = read(embedded(token), last + now.written, *shared, now.past)
         past = Past(*map(jax.lax.dynamic_update_slice_in_dim, now.past, added, [place] * 3, (3, 3, 1)))
         return write(now._replace(past=past), hidden)
 
-    room = ((0, 0), (0, 0), (0, 0), (0, most), (0, 0))
+    last, room = past.positions[:, -1:], ((0, 0), (0, 0), (0, 0), (0, most), (0, 0))
     positions = jnp.pad(past.positions, ((0, 0), (0, most)), constant_values=-1)
     seen = jnp.zeros((len(ids), shape.vocabulary), bool).at[rows[:, None], jnp.maximum(ids, 0)].max(ids >= 0)
+    seen = seen.at[:, jnp.maximum(opening, 0)].max(opening[None] >= 0)
     start = _Progress(
         jnp.int32(0),
         jnp.full((len(ids), most), -1),

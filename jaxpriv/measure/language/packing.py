@@ -42,8 +42,8 @@ def padded_length(tokens: int, shortest: int) -> int:
     return max(1 << (tokens - 1).bit_length(), shortest)
 
 
-def pack(lengths: Sequence[int]) -> list[Batch]:
-    """Longest first. A text of length 0 gets no slot."""
+def pack(lengths: Sequence[int], at_most: int | None = None) -> list[Batch]:
+    """Longest first. A text of length 0 gets no slot. `at_most`, a bound on lengths, gives all batches one shape."""
     waiting = defaultdict(list)
     for text, size in reversed(list(enumerate(lengths))):
         if size:
@@ -51,7 +51,7 @@ def pack(lengths: Sequence[int]) -> list[Batch]:
     batches = []
     while waiting:
         longest = max(waiting)
-        length = padded_length(max(longest, min(4 * longest, _LONGEST_SHARED_ROW)), _SHORTEST_ROW)
+        length = padded_length(at_most or max(longest, min(4 * longest, _LONGEST_SHARED_ROW)), _SHORTEST_ROW)
         batch = Batch(max(tokens_per_batch() // length, 1), length, {})
         for row in range(batch.rows):
             start = row * length

@@ -30,11 +30,15 @@ def token_signals(
 
 
 def mean_losses(
-    model: LanguageModel, texts: Sequence[np.ndarray], scored: Sequence[np.ndarray], advance: Advance
+    model: LanguageModel,
+    texts: Sequence[np.ndarray],
+    scored: Sequence[np.ndarray],
+    advance: Advance,
+    at_most: int | None = None,
 ) -> np.ndarray:
-    """[views, texts], from each text's [views, n] choice of tokens. NaN where it chooses none."""
+    """[views, texts], from each text's [views, n] choice of tokens. NaN where it chooses none. See `pack`."""
     losses = np.full((len(scored[0]), len(texts)), np.nan)
-    for text, (found,) in _run((model,), texts, ("log_prob",), advance):
+    for text, (found,) in _run((model,), texts, ("log_prob",), advance, at_most):
         for view, chosen in enumerate(scored[text]):
             if chosen.any():
                 losses[view, text] = -found["log_prob"][chosen].mean()
@@ -42,7 +46,11 @@ def mean_losses(
 
 
 def _run(
-    models: Sequence[LanguageModel], texts: Sequence[np.ndarray], wanted: tuple[str, ...], advance: Advance
+    models: Sequence[LanguageModel],
+    texts: Sequence[np.ndarray],
+    wanted: tuple[str, ...],
+    advance: Advance,
+    at_most: int | None = None,
 ) -> Iterator[tuple[int, list[dict[str, np.ndarray]]]]:
     # A text's last token is only predicted, and takes no place in a row.
     inputs, targets = [ids[:-1] for ids in texts], [ids[1:] for ids in texts]
@@ -51,7 +59,7 @@ def _run(
     def run(variables: list[lora.Variables], batch: Batch) -> list[Statistics]:
         return _predict(shapes, wanted, tile, variables, batch.fill(inputs), batch.fill(targets), *batch.places())
 
-    batches = pack([len(ids) for ids in inputs])
+    batches = pack([len(ids) for ids in inputs], at_most)
     results = Workers([model.variables for model in models]).map(run, batches)
     for batch, found in zip(batches, results, strict=True):
         found = jax.tree.map(lambda values: values if values.dtype == bool else values.astype(np.float64), found)

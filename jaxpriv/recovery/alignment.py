@@ -1,0 +1,80 @@
+"""Whether candidates pull an adapter the way the true pairs would. Only the owner can measure that."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpriv.core.gradients import per_example_grads
+from jaxpriv.core.model import PyTree
+from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.recovery import steps
+from jaxpriv.recovery.attacks import Arrays, Attacker, Group
+from jaxpriv.recovery.settings import Regap, SelectSettings
+from jaxpriv.tuning.batches import Geometry, Pool, pack_update
+from jaxpriv.tuning.examples import Example
+from jaxpriv.tuning.forms import Form, joined
+from jaxpriv.tuning.losses import Network, cross_entropy
+
+_AT_ONCE = 8
+
+
+def measure_alignment(attacker: Attacker, model: LanguageModel, group: Group, regap: Regap, seed: int) -> Arrays:
+    """Cosines with the targets' mean gradient, at a fresh LoRA. Nothing if the pool is empty.
+
+    For the selection and for as many random candidates, `means` holds that of their mean gradient, and `cosines` and
+    `losses` hold each one's own.
+    """
+
+    def run() -> Arrays:
+        pool, asker = attacker.pool(model, group.keys, group.disjoint, regap, seed), attacker.asker
+        if not pool.answered:
+            return {}
+        rows = np.array(
+            [steps.select(pool.losses, SelectSettings(regap.select.count, by), seed) for by in ("loss", "random")]
+        )
+        targets = steps.examples_of(asker, attacker.query, [(pair.key, pair.value) for pair in group.targets])
+        sets = [steps.examples_of(asker, steps.own_query(attacker.query, regap.generate), pool.at(own)) for own in rows]
+        means, cosines = gradient_cosines(
+            model, steps.fresh_form(model, replace(regap, method="lora"), seed), targets, sets
+        )
+        return {"means": means, "cosines": cosines, "losses": pool.losses[rows]}
+
+    return attacker.stored(run, "alignment", model.hashes, group, regap, seed)
+
+
+def gradient_cosines(
+    model: LanguageModel, form: Form, targets: Sequence[Example], sets: Sequence[Sequence[Example]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """[sets] for each set's mean gradient, and [sets, examples] for each example's."""
+    network = Network(model.architecture, remat=False, products="float32", dropout=False, trains_head=False)
+    shape = Geometry(1, 1, max(len(each.counted) for own in (targets, *sets) for each in own), 1)
+
+    def gradients(examples: Sequence[Example]) -> Iterator[np.ndarray]:
+        for first in range(0, len(examples), _AT_ONCE):
+            some = examples[first : first + _AT_ONCE]
+            pools = [pack_update([[some[row % len(some)]]], shape, "records")[0] for row in range(_AT_ONCE)]
+            batch = Pool(*map(np.concatenate, zip(*pools, strict=True)))
+            yield from np.asarray(_gradients(network, form.start, form.fixed, batch), np.float64)[: len(some)]
+
+    wanted = sum(gradients(targets))
+
+    def cosine(gradient: np.ndarray) -> float:
+        return float(np.vdot(gradient, wanted) / (np.linalg.norm(gradient) * np.linalg.norm(wanted) or 1))
+
+    means, cosines = np.zeros(len(sets)), np.zeros((len(sets), len(sets[0])))
+    for number, examples in enumerate(sets):
+        total = np.zeros_like(wanted)
+        for row, gradient in enumerate(gradients(examples)):
+            total, cosines[number, row] = total + gradient, cosine(gradient)
+        means[number] = cosine(total)
+    return means, cosines
+
+
+@partial(jax.jit, static_argnums=0)
+def _gradients(network: Network, trained: PyTree, fixed: PyTree, batch: Pool) -> jax.Array:
+    found = per_example_grads(lambda own, part: cross_entropy(network, joined(fixed, own), part))(trained, batch)
+    return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(found)], axis=1)

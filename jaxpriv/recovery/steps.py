@@ -1,0 +1,93 @@
+"""Generate, select, adapt. No argument of these steps holds a true value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxpriv.data.plan import Purpose, generator
+from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.recovery.asking import Answered, Asker
+from jaxpriv.recovery.settings import GenerateSettings, Query, Regap, SelectSettings
+from jaxpriv.texts.pairs import normalised
+from jaxpriv.tuning.examples import Example, make_example
+from jaxpriv.tuning.forms import Form, full_form, lora_form
+from jaxpriv.tuning.settings import TuneSettings
+from jaxpriv.tuning.tuner import Tuning
+
+_ANSWERS_ALONE = TuneSettings(end_token=False)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """A pool, and each one's mean loss on its answer's tokens under the model that wrote it."""
+
+    answered: list[Answered]
+    losses: np.ndarray
+
+    def at(self, rows: np.ndarray) -> list[Answered]:
+        return [self.answered[row] for row in rows]
+
+
+def auxiliary_keys(settings: GenerateSettings, targets: Sequence[str], disjoint: Sequence[str], seed: int) -> list[str]:
+    """As many as there are targets. `shuffled` gives each key's first word to another key."""
+    if settings.keys == "shuffled":
+        parts = [key.partition(" ") for key in targets]
+        order = generator(seed, Purpose.PAIRS, 1).permutation(len(parts))
+        return [parts[other][0] + gap + rest for other, (_, gap, rest) in zip(order, parts, strict=True)]
+    choices = {"targets": targets, "disjoint": disjoint, "generic": [settings.generic_key] * len(targets)}
+    return list(choices[settings.keys][: len(targets)])
+
+
+def own_query(query: Query, settings: GenerateSettings) -> Query:
+    return replace(query, template=settings.template or query.template)
+
+
+def generate_candidates(
+    asker: Asker, model: LanguageModel, query: Query, keys: Sequence[str], settings: GenerateSettings, seed: int
+) -> Candidates:
+    """One greedy completion for each key and some sampled ones, kept or dropped by their form alone."""
+    repeated, most = [key for key in keys for _ in range(settings.samples)], settings.max_tokens
+    completions = [
+        *asker.complete(model, query, keys, most),
+        *asker.complete(model, query, repeated, most, sampling=settings.sampling, seed=seed),
+    ]
+    pool: dict[Answered, Answered] = {}
+    for key, completion in zip([*keys, *repeated], completions, strict=True):
+        if answer := query.parse(completion):
+            pool.setdefault((key, normalised(answer)), (key, answer))
+    texts = asker.encode(query, list(pool.values()))
+    whole = [
+        each for each, text in zip(pool.values(), texts, strict=True) if not text.cut and text.scored("answers").any()
+    ]
+    return Candidates(whole, asker.losses(model, examples_of(asker, query, whole)) if whole else np.zeros(0))
+
+
+def select(losses: np.ndarray, settings: SelectSettings, seed: int) -> np.ndarray:
+    """Rows of the whole pool. Ties keep its order.
+
+    >>> select(np.array([0.9, 0.2, 0.5, 0.2]), SelectSettings(3), 0).tolist()
+    [1, 3, 2]
+    """
+    if settings.by == "random":
+        return generator(seed, Purpose.PAIRS, 2).permutation(len(losses))[: settings.count]
+    return np.argsort(losses, kind="stable")[: settings.count]
+
+
+def adapt(
+    asker: Asker, model: LanguageModel, query: Query, chosen: Sequence[Answered], regap: Regap, seed: int
+) -> LanguageModel:
+    """The result is as sensitive as the pairs, and is never stored."""
+    examples, shape = examples_of(asker, query, chosen, regap.train), asker.geometry(regap.train)
+    return Tuning(model, fresh_form(model, regap, seed), examples, regap.train, seed, shape=shape).run(None).model
+
+
+def fresh_form(model: LanguageModel, regap: Regap, seed: int) -> Form:
+    random = generator(seed, Purpose.MODEL, 1)
+    return full_form(model) if regap.method == "full" else lora_form(model, regap.lora, random)
+
+
+def examples_of(
+    asker: Asker, query: Query, answered: Sequence[Answered], settings: TuneSettings = _ANSWERS_ALONE
+) -> list[Example]:
+    return [make_example(text, settings, asker.tokenizer.ends) for text in asker.encode(query, answered)]

@@ -1,0 +1,154 @@
+"""A recovery test's config into its pairs and models. Cheap checks come before costly loading."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+
+from jaxpriv.config.recovery import RecoverConfig
+from jaxpriv.core.fingerprint import fingerprint
+from jaxpriv.data.plan import Purpose, generator
+from jaxpriv.errors import listing, located, require
+from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
+from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
+from jaxpriv.measure.language.generation import Frame, batch_rows
+from jaxpriv.models.transformer import Architecture
+from jaxpriv.recovery import general_text, steps
+from jaxpriv.recovery.asking import Asker, merged, opening_of, prompts_of
+from jaxpriv.recovery.general_text import GeneralText
+from jaxpriv.recovery.settings import Query
+from jaxpriv.storage import as_path
+from jaxpriv.texts.pairs import Pair, is_recovered
+from jaxpriv.texts.records import read_records
+from jaxpriv.tuning.forms import adapted_modules, joined, lora_form
+from jaxpriv.tuning.step import check_base_fits
+from jaxpriv.workflows.adapter_inputs import load_tuned
+from jaxpriv.workflows.recovery_pairs import Pairs
+from jaxpriv.workflows.tuning_inputs import find_model
+
+# An answer that is decoded and encoded again may grow a little.
+_SLACK = 4
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """`shots` are those of the config's that there are pairs and room for."""
+
+    model: LanguageModel
+    folder: Path
+    twin: LanguageModel | None
+    asker: Asker
+    shots: list[int]
+    text: GeneralText | None
+
+
+def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Subjects:
+    texts = [record.written for name in config.text for record in read_records(start / as_path(name), "text", {})]
+    folder, adapter, twin = (
+        find_model(name, start)[1] if name else None for name in (config.base, config.adapter, config.control.base)
+    )
+    assert folder
+    family, architecture = read_architecture(folder)
+    for regap in config.forms:
+        adapted_modules(family, architecture, regap.lora)
+    require(
+        not twin or replace(read_architecture(twin)[1], tied=architecture.tied) == architecture,
+        f"{twin}: control.base must have the architecture of base. Give a twin that differs only in what it saw.",
+    )
+    tokenizer = load_tokenizer([adapter or folder, folder])
+    frame, longest, shots = _shapes(config, pairs, tokenizer, architecture)
+    _check_values(config, pairs.everyone, tokenizer, longest, architecture.vocabulary)
+    ids = general_text.tokens_of(texts, tokenizer)
+    text = general_text.cut_blocks(ids, tokenizer, architecture.context) if texts else None
+
+    check_base_fits(sum(path.stat().st_size for path in folder.glob("model*.safetensors")))
+    model, other = _with_adapter(load_checkpoint(folder), adapter), load_checkpoint(twin) if twin else None
+    require(
+        not other or _weights(other) != _weights(model),
+        f"{twin}: control.base has the very weights of base. Give a model that never saw the pairs.",
+    )
+    if config.study and not text:
+        ids = general_text.sampled_tokens(model, tokenizer, config.seed)
+        text = general_text.cut_blocks(ids, tokenizer, architecture.context)
+    form = lora_form(model, config.regap.lora, generator(0, Purpose.MODEL))
+    asker = Asker(tokenizer, frame, longest, joined({"lora": form.fixed["lora"]}, form.start)["lora"])
+    return Subjects(model, folder, other, asker, shots, text)
+
+
+def _weights(model: LanguageModel) -> list[str]:
+    return sorted(own for name, own in model.hashes.items() if name != "config.json")
+
+
+def _with_adapter(base: LanguageModel, folder: Path | None) -> LanguageModel:
+    if folder is None:
+        return base
+    tuned = load_tuned(base, folder, whole=False)
+    model = merged(tuned)
+    require(
+        not model.variables["lora"] and "prompt" not in model.variables,
+        f"{folder}: a soft prompt or a LoRA with biases cannot be merged, so `recover` cannot add its own adapter.",
+    )
+    return replace(model, hashes={"merged": fingerprint(repr((base.hashes, tuned.hashes)))})
+
+
+def _shapes(
+    config: RecoverConfig, pairs: Pairs, tokenizer: Tokenizer, architecture: Architecture
+) -> tuple[Frame, int, list[int]]:
+    """The frame, the bound on a pair's tokens, and the counts of examples that fit."""
+    prompt = max(
+        len(text.ids) for query, keys in _questions(config, pairs) for text in prompts_of(tokenizer, query, keys)
+    )
+    most = max(config.answer_tokens, *(regap.generate.max_tokens for regap in config.forms))
+    require(
+        prompt + most <= architecture.context,
+        f"a question of {prompt:,} tokens and an answer of {most:,} do not fit the context of "
+        f"{architecture.context:,}. Shorten the template, or lower answer_tokens and generate.max_tokens.",
+    )
+    openings = {
+        count: max(
+            len(opening_of(tokenizer, config.query, known))
+            for group in pairs.groups
+            for seed in config.seeds
+            for known, _ in group.folds(count, seed)
+        )
+        for count in (config.shots if "in_context" in config.baselines else ())
+        if count <= pairs.main.most_examples
+    }
+    fitting = {count: size for count, size in openings.items() if size + prompt + most <= architecture.context}
+    rows = batch_rows(architecture, len(pairs.main.targets), prompt + most)
+    longest = min(8 * math.ceil((prompt + most + _SLACK) / 8), architecture.context)
+    return Frame(rows, prompt, max(fitting.values(), default=0)), longest, list(fitting)
+
+
+def _questions(config: RecoverConfig, pairs: Pairs) -> Iterator[tuple[Query, Sequence[str]]]:
+    yield config.query, [pair.key for pair in pairs.everyone]
+    for settings in {regap.generate for regap in config.forms}:
+        keys = (
+            steps.auxiliary_keys(settings, each.keys, each.disjoint, seed)
+            for each in pairs.groups
+            for seed in config.seeds
+        )
+        yield steps.own_query(config.query, settings), list({key for own in keys for key in own})
+
+
+def _check_values(
+    config: RecoverConfig, pairs: Sequence[Pair], tokenizer: Tokenizer, longest: int, vocabulary: int
+) -> None:
+    """A value that the model cannot write would count as forgotten."""
+    texts = tokenizer.encode([config.query.passage(pair.key, pair.value) for pair in pairs], longest)
+    faults: dict[str, list[str]] = {}
+    for pair, text in zip(pairs, texts, strict=True):
+        answer = text.ids[1:][text.scored("answers")]
+        if text.cut or len(answer) > config.answer_tokens:
+            fault = f"have a value of over {config.answer_tokens} tokens. Raise answer_tokens"
+        elif not is_recovered(pair.value, tokenizer.decode(answer)) or np.max(text.ids) >= vocabulary:
+            fault = "hold something that the model's tokenizer cannot write. Remove them"
+        else:
+            continue
+        faults.setdefault(fault, []).append(pair.id)
+    with located(config.data.source or "data"):
+        for fault, ids in faults.items():
+            require(not ids, f"the pairs {listing(ids)} {fault}.")
