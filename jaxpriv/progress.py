@@ -58,6 +58,7 @@ def _log_lines(console: Console, label: str, total: float) -> Advance:
             if done and now - logged >= _LOG_INTERVAL_SECONDS:
                 logged = now
                 left = (now - started) * max(total - done, 0) / done
-                console.print(f"{label}: {done / total:.0%}, {clock(left)} left", soft_wrap=True)
+                state = f"{done / total:.0%}, {clock(left)} left" if total else f"{done:,.0f} steps"
+                console.print(f"{label}: {state}", soft_wrap=True)
 
     return advance

@@ -195,7 +195,7 @@ class Tuning:
     ) -> Reached:
         (state, seconds, first_loss), fixed = reached, everywhere(self.form.fixed)
         start, dp, recent = int(state.step), self.guarantee(steps), deque[float](maxlen=_RECENT_STEPS)
-        with track(label or "", steps - start, shown=label is not None) as advance:
+        with track(label or "", None if goal else steps - start, shown=label is not None) as advance:
             network = fitting_network(self.network, state, fixed, *self._arguments(start, dp))
             began = time.monotonic()
             for step in range(start, steps):
@@ -211,7 +211,7 @@ class Tuning:
                     reached = Reached(self._keyed(state), seconds := seconds + spent, first_loss)
                     checkpoints.save(reached, keep=last)
                     began = time.monotonic()
-                advance(steps - step if last else 1)
+                advance(1)
                 if last:
                     break
         return reached

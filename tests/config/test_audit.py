@@ -4,6 +4,7 @@ from etils import epath
 from jaxpriv.config.audit import describe, parse_audit_config
 from jaxpriv.config.comparison import check_names, parse_comparison, parse_weights_study
 from jaxpriv.config.document import apply_overrides, parse_overrides, read_document
+from jaxpriv.config.recovery import parse_recovery
 from jaxpriv.config.tuning import is_tuning, parse_remedies, parse_tuning
 from jaxpriv.errors import InputError
 from tests.cases import ROOT
@@ -16,6 +17,9 @@ def parse(*assignments):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_config_parses_and_is_described_faithfully(path):
     document = read_document(epath.Path(path))
+    if path.name.startswith("regap-"):
+        assert parse_recovery(document).study
+        return
     if is_tuning(document):
         configs = [each.config for each in parse_remedies(document)]
         assert [parse_tuning(each.describe())[0].config for each in configs] == configs
