@@ -12,6 +12,8 @@ import pytest
 import jaxpriv
 
 ROOT = Path(__file__).parent.parent
+# For a `command` that compiles as it does for users.
+OPTIMISED = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "XLA_FLAGS": ""}
 
 
 def reference(name):
@@ -69,7 +71,7 @@ def command(*arguments, cwd=None, **environment):
         capture_output=True,
         text=True,
         cwd=cwd,
-        env=os.environ | environment,
+        env=os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} | environment,
         timeout=300,
         check=False,
     )

@@ -11,7 +11,7 @@ def _no_hub(monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """Tiny models take far longer to optimise than to run. Commands that a test starts compile as they do for users.
+    """Tiny models take far longer to optimise than to run.
 
     A hook, so that module fixtures round as the tests that compare with them do.
     """

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import jaxpriv
-from tests.cases import ROOT, blobs, command, outputs, small_config
+from tests.cases import OPTIMISED, ROOT, blobs, command, outputs, small_config
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_bad_input_gives_one_line_and_exit_code_2(project, line, message):
 
 
 def test_the_demo_finds_a_leak_in_ordinary_records_and_a_defence_that_helps(tmp_path):
-    assert command("demo", "--out", tmp_path).returncode == 0
+    assert command("demo", "--out", tmp_path, **OPTIMISED).returncode == 0
     report = jaxpriv.gate(tmp_path)
     assert report.verdict == "fail"
     assert max(each.auc.low for each in report.findings) > 0.6

@@ -13,7 +13,7 @@ from jaxpriv.hf.tokenizer import load_tokenizer
 from jaxpriv.measure.language import stored, tokens
 from jaxpriv.texts.passages import plain_passage
 from tests.adapters import tune
-from tests.cases import ROOT, command, finding, scores
+from tests.cases import OPTIMISED, ROOT, command, finding, scores
 from tests.language import FIXTURES, copy_of, load, made_up_texts
 
 SCHEMA = json.loads((ROOT / "jaxpriv/report/report.schema.json").read_text())
@@ -285,6 +285,6 @@ def test_the_command_exits_with_the_verdict_and_the_gate_knows_of_a_refusal(mode
     result = command(*line, "--field", "body", cwd=tmp_path)
     assert (result.returncode, result.stdout[:4], result.stderr) == (3, "FAIL", "Loading\nScoring\n")
     assert command("gate", "run", cwd=tmp_path).returncode == 3
-    result = command(*line, cwd=tmp_path)
+    result = command(*line, cwd=tmp_path, **OPTIMISED)
     assert (result.returncode, result.stderr.count("\n"), "--field" in result.stderr) == (2, 1, True)
     assert "from an earlier one" in command("gate", "run", cwd=tmp_path).stdout

@@ -195,7 +195,7 @@ def test_the_command_tunes_a_soft_prompt_on_chats(base, tmp_path):
     (tmp_path / "a.yaml").write_text(
         yaml.safe_dump({"base": str(base), "data": data, "method": "soft_prompt", "train": train})
     )
-    done = command("tune", tmp_path / "a.yaml", "--out", tmp_path / "run", JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+    done = command("tune", tmp_path / "a.yaml", "--out", tmp_path / "run")
     assert (done.returncode, "On answers" in done.stdout) == (0, True), done.stderr
     assert str(base.parent) not in (tmp_path / "run/adapter/adapter_config.json").read_text()
     again = audit(base, tmp_path / "run", tmp_path / "chats.jsonl")
