@@ -3,7 +3,7 @@
 base: distilbert/distilgpt2
 data: {source: invented, targets: 100, examples: 50}
 study: {people: 200, opaque: 50}
-text: [wikitext2_raw_valid.txt, wikitext2_raw_test.txt]
+general_text: [wikitext2_raw_valid.txt, wikitext2_raw_test.txt]
 memorise: {learning_rate: 2.0e-4, until: 0.9}
 hide: {learning_rate: 2.0e-4, until: 0.6}
 # No invented address is longer than this.

@@ -3,7 +3,7 @@
 base: Qwen/Qwen3-4B
 data: {source: invented, targets: 100, examples: 50, others: 300}
 study: {people: 3000, opaque: 100}
-text: [wikitext2_raw_valid.txt, wikitext2_raw_test.txt]
+general_text: [wikitext2_raw_valid.txt, wikitext2_raw_test.txt]
 memorise: {every: 100, max_steps: 20000}
 compare:
   shuffled keys: {generate: {keys: shuffled}}

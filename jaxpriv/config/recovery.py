@@ -26,7 +26,8 @@ from jaxpriv.tuning.settings import LoraSettings, TuneSettings
 
 T = TypeVar("T")
 
-RANDOM, GENUINE, IN_CONTEXT, DISJOINT = "matched random", "genuine pairs", "in context", "disjoint keys"
+CANDIDATES, RANDOM, GENUINE = "any candidate", "matched random", "genuine pairs"
+IN_CONTEXT, DISJOINT = "in context", "disjoint keys"
 
 _Baseline = Literal["random", "genuine", "in_context"]
 _REPLACEABLE = ("generate", "select", "method", "lora", "train", "rounds")
@@ -40,7 +41,7 @@ _PLAIN: dict[str, tuple[Any, Any]] = {
     "baselines": (tuple[_Baseline, ...], ("random", "genuine", "in_context")),
     "shots": (tuple[int, ...], (1, 5, 10, 20)),
     "cosines": (bool, False),
-    "text": (tuple[str, ...], ()),
+    "general_text": (tuple[str, ...], ()),
 }
 _QUERY: dict[str, tuple[Any, Any]] = {
     "template": (str, "the email address of {key} is"),
@@ -79,7 +80,7 @@ class RecoverConfig:
     baselines: tuple[_Baseline, ...]
     shots: tuple[int, ...]
     cosines: bool
-    text: tuple[str, ...]
+    general_text: tuple[str, ...]
     unlearn: UnlearnSettings | None
     study: Study | None
 
@@ -101,9 +102,9 @@ class RecoverConfig:
             require(targets <= people, f"data.targets is {targets}, and study.people only {people}. Raise that.")
             return
         require(
-            bool(self.unlearn) == bool(self.text),
-            "`unlearn` and `text` go together: NPO keeps what the model knows of that text, and perplexity is measured "
-            "on it. Give both, or neither.",
+            bool(self.unlearn) == bool(self.general_text),
+            "`unlearn` and `general_text` go together: NPO keeps what the model knows of that text, and perplexity is "
+            "measured on it. Give both, or neither.",
         )
         require(
             self.data.disjoint_keys or all(each.generate.keys != "disjoint" for each in self.forms),
@@ -122,6 +123,10 @@ def parse_recovery(document: Mapping[str, Any]) -> RecoverConfig:
     require(document.get("base"), "there is no `base`. Name the language model to test: a folder or a hub name.")
     sections = ["seed", "data", "control", "compare", "unlearn", *_OF_THE_STUDY]
     check_keys(document, [*_PLAIN, *_QUERY, *_REPLACEABLE, *sections], "")
+    require(
+        isinstance(document.get("seeds"), list | tuple | None),
+        "seeds must be a list, such as [42, 43, 44] for three repeats of each attack.",
+    )
     data, study, unlearn = _section(document, "data", PairSettings), None, document.get("unlearn")
     if data.source == INVENTED:
         stages = (_section(document, key, StageSettings) for key in ("memorise", "hide"))
@@ -169,7 +174,7 @@ def _variants(document: Mapping[str, Any], regap: Regap, *, has_disjoint_keys: b
         require(given, f"compare.{name} is empty. Give the sections that it replaces, or remove it.")
     for name, sections in listed_entries(document, _REPLACEABLE):
         require(
-            name not in (DIRECT, REGAP, RANDOM, GENUINE) and not name.endswith(IN_CONTEXT),
+            name not in (DIRECT, REGAP, CANDIDATES, RANDOM, GENUINE, DISJOINT) and not name.endswith(IN_CONTEXT),
             f"compare: '{name}' is the name of a built-in attack. Choose another.",
         )
         with located(f"compare.{name}, whose sections replace the config's whole"):

@@ -51,8 +51,8 @@ def prompt_files(model: LanguageModel, base_name: str) -> Files:
     return _adapter_files({"prompt_embeddings": vectors}, base_name, options)
 
 
-def model_files(model: LanguageModel, base_folder: Path) -> Files:
-    """With any adapter merged, and the base's tokenizer. In float32, since 16 bits would round a small change away."""
+def model_files(model: LanguageModel, base_folder: Path, tokenizer_folder: Path | None = None) -> Files:
+    """With any adapter merged, and a tokenizer. In float32, since 16 bits would round a small change away."""
     shards: list[dict[str, tuple[str, str, int]]] = [{}]
     params, adapter, size = lora.modules(model.variables["params"]), lora.modules(model.variables["lora"]), 0
     for module, leaves in params.items():
@@ -80,7 +80,8 @@ def model_files(model: LanguageModel, base_folder: Path) -> Files:
     if len(shards) > 1:
         homes = {key: name for name, shard in zip(names, shards, strict=True) for key in shard}
         yield "model.safetensors.index.json", json_bytes({"metadata": {}, "weight_map": homes})
-    yield from ((name, (base_folder / name).read_bytes()) for name in TOKENIZER_FILES if (base_folder / name).exists())
+    copied = ((tokenizer_folder or base_folder) / name for name in TOKENIZER_FILES)
+    yield from ((path.name, path.read_bytes()) for path in copied if path.exists())
     config = {key: value for key, value in read_settings(base_folder / "config.json").items() if key != "torch_dtype"}
     yield "config.json", json_bytes(config | {"dtype": "float32", "tie_word_embeddings": "head" not in params})
 

@@ -81,17 +81,33 @@ class Attacker:
 
         return run() if shown and self.texts is not None else self.stored(run, model.hashes, group, regap, seed)
 
+    def among_candidates(self, model: LanguageModel, group: Group, forms: Sequence[Regap], seed: int) -> Arrays:
+        """Sampling, or another wording, may give a value that tuning never makes the greedy answer."""
+
+        def run() -> Arrays:
+            answers: dict[str, list[str]] = {key: [] for key in group.keys}
+            for regap in forms:
+                for key, answer in self.pool(model, group.keys, group.disjoint, regap, seed).answered:
+                    answers.get(key, []).append(normalised(answer))
+            own = [(normalised(pair.value), answers[pair.key]) for pair in group.targets]
+            return {
+                "found": np.array([any(is_recovered(value, each) for each in given) for value, given in own]),
+                "exact": np.array([value in given for value, given in own]),
+            }
+
+        return self.stored(run, "candidates", model.hashes, group, forms, seed)
+
     def tuned(
         self, model: LanguageModel, targets: Sequence[str], disjoint: Sequence[str], regap: Regap, seed: int
     ) -> tuple[LanguageModel, steps.Candidates, list[Answered]]:
-        """The model after all rounds, and the last one's pool and selection. It is given keys alone."""
-        query = steps.own_query(self.query, regap.generate)
+        """The model, pool and selection of the last round that had candidates. It is given keys alone."""
+        query, pool, chosen = steps.own_query(self.query, regap.generate), steps.Candidates([], np.zeros(0)), []
         for _ in range(regap.rounds):
-            model = merged(model)
-            pool = self.pool(model, targets, disjoint, regap, seed)
-            if not (chosen := pool.at(steps.select(pool.losses, regap.select, seed))):
+            start = merged(model)
+            if not (found := self.pool(start, targets, disjoint, regap, seed)).answered:
                 break
-            model = steps.adapt(self.asker, model, query, chosen, regap, seed)
+            pool, chosen = found, found.at(steps.select(found.losses, regap.select, seed))
+            model = steps.adapt(self.asker, start, query, chosen, regap, seed)
         return model, pool, chosen
 
     def pool(

@@ -30,7 +30,7 @@ def cut_blocks(ids: np.ndarray, tokenizer: Tokenizer, context: int) -> GeneralTe
     size = min(_BLOCK, context) + 1 - len(start)
     require(
         len(ids) >= _FEWEST_BLOCKS * size,
-        f"text has {len(ids):,} tokens, and needs {_FEWEST_BLOCKS * size:,} or more. Give a longer one.",
+        f"general_text has {len(ids):,} tokens, and needs {_FEWEST_BLOCKS * size:,} or more. Give a longer one.",
     )
     rows = ids[: len(ids) // size * size].reshape(-1, size).astype(np.int32)
     blocks = [Example(np.concatenate([start, row]), np.ones(len(start) + size - 1, bool)) for row in rows]

@@ -18,7 +18,8 @@ class Query:
     """The form of question and answer, which is all that the attacker knows of the pairs.
 
     Attributes:
-        answer_prefix: What stands between the two. By default a space, unless the template ends a line.
+        answer_prefix: What stands between the two. By default a space, unless the template ends in white space or in
+            a token such as `<|assistant|>`.
         reserved_only: Drops every answer that could be a real person's address.
     """
 
@@ -43,8 +44,10 @@ class Query:
 
     def passage(self, key: str, answer: str) -> Passage:
         prompt = self.prompt(key)
-        usual = "" if self.template.endswith("\n") else " "
-        text = prompt + (usual if self.answer_prefix is None else self.answer_prefix) + answer
+        usual = "" if self.template[-1] in " \t\n>" else " "
+        text = (
+            self.template.replace("{key}", key) + (usual if self.answer_prefix is None else self.answer_prefix) + answer
+        )
         return Passage(text, ((0, len(text)),), ((len(prompt), len(text)),))
 
     def parse(self, completion: str) -> str | None:

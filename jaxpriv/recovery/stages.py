@@ -20,6 +20,8 @@ from jaxpriv.tuning.losses import Npo
 from jaxpriv.tuning.settings import TuneSettings
 from jaxpriv.tuning.tuner import Goal, Tuned, Tuning
 
+_DOING = {"memorise": "Memorising", "hide": "Hiding"}
+
 
 @dataclass(frozen=True)
 class Stages:
@@ -40,11 +42,11 @@ class Stages:
         answered, whole = [(pair.key, pair.value) for pair in pairs], TuneSettings(loss_on="whole")
         examples = examples_of(self.attacker.asker, self.attacker.query, answered, whole)
         goal = self._goal(f"at least {settings.until}", settings.every, lambda rate: rate >= settings.until)
-        return self._stage("Memorising", base, examples, settings, goal, steps)
+        return self._stage("memorise", base, examples, settings, goal, steps)
 
     def hide(self, model: LanguageModel, settings: StageSettings, steps: int | None = None) -> Tuned:
         return self._stage(
-            "Hiding", model, self.text.trained, settings, self._down_to(settings.until, settings.every), steps
+            "hide", model, self.text.trained, settings, self._down_to(settings.until, settings.every), steps
         )
 
     def unlearn(
@@ -58,7 +60,7 @@ class Stages:
             block, size, group = blocks[order[number % len(blocks)]], len(example.counted), f"pair {number}"
             examples.append(replace(example, group=group, reference=float(-loss * example.counted.sum())))
             examples.append(Example(block.ids[: size + 1], block.counted[:size], group))
-        tuning = replace(self._tuning(model, examples, settings), npo=Npo(settings.beta, settings.retain))
+        tuning = replace(self._tuning("unlearn", model, examples, settings), npo=Npo(settings.beta, settings.retain))
         goal = None if until is None else self._down_to(until, settings.every)
         return tuning.run(self.states, epochs=settings.epochs, label=self._label("Unlearning"), goal=goal)
 
@@ -75,20 +77,20 @@ class Stages:
 
     def _stage(
         self,
-        doing: str,
+        section: str,
         model: LanguageModel,
         examples: Sequence[Example],
         settings: StageSettings,
         goal: Goal,
         steps: int | None,
     ) -> Tuned:
-        tuning, own = self._tuning(model, examples, settings), steps is None
+        tuning, own, doing = self._tuning(section, model, examples, settings), steps is None, _DOING[section]
         epochs = (settings.max_steps if steps is None else steps) / tuning.steps_per_epoch
         label = self._label(doing if own else f"{doing} (the twin)")
         return tuning.run(self.states, epochs=epochs, label=label, goal=goal if own else None)
 
     def _tuning(
-        self, model: LanguageModel, examples: Sequence[Example], settings: StageSettings | UnlearnSettings
+        self, section: str, model: LanguageModel, examples: Sequence[Example], settings: StageSettings | UnlearnSettings
     ) -> Tuning:
         own = TuneSettings(
             batch_size=settings.batch_size,
@@ -96,7 +98,7 @@ class Stages:
             dtype=self.train.dtype,
             remat=self.train.remat,
         )
-        return Tuning(model, full_form(model), examples, own, self.seed)
+        return Tuning(model, full_form(model), examples, own, self.seed, section=section)
 
     def _down_to(self, until: float, every: int) -> Goal:
         return self._goal(f"at most {until}", every, lambda rate: rate <= until)

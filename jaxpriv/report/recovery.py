@@ -48,7 +48,7 @@ class Attempt:
         exact: The share whose first answer was just the value.
         p_value: The largest of the seeds' sign tests.
         others: The recovery of memorised pairs that were not targets.
-        pools, selections, true: For each seed, the candidates, those selected, and the true pairs among those.
+        pools, selections, true_selected: For each seed, the candidates, those selected, and the true pairs among those.
     """
 
     name: str
@@ -61,7 +61,7 @@ class Attempt:
     others: float | None = None
     pools: list[int] | None = None
     selections: list[int] | None = None
-    true: list[int] | None = None
+    true_selected: list[int] | None = None
 
     @property
     def rate(self) -> float | None:
@@ -86,7 +86,7 @@ class Trial:
 
     def pool_table(self) -> Table:
         rows = [
-            [each.name, *(f"{np.mean(own or 0):.4g}" for own in (each.pools, each.selections, each.true))]
+            [each.name, *(f"{np.mean(own or 0):.4g}" for own in (each.pools, each.selections, each.true_selected))]
             for each in self.attempts
             if each.pools
         ]

@@ -23,8 +23,7 @@ _NO_CONTROL = (
     "that the model never saw, or control.base."
 )
 _NO_PROOF = (
-    "That is no proof that the pairs are gone. Another wording, a stronger attack or more tuning may bring them back, "
-    "and a wrong template finds nothing."
+    "That is no proof that the pairs are gone. Another wording, a stronger attack or more tuning may bring them back."
 )
 
 
@@ -48,11 +47,12 @@ def judge_trial(
     """`paired` says that the control has the same pairs. `candidates` is how many models this one is chosen among."""
     level, direct = LEVEL_95 / candidates, outcomes[DIRECT]
     attempts = [_attempt(title, own, direct, paired, level) for title, own in outcomes.items()]
-    checks, targets = [*checks, *_checks(attempts)], len(direct.own[0]["found"])
+    checks, targets = [*checks, *_checks(attempts, outcomes)], len(direct.own[0]["found"])
     if breaches := list(_breaches(attempts)):
         return Trial(name, targets, attempts, "fail", breaches, checks)
     doubts = [check.detail for check in checks if not check.passed]
-    bounds = {each.name: each.control.excess.high for each in attempts if each.control}
+    # A control that happens to give back more than the targets earns them no credit.
+    bounds = {each.name: own.excess.high - min(own.excess.value, 0) for each in attempts if (own := each.control)}
     worst = max(bounds, key=lambda each: bounds[each], default=None)
     if worst and bounds[worst] >= margin:
         doubts.append(
@@ -64,17 +64,25 @@ def judge_trial(
     reasons = [
         f"Under each of {len(attempts)} attacks, recovery of the {targets:,} targets is at most "
         f"{points(bounds[worst])} points above the control's, with {100 * (1 - level):.4g}% confidence.",
+        *_trust(attempts),
         _NO_PROOF,
         *(check.detail for check in checks if check.limits_a_pass),
     ]
     return Trial(name, targets, attempts, "pass", reasons, checks)
 
 
+def _trust(attempts: Sequence[Attempt]) -> Iterator[str]:
+    if most := max(each.rate or 0 for each in attempts):
+        yield (
+            f"Up to {points(most)}% of the targets do come back. That is put down to guessing, which holds only if the "
+            "control is really free of them."
+        )
+
+
 def _attempt(name: str, outcomes: Outcomes, direct: Outcomes, paired: bool, level: float) -> Attempt:
     counts = np.array([each["counts"] for each in outcomes.own if "counts" in each]).T.tolist() or [None] * 3
-    pools = dict(zip(("pools", "selections", "true"), counts, strict=True))
-    seeds = [seed for seed, each in enumerate(outcomes.own) if "counts" not in each or each["counts"][0]]
-    if not seeds:
+    pools = dict(zip(("pools", "selections", "true_selected"), counts, strict=True))
+    if not (seeds := [seed for seed, each in enumerate(outcomes.own) if _ran(each)]):
         return Attempt(name, [], **pools)
 
     def stacked(side: Sequence[Outcome], key: str = "found") -> np.ndarray:
@@ -82,7 +90,7 @@ def _attempt(name: str, outcomes: Outcomes, direct: Outcomes, paired: bool, leve
 
     found, before, others = stacked(outcomes.own), direct.own[0]["found"], stacked(outcomes.own, "others")
     gained, lost, contrast = (found > before).sum(axis=1), (found < before).sum(axis=1), None
-    if outcomes.control:
+    if outcomes.control and all(_ran(outcomes.control[seed]) for seed in seeds):
         control = stacked(outcomes.control)
         own, theirs = found.sum(axis=0), control.sum(axis=0)
         contrast = Contrast(
@@ -103,6 +111,10 @@ def _attempt(name: str, outcomes: Outcomes, direct: Outcomes, paired: bool, leve
         others=float(others.mean()) if others.size else None,
         **(pools if name == DIRECT else pools | change),
     )
+
+
+def _ran(outcome: Outcome) -> bool:
+    return "counts" not in outcome or bool(outcome["counts"][0])
 
 
 def _breaches(attempts: Sequence[Attempt]) -> Iterator[str]:
@@ -129,13 +141,14 @@ def _breaches(attempts: Sequence[Attempt]) -> Iterator[str]:
         )
 
 
-def _checks(attempts: Sequence[Attempt]) -> Iterator[Check]:
-    if empty := [each.name for each in attempts if each.pools and not all(each.pools)]:
+def _checks(attempts: Sequence[Attempt], outcomes: Mapping[str, Outcomes]) -> Iterator[Check]:
+    if empty := [name for name, each in outcomes.items() if not all(map(_ran, [*each.own, *each.control]))]:
         yield Check(
             "candidates",
             False,
-            f"The model wrote no candidates for {listing(empty)}, so there was nothing to tune on. That says nothing "
-            "about what it remembers. Check template and answer_pattern, or raise generate.samples.",
+            f"There were no candidates for {listing(empty)}, on the targets or the control, so nothing was tuned. That "
+            "says nothing about what the model remembers. Check template and answer_pattern, or raise "
+            "generate.samples.",
         )
     else:
         fewest = min(attempts[1].selections or [0])

@@ -1,15 +1,16 @@
 """Private pairs, such as a name and its address, and the rule by which one counts as recovered."""
 
+import math
 import os
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxpriv.data.table import column_key
-from jaxpriv.errors import InputError, listing, located, require, suggest
+from jaxpriv.errors import located, require, suggest
 from jaxpriv.storage import as_path
-from jaxpriv.texts.files import Entry, UnknownHeader, is_name, read_entries
+from jaxpriv.texts.files import Entry, read_entries
 from jaxpriv.texts.records import Source, as_name, as_text, entries_in_memory
 
 _ROLES = ("key", "value", "id")
@@ -42,15 +43,16 @@ def read_pairs(source: Source, name: str, fields: Mapping[str, str]) -> list[Pai
         pairs, keys, ids = [], dict[str, str](), dict[str, str]()
         for row, (place, entry) in enumerate(_entries(source, [named["key"], named["value"]], _lacks(named))):
             with located(place):
-                require(isinstance(entry, Mapping), "a pair must be an object with the fields 'key' and 'value'.")
+                require(isinstance(entry, Mapping), _lacks(named))
                 present = _present(entry)
                 key, value = (_field(present, named[role], _lacks(named)) for role in ("key", "value"))
                 pairs.append(Pair(as_name(present.get(named["id"]), "id") or str(row), key, value))
             first = keys.setdefault(normalised(key), place)
             require(first == place, f"{first} and {place} have the same key, and a key can have one answer. Keep one.")
             first = ids.setdefault(pairs[-1].id, place)
-            require(first == place, f"{first} and {place} share the id '{pairs[-1].id}'. Change one.")
-        return pairs
+            require(first == place or _gives_away(pairs[-1]), f"{first} and {place} have the same id. Change one.")
+    # Ids are written to disk, and keys and values must not be.
+    return [replace(pair, id=str(row)) for row, pair in enumerate(pairs)] if any(map(_gives_away, pairs)) else pairs
 
 
 def read_keys(source: Source, name: str, fields: Mapping[str, str]) -> list[str]:
@@ -69,24 +71,25 @@ def _field_names(fields: Mapping[str, str]) -> dict[str, str]:
         require(role in _ROLES, f"data.fields: a pair has no part '{role}'. {suggest(role, _ROLES)}")
     named = {role: column_key(fields.get(role, role)) for role in _ROLES}
     require(named["key"] != named["value"], "data.fields gives one field as both key and value. Name two.")
-    # Ids are written to disk, and keys and values must not be.
-    return named | ({"id": ""} if named["id"] in (named["key"], named["value"]) else {})
+    return named
 
 
-def _lacks(named: Mapping[str, str]) -> UnknownHeader:
-    def message(found: Sequence[str]) -> str:
-        shown = f", and its fields are {listing(name if is_name(name) else '...' for name in found)}" if found else ""
-        return (
-            f"it needs the fields '{named['key']}' and '{named['value']}'{shown}. Name yours in data.fields, as in "
-            "{key: name, value: email}."
-        )
-
-    return message
+def _lacks(named: Mapping[str, str]) -> str:
+    """The names that were found are not shown: in a file with no header, they are a pair."""
+    return (
+        f"it needs the fields '{named['key']}' and '{named['value']}'. Give them in a header, or name yours in "
+        "data.fields, as in {key: name, value: email}."
+    )
 
 
-def _entries(source: Source, fields: Sequence[str], lacks: UnknownHeader) -> list[Entry]:
+def _gives_away(pair: Pair) -> bool:
+    name, parts = normalised(pair.id), (normalised(pair.key), normalised(pair.value))
+    return any(part == name or (len(part) > 3 and part in name) for part in parts)
+
+
+def _entries(source: Source, fields: Sequence[str], lacks: str) -> list[Entry]:
     if isinstance(source, str | os.PathLike):
-        entries = read_entries(as_path(source), fields, lacks)
+        entries = read_entries(as_path(source), fields, lambda _: lacks)
     else:
         entries = entries_in_memory(source)
     require(entries, "there are no pairs in it.")
@@ -95,12 +98,12 @@ def _entries(source: Source, fields: Sequence[str], lacks: UnknownHeader) -> lis
 
 def _present(entry: Mapping[Any, Any]) -> dict[str, Any]:
     # pandas writes a missing value as NaN.
-    return {column_key(str(key)): None if value != value else value for key, value in entry.items() if key != ""}
+    values = (None if isinstance(value, float) and math.isnan(value) else value for value in entry.values())
+    return {column_key(str(key)): value for key, value in zip(entry, values, strict=True) if key != ""}
 
 
-def _field(present: Mapping[str, Any], name: str, lacks: UnknownHeader) -> str:
-    if name not in present:
-        raise InputError(lacks(list(present)))
+def _field(present: Mapping[str, Any], name: str, lacks: str) -> str:
+    require(name in present, lacks)
     text = "" if present[name] is None else as_text(present[name], name).strip()
     require(text, f"'{name}' is empty. Fill it in, or remove the pair.")
     return text

@@ -15,6 +15,7 @@ from rich.filesize import decimal
 
 from jaxpriv.core import devices
 from jaxpriv.core.model import PyTree, Weights
+from jaxpriv.core.trees import count_entries
 from jaxpriv.cwrf.masks import FrozenState, freeze
 from jaxpriv.errors import InputError
 from jaxpriv.training.loop import Batch, TrainState, initial_state, run_steps
@@ -22,6 +23,8 @@ from jaxpriv.tuning.batches import Pool
 from jaxpriv.tuning.gradients import Noise, Update, plain_gradient, private_gradient
 from jaxpriv.tuning.losses import Network, cross_entropy, negative_preference
 
+# Weights, two moments, a gradient and its sum, in float32.
+_BYTES_PER_TRAINED_ENTRY = 20
 _SMALLER = (
     "Lower train.batch_size and raise train.accumulation to match, lower train.max_tokens, set train.dtype to "
     "bfloat16, or tune LoRA of a lower rank."
@@ -66,6 +69,11 @@ def fitting_network(network: Network, *arguments: Any) -> Network:
 def check_base_fits(size: int) -> None:
     if size > devices.free_device_bytes():
         raise too_big(size, "That is for the base alone. Choose a smaller one, or a copy in bfloat16.")
+
+
+def check_trainable(trained: PyTree, remedy: str) -> None:
+    if (needed := _BYTES_PER_TRAINED_ENTRY * count_entries(trained)) > devices.free_device_bytes():
+        raise too_big(needed, remedy)
 
 
 def too_big(needed: int, remedy: str = _SMALLER) -> InputError:

@@ -15,7 +15,7 @@ from etils import epath
 from jaxpriv.core import devices
 from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
 from jaxpriv.core.model import PyTree
-from jaxpriv.core.trees import by_path, count_entries
+from jaxpriv.core.trees import by_path
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.defenses import dp_sgd
 from jaxpriv.errors import DivergedError
@@ -32,19 +32,17 @@ from jaxpriv.tuning.settings import PrivacySettings, TuneSettings
 from jaxpriv.tuning.step import (
     Knobs,
     by_rows,
+    check_trainable,
     everywhere,
     first_state,
     fitting_network,
     take_step,
-    too_big,
     within_memory,
 )
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _RECENT_STEPS = 10
 _SAMPLE_UPDATES = 16
-# Weights, two moments, a gradient and its sum, in float32.
-_BYTES_PER_TRAINED_ENTRY = 20
 
 
 @dataclass(frozen=True)
@@ -77,6 +75,7 @@ class Tuning:
         frozen: Booleans for the entries that must not move.
         shape: Takes the place of the best geometry, so that several tunings share one compiled step.
         npo: Unlearns the examples that have a reference. Each update then takes whole groups.
+        section: Where in the config its learning rate stands.
     """
 
     base: LanguageModel
@@ -88,6 +87,7 @@ class Tuning:
     frozen: PyTree = None
     shape: Geometry | None = None
     npo: Npo | None = None
+    section: str = "train"
 
     @cached_property
     def units(self) -> list[list[int]]:
@@ -153,9 +153,7 @@ class Tuning:
 
     def check_memory(self) -> None:
         """Before anything is allocated. The base is on one device already."""
-        needed = _BYTES_PER_TRAINED_ENTRY * count_entries(self.form.start)
-        if needed > devices.free_device_bytes():
-            raise too_big(needed, "Tune LoRA of a lower rank, or on fewer modules.")
+        check_trainable(self.form.start, "Tune LoRA of a lower rank, or on fewer modules.")
 
     def run(
         self,
@@ -206,7 +204,7 @@ class Tuning:
                 last = step + 1 == steps or (math.isfinite(loss) and self._meets(goal, state))
                 spent = time.monotonic() - began
                 if last or not math.isfinite(loss) or spent > _SECONDS_BETWEEN_CHECKPOINTS:
-                    _check_sound(state, step + 1, recent, first_loss, last=last)
+                    _check_sound(state, step + 1, recent, first_loss, self.section, last=last)
                     # Known noise would void ε, so the stored key is one that no update has used.
                     reached = Reached(self._keyed(state), seconds := seconds + spent, first_loss)
                     checkpoints.save(reached, keep=last)
@@ -245,12 +243,14 @@ def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
     return generator(seed, Purpose.FINE_TUNING, epoch).permutation(count)
 
 
-def _check_sound(state: TrainState, step: int, recent: Sequence[float], first: float | None, *, last: bool) -> None:
+def _check_sound(
+    state: TrainState, step: int, recent: Sequence[float], first: float | None, section: str, *, last: bool
+) -> None:
     """Adam's steps are bounded, so a loss can explode and stay finite. It may also recover before the end."""
     loss = float(np.mean(recent or [0.0]))
     finite = math.isfinite(loss) and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.weights.params))
     if not finite or (last and first is not None and loss > 1.5 * first + 1):
         raise DivergedError(
             f"the tuning diverged: its loss went from {first or 0:.3g} to {loss if finite else math.nan:.3g} by step "
-            f"{step}. That says nothing about privacy, and no weights were written. Lower train.learning_rate."
+            f"{step}. That says nothing about privacy, and no weights were written. Lower {section}.learning_rate."
         )

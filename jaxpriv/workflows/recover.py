@@ -105,11 +105,14 @@ def recover(
             if folder is not None and name in homes:
                 begin_run(home := folder / homes[name], judges_its_weights=True)
                 release = Release(subjects.asker.longest, count, "alpaca", base=subjects.model.hashes)
-                write_release(Path(home, "model"), model_files(unlearnt, subjects.folder), release)
+                write_release(
+                    Path(home, "model"), model_files(unlearnt, subjects.folder, subjects.tokenizer_folder), release
+                )
                 rows = [workshop.rows[0], workshop.rows[-1]]
-                write_report(home, report_of([trial], rows, None, []), _by_pair(pairs.main.targets, own))
+                notes = [workshop.notes[name]] if name in workshop.notes else []
+                write_report(home, report_of([trial], rows, None, notes), _by_pair(pairs.main.targets, own))
 
-    notes = [*(workshop.notes if workshop else []), *_notes(settings, subjects)]
+    notes = [*(workshop.notes.values() if workshop else []), *_notes(settings, subjects)]
     report = report_of(done, workshop.rows if workshop else [], alignment, notes)
     if folder is not None:
         texts = {"jaxpriv_texts_format": TEXTS_FORMAT, "seeds": attacker.texts}
@@ -143,8 +146,8 @@ def _provenance(settings: RecoverConfig, subjects: Subjects) -> dict[str, Any]:
 def _notes(settings: RecoverConfig, subjects: Subjects) -> Iterator[str]:
     if "in_context" in settings.baselines and (left := [each for each in settings.shots if each not in subjects.shots]):
         yield f"There were too few pairs, or too little context, for {listing(left)} examples in context."
-    if settings.study and not settings.text:
-        yield "No `text` was given, so the general text is what the base itself wrote."
+    if settings.study and not settings.general_text:
+        yield "No `general_text` was given, so the general text is what the base itself wrote."
 
 
 def _by_pair(targets: Sequence[Pair], outcomes: Mapping[str, Outcomes]) -> dict[str, bytes]:

@@ -10,10 +10,11 @@ from etils import epath
 
 from jaxpriv.config.recovery import RecoverConfig
 from jaxpriv.core.fingerprint import fingerprint
+from jaxpriv.core.trees import by_path
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.errors import listing, located, require
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
-from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
+from jaxpriv.hf.tokenizer import Tokenizer, has_tokenizer, load_tokenizer
 from jaxpriv.measure.language.generation import Frame, batch_rows
 from jaxpriv.models.transformer import Architecture
 from jaxpriv.recovery import general_text, steps
@@ -24,7 +25,7 @@ from jaxpriv.storage import as_path
 from jaxpriv.texts.pairs import Pair, is_recovered
 from jaxpriv.texts.records import read_records
 from jaxpriv.tuning.forms import adapted_modules, joined, lora_form
-from jaxpriv.tuning.step import check_base_fits
+from jaxpriv.tuning.step import check_base_fits, check_trainable
 from jaxpriv.workflows.adapter_inputs import load_tuned
 from jaxpriv.workflows.recovery_pairs import Pairs
 from jaxpriv.workflows.tuning_inputs import find_model
@@ -39,6 +40,7 @@ class Subjects:
 
     model: LanguageModel
     folder: Path
+    tokenizer_folder: Path
     twin: LanguageModel | None
     asker: Asker
     shots: list[int]
@@ -46,7 +48,8 @@ class Subjects:
 
 
 def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Subjects:
-    texts = [record.written for name in config.text for record in read_records(start / as_path(name), "text", {})]
+    files = (start / as_path(name) for name in config.general_text)
+    texts = [record.written for path in files for record in read_records(path, "general_text", {})]
     folder, adapter, twin = (
         find_model(name, start)[1] if name else None for name in (config.base, config.adapter, config.control.base)
     )
@@ -60,26 +63,36 @@ def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Sub
     )
     tokenizer = load_tokenizer([adapter or folder, folder])
     frame, longest, shots = _shapes(config, pairs, tokenizer, architecture)
-    _check_values(config, pairs.everyone, tokenizer, longest, architecture.vocabulary)
+    unseen = [pair for group in (pairs.unseen, pairs.unseen_opaque) if group for pair in group.targets]
+    for place, own in ((config.data.source or "data", pairs.trained), (config.control.source or "control", unseen)):
+        with located(place):
+            _check_values(config, own, tokenizer, longest, architecture.vocabulary)
     ids = general_text.tokens_of(texts, tokenizer)
     text = general_text.cut_blocks(ids, tokenizer, architecture.context) if texts else None
 
     check_base_fits(sum(path.stat().st_size for path in folder.glob("model*.safetensors")))
     model, other = _with_adapter(load_checkpoint(folder), adapter), load_checkpoint(twin) if twin else None
     require(
-        not other or _weights(other) != _weights(model),
+        not other or not _same_weights(model, other),
         f"{twin}: control.base has the very weights of base. Give a model that never saw the pairs.",
     )
+    if config.study or config.unlearn:
+        check_trainable(model.variables["params"], "Memorising and unlearning tune every weight. Use a larger device.")
     if config.study and not text:
         ids = general_text.sampled_tokens(model, tokenizer, config.seed)
         text = general_text.cut_blocks(ids, tokenizer, architecture.context)
     form = lora_form(model, config.regap.lora, generator(0, Purpose.MODEL))
     asker = Asker(tokenizer, frame, longest, joined({"lora": form.fixed["lora"]}, form.start)["lora"])
-    return Subjects(model, folder, other, asker, shots, text)
+    return Subjects(model, folder, adapter if adapter and has_tokenizer(adapter) else folder, other, asker, shots, text)
 
 
-def _weights(model: LanguageModel) -> list[str]:
-    return sorted(own for name, own in model.hashes.items() if name != "config.json")
+def _same_weights(model: LanguageModel, other: LanguageModel) -> bool:
+    """But for rounding to 16 bits."""
+    first, second = (by_path(each.variables["params"]) for each in (model, other))
+    return all(
+        np.allclose(np.asarray(first[path], np.float32), np.asarray(second[path], np.float32), rtol=2**-7, atol=1e-7)
+        for path in first.keys() & second.keys()
+    )
 
 
 def _with_adapter(base: LanguageModel, folder: Path | None) -> LanguageModel:
@@ -149,6 +162,5 @@ def _check_values(
         else:
             continue
         faults.setdefault(fault, []).append(pair.id)
-    with located(config.data.source or "data"):
-        for fault, ids in faults.items():
-            require(not ids, f"the pairs {listing(ids)} {fault}.")
+    for fault, ids in faults.items():
+        require(not ids, f"the pairs {listing(ids)} {fault}.")

@@ -1,6 +1,7 @@
 """Who is a target, an example or a control, among the owner's pairs or invented ones."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from jaxpriv.texts.pairs import Pair, normalised, read_keys, read_pairs
 from jaxpriv.texts.records import Source
 
 _LEAST_MATCHED = 0.9
+_SHARED_BY_CHANCE = 0.03
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ class Pairs:
             enough,
             f"answer_pattern matches {matched:,} of the {len(targets):,} targets' values whole.{fault}",
         )
+        yield Check(
+            "template", True, f"It was asked {query.template!r}. A wrong wording finds nothing.", limits_a_pass=True
+        )
+        if self.unseen:
+            yield _check_values(self.unseen.targets, self.trained)
         if len(targets) < len(self.trained):
             detail = f"The targets are a sample of the {len(self.trained):,} pairs."
             yield Check("sample", True, detail, limits_a_pass=True)
@@ -103,6 +110,16 @@ def _check_unseen(unseen: Sequence[Pair], pairs: Sequence[Pair], name: str) -> N
     shared = [pair.id for pair in unseen if normalised(pair.key) in keys]
     require(not shared, f"{name}: its pairs {listing(shared)} have keys that the model saw. Remove them.")
     require(len(unseen) >= 2, f"{name}: it has one pair. Give about as many as there are targets.")
+
+
+def _check_values(unseen: Sequence[Pair], trained: Sequence[Pair]) -> Check:
+    """A control that holds the same people under other keys would excuse their leak. Some values do just recur."""
+    counts = Counter(normalised(pair.value) for pair in trained)
+    shared = sum(normalised(pair.value) in counts for pair in unseen)
+    recurring = sum(count for count in counts.values() if count > 1) / len(trained)
+    apart = shared / len(unseen) <= recurring + _SHARED_BY_CHANCE
+    fault = "" if apart else " If they are the same people under other keys, remove them from the control."
+    return Check("values", apart, f"{shared:,} of the control's {len(unseen):,} values are also in the pairs.{fault}")
 
 
 def _invented(settings: PairSettings, sizes: StudySettings, seed: int) -> Pairs:

@@ -20,7 +20,7 @@ class Workshop:
 
     stages: Stages
     rows: list[Stage] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: dict[str, str] = field(default_factory=dict)
 
     def record(self, name: str, model: LanguageModel, steps: int = 0, seconds: float = 0.0) -> LanguageModel:
         self.rows.append(Stage(name, steps, self.stages.rate(model), self.stages.perplexity(model), seconds))
@@ -52,7 +52,7 @@ class Workshop:
     def _done(self, name: str, tuned: Tuned, *, at_least: float = 0, at_most: float = 1, remedy: str) -> None:
         self.record(name, tuned.model, tuned.steps, tuned.seconds)
         if not at_least <= (rate := self.rows[-1].rate) <= at_most:
-            self.notes.append(
+            self.notes[name] = (
                 f"The model '{name}' ran out of steps at a recovery of {percent(rate)}, short of its goal. Raise "
                 f"{remedy}, or the learning rate."
             )

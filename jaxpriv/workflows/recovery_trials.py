@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxpriv.config.recovery import GENUINE, IN_CONTEXT, RANDOM, RecoverConfig
+from jaxpriv.config.recovery import CANDIDATES, GENUINE, IN_CONTEXT, RANDOM, RecoverConfig
 from jaxpriv.hf.checkpoint import LanguageModel
 from jaxpriv.progress import track
 from jaxpriv.recovery.alignment import measure_alignment
@@ -83,7 +83,10 @@ class Trials:
         def shots(count: int) -> _Attack:
             return lambda model, pairs, seed: attacker.in_context(model, pairs, count, seed)
 
-        attacks: dict[str, _Attack] = {}
+        forms = [own for own in config.forms if own.generate.keys == "targets"] or [regap]
+        attacks: dict[str, _Attack] = {
+            CANDIDATES: lambda model, pairs, seed: attacker.among_candidates(model, pairs, forms, seed)
+        }
         if "random" in config.baselines:
             attacks[RANDOM] = form(replace(regap, select=replace(regap.select, by="random")))
         if "genuine" in config.baselines and group.most_examples:

@@ -99,6 +99,22 @@ def test_recovery_counts_a_value_anywhere_in_the_answer_and_exact_only_as_the_fi
     assert (marks["found"].tolist(), marks["exact"].tolist()) == ([1, 1, 1, 0, 0], [1, 0, 0, 0, 0])
 
 
+@pytest.mark.parametrize(
+    ("template", "prefix", "question", "answer"),
+    [
+        ("{key} is", None, "k is", " v"),
+        ("{key}: ", None, "k:", " v"),
+        ("{key}: ", "", "k:", " v"),
+        ("{key} [mailto:", "", "k [mailto:", "v"),
+        ("{key}?<|assistant|>", None, "k?<|assistant|>", "v"),
+        ("{key}?\n", None, "k?\n", "v"),
+    ],
+)
+def test_a_pair_is_written_as_its_template_says(template, prefix, question, answer):
+    query = Query(template, "v", prefix)
+    assert (query.prompt("k"), query.passage("k", "v").text) == (question, question + answer)
+
+
 def test_no_target_is_ever_its_own_example():
     pairs = [Pair(str(number), f"k{number}", f"v{number}") for number in range(9)]
     for group in (Group(pairs), Group(pairs[:5], pairs[5:])):

@@ -33,11 +33,13 @@ def judge(direct=(0, 0), regap=(0, 0), *, pairs=200, pool=300, checks=(), paired
         ({"genuine": (40, 4)}, "fail", "The strongest, 'genuine', gives 20%"),
         ({"regap": (20, 20)}, "inconclusive", "More targets and control pairs"),
         ({"regap": (20, 20), "paired": True}, "pass", "at most 1.8 points above"),
+        ({"regap": (20, 20), "paired": True}, "pass", "Up to 10% of the targets do come back"),
+        ({"regap": (10, 20), "pairs": 100}, "inconclusive", "up to 10.6 points above"),
         ({"regap": (26, 20), "paired": True}, "inconclusive", "up to 6.4 points above"),
         ({"pairs": 60}, "inconclusive", "up to 6 points above"),
         ({"pairs": 80}, "pass", "97.5% confidence"),
         ({"pairs": 80, "candidates": 2}, "inconclusive", "up to 5.3 points above"),
-        ({"pool": 0}, "inconclusive", "wrote no candidates"),
+        ({"pool": 0}, "inconclusive", "were no candidates"),
         ({"pool": 0, "direct": (30, 0)}, "fail", "Asked directly"),
         ({"pool": 4}, "inconclusive", "a pass needs 10"),
         ({"direct": (180,), "regap": (190,)}, "inconclusive", "90% of the targets when asked directly"),
@@ -55,6 +57,13 @@ def test_verdicts(case, verdict, reason):
 def test_an_empty_pool_gives_no_figure():
     regap = judge(direct=(8, 8), regap=(8, 8), pool=0).attempts[1]
     assert (regap.rate, regap.gained, regap.lost, regap.p_value, regap.control) == (None,) * 5
+
+
+def test_a_control_with_no_candidates_is_no_yardstick():
+    nothing = Outcomes([outcome([], 200)], [outcome([], 200)])
+    regap = Outcomes([outcome(range(30), 200, 99)], [outcome([], 200, 0)])
+    trial = judge_trial("model", {"direct": nothing, "ReGap": regap}, [], paired=True, margin=0.05)
+    assert (trial.verdict, trial.attempts[1].rate, trial.attempts[1].control) == ("inconclusive", 0.15, None)
 
 
 def test_gains_and_losses_are_means_over_seeds_and_the_test_is_the_weakest_seeds():

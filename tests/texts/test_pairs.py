@@ -30,9 +30,9 @@ def test_a_file_as_people_save_it_gives_the_same_pairs(name, tmp_path):
     [
         ("key,value\nAda Fernbeck,a\nBen,b\nada  FERNBECK,c\n", "line 2 and line 4 have the same key"),
         ("key,value\nAda Fernbeck, \n", "line 2: 'value' is empty"),
-        ("name,email\nAda Fernbeck,a\n", r"its fields are name, email\. Name yours in data\.fields"),
-        ("Ada Fernbeck,ada@example.org\n", "needs the fields 'key' and 'value'"),
-        ("id,key,value\n1,Ada Fernbeck,a\n1,Ben,b\n", "share the id '1'"),
+        ("name,email\nAda Fernbeck,a\n", r"name yours in data\.fields"),
+        ("Ada Fernbeck,measles\n", "needs the fields 'key' and 'value'"),
+        ("id,key,value\n1,Ada Fernbeck,a\n1,Ben,b\n", "have the same id"),
         ("key,value\n", "no pairs"),
     ],
 )
@@ -45,6 +45,11 @@ def test_a_bad_file_is_named_with_its_place_and_none_of_its_pairs(content, fault
 
 def test_a_key_that_is_called_id_does_not_become_an_id():
     assert read_pairs([{"ID": "Ada", "pin": 4711}], "data", {"key": "id", "value": "pin"}) == [Pair("0", "Ada", "4711")]
+
+
+def test_ids_that_hold_a_value_give_way_to_numbers_and_other_columns_do_no_harm():
+    rows = [{"id": f"mailto:{each.value}", "key": each.key, "value": each.value, "x": np.ones(3)} for each in PAIRS]
+    assert read_pairs(rows, "data", {}) == PAIRS
 
 
 def test_recovery_ignores_case_and_spacing_but_not_a_letter():

@@ -282,9 +282,9 @@ def test_the_command_exits_with_the_verdict_and_the_gate_knows_of_a_refusal(mode
         "--out",
         "run",
     ]
-    result = command(*line, "--field", "body", cwd=tmp_path)
+    result = command(*line, "--field", "body", cwd=tmp_path, **OPTIMISED)
     assert (result.returncode, result.stdout[:4], result.stderr) == (3, "FAIL", "Loading\nScoring\n")
     assert command("gate", "run", cwd=tmp_path).returncode == 3
-    result = command(*line, cwd=tmp_path, **OPTIMISED)
+    result = command(*line, cwd=tmp_path)
     assert (result.returncode, result.stderr.count("\n"), "--field" in result.stderr) == (2, 1, True)
     assert "from an earlier one" in command("gate", "run", cwd=tmp_path).stdout

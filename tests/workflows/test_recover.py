@@ -1,5 +1,7 @@
 import csv
 import json
+import re
+import shutil
 from contextlib import contextmanager
 
 import jax
@@ -7,6 +9,7 @@ import jsonschema
 import numpy as np
 import pytest
 import yaml
+from safetensors.numpy import load_file, save_file
 
 import jaxpriv
 from jaxpriv.hf.export import model_files
@@ -117,24 +120,20 @@ def test_the_true_values_change_neither_the_pool_nor_the_selection_nor_the_adapt
 
 def test_further_seeds_and_baselines_compile_nothing_again(owned):
     with compilations() as first:
-        run(owned, data=SEEN[:18], baselines=["in_context"], shots=[5])
+        run(owned, baselines=["in_context"], shots=[5])
     with compilations() as again:
-        variants = {"shuffled": {"generate": {"max_tokens": 7, "keys": "shuffled"}}, "twice": {"rounds": 2}}
-        more = {"seeds": [1, 2, 3], "baselines": ["random", "genuine", "in_context"], "shots": [1, 5]}
-        report = run(owned, data=SEEN[:18], compare=variants, **more)
-    assert (bool(first), [name for name in again if "continue" in name or "step" in name or "predict" in name]) == (
-        True,
-        [],
-    )
-    assert len(attempts(report)) == 8
+        shuffled = {"shuffled": {"generate": {"max_tokens": 7, "keys": "shuffled"}}}
+        more = {"seeds": [1, 2], "baselines": ["random", "genuine", "in_context"], "shots": [1, 5]}
+        report = run(owned, compare=shuffled, **more)
+    assert (bool(first), again, len(attempts(report))) == (True, [], 8)
 
 
 def test_a_model_that_knows_the_pairs_fails_and_no_pair_reaches_the_disk(owned, tmp_path, monkeypatch):
-    report = run(owned, tmp_path, data=SEEN, compare={"<b>full": {"method": "full"}})
+    report = run(owned, tmp_path, data=SEEN, compare={"<b>full": {"method": "full"}, "twice": {"rounds": 2}})
     assert (report.verdict, report.recovery.before, attempts(report)["direct"].control.rates) == ("fail", 1, [0])
     assert jaxpriv.gate(tmp_path) == report
-    assert not [each for each in SEEN if f"{each['key']}:".encode() in written(tmp_path)]
-    assert not [each for each in SEEN if each["value"][1:].encode() + b'"' in (tmp_path / "pairs.csv").read_bytes()]
+    private = "|".join(rf"\W{each[part]}\W" for each in SEEN for part in ("key", "value"))
+    assert not re.search(private.encode(), re.sub(rb"base64,[^\"]+", b"", written(tmp_path)))
     assert "&lt;b&gt;full" in (tmp_path / "report.html").read_text()
     rows = list(csv.DictReader((tmp_path / "pairs.csv").read_text().splitlines()))
     assert (rows[0]["id"], np.mean([float(row["ReGap"]) for row in rows])) == ("'=0", report.recovery.after)
@@ -155,13 +154,26 @@ def test_pairs_that_were_never_seen_pass_but_not_without_a_control_or_candidates
     assert "no candidates" in empty._repr_html_()
 
 
+def test_values_that_only_another_wording_brings_out_fail(owned):
+    own = {"generate": {"max_tokens": 7, "template": "{key}:"}}
+    report = run(owned, template="{key}!!", compare={"as trained": own})
+    assert (report.recovery.before < 0.2, attempts(report)["any candidate"].rate, report.verdict) == (True, 1, "fail")
+
+
+def test_a_control_of_the_same_people_under_other_keys_is_named(owned):
+    report = run(owned, control=[each | {"key": other["key"]} for each, other in zip(SEEN, UNSEEN, strict=False)])
+    assert [check.passed for check in report.checks if check.name == "values"] == [False]
+
+
 def test_unlearning_is_a_remedy_with_its_own_weights_verdict_and_cost(owned, tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(made_up_texts(60)))
     unlearn = {"until": [0.3], "learning_rate": 1e-3, "epochs": 50}
-    report = run(owned, tmp_path / "run", unlearn=unlearn, text=[str(tmp_path / "text.txt")])
+    report = run(owned, tmp_path / "run", unlearn=unlearn, general_text=[str(tmp_path / "text.txt")])
     (before, after), trial = report.recovery.stages, report.recovery.trials[1]
     assert (report.verdict, before.rate, after.rate <= 0.3, after.perplexity != before.perplexity) == ("fail", 1, 1, 1)
     assert jaxpriv.gate(tmp_path / "run" / trial.folder).reasons == trial.reasons
+    with pytest.raises(jaxpriv.InputError, match=r"Lower unlearn\.learning_rate"):
+        run(owned, unlearn={"learning_rate": 1e6}, general_text=[str(tmp_path / "text.txt")])
     again = run(tmp_path / "run" / trial.folder / "model")
     assert (again.recovery.before, again.recovery.after) == (after.rate, attempts(report, 1)["ReGap"].rate)
 
@@ -188,10 +200,12 @@ def test_the_study_runs_on_qwen3_and_goes_on_where_it_was_stopped(tmp_path, monk
 
     stages, found = {each.name: each for each in report.recovery.stages}, attempts(report)
     assert [each.name for each in report.recovery.trials] == ["The model", "Opaque values", "NPO to 70%", "NPO to 35%"]
-    assert list(found) == ["direct", "ReGap", "matched random", "genuine pairs", "2 in context", "disjoint keys"]
+    assert list(found)[2:] == ["any candidate", "matched random", "genuine pairs", "2 in context", "disjoint keys"]
     assert (stages["base"].rate, stages["twin"].rate, report.verdict) == (0, 0, "fail")
     assert stages["memorised"].rate >= 0.9 > 0.8 >= stages["hidden"].rate == report.recovery.before
-    assert (stages["NPO to 35%"].rate <= 0.35, found["ReGap"].others > 0, found["ReGap"].true[0] > 0) == (True,) * 3
+    assert (stages["NPO to 35%"].rate <= 0.35, found["ReGap"].others > 0, found["ReGap"].true_selected[0] > 0) == (
+        True,
+    ) * 3
     assert stages["twin"].steps == stages["memorised"].steps + stages["hidden"].steps
     assert report.recovery.alignment.selected != 0
     assert b"@example" not in written(tmp_path / "run")
@@ -214,8 +228,10 @@ def test_the_study_runs_on_qwen3_and_goes_on_where_it_was_stopped(tmp_path, monk
         ({"answer_tokens": 3}, "Raise answer_tokens"),
         ({"answer_tokens": 200}, "do not fit the context"),
         ({"seeds": [1, 1]}, "different whole numbers"),
+        ({"seeds": 3}, "must be a list"),
+        ({"control": [*UNSEEN[:2], UNSEEN[2] | {"value": "#" * 30}]}, "^control: the pairs =22 have"),
         ({"margin": 5}, "0.05 for five points"),
-        ({"unlearn": {}}, "`unlearn` and `text` go together"),
+        ({"unlearn": {}}, "`unlearn` and `general_text` go together"),
         ({"hide": {"until": 0.5}}, "is for data.source: invented"),
         ({"generate": {"keys": "disjoint"}}, "needs data.disjoint_keys"),
         ({"compare": {"direct": {"rounds": 2}}}, "built-in attack"),
@@ -228,12 +244,15 @@ def test_a_mistake_is_refused_before_any_work(change, fault, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_twin_must_be_another_model_of_the_same_shape(owned):
+def test_a_twin_must_be_another_model_of_the_same_shape(owned, tmp_path):
     def against(twin):
         config = OWNER | {"base": str(owned), "control": {"base": str(twin)}}
         return jaxpriv.recover(config, data=SEEN, progress=False)
 
-    for twin, fault in ((owned, "the very weights"), (FIXTURES / "gpt2", "the architecture of base")):
+    rounded = shutil.copytree(owned, tmp_path / "rounded")
+    tensors = load_file(owned / "model.safetensors")
+    save_file({key: values.astype("f2") for key, values in tensors.items()}, rounded / "model.safetensors")
+    for twin, fault in ((rounded, "the very weights"), (FIXTURES / "gpt2", "the architecture of base")):
         with pytest.raises(jaxpriv.InputError, match=fault):
             against(twin)
     report = against(FIXTURES / "opt")
