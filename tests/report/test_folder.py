@@ -99,3 +99,10 @@ def test_a_check_of_a_base_in_format_1_still_opens():
     report = jaxpriv.gate(ROOT / "tests/report/format-1-base")
     assert (report.verdict, report.changed_tensors) == ("fail", ["transformer.h.0.attn.c_proj.weight"])
     assert report.base_check.changed[0].scale == pytest.approx(0.1)
+
+
+def test_a_recovery_in_format_1_still_opens():
+    report = jaxpriv.gate(ROOT / "tests/report/format-1-recovery")
+    recovery = report.recovery
+    assert (report.verdict, recovery.before, recovery.after) == ("fail", 8 / 12, 10 / 12)
+    assert (recovery.control, recovery.trials[-1].name, recovery.stages[0].name) == ("twin", "NPO to 35%", "base")
