@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxpriv.core.cluster import distributed
     from jaxpriv.core.gradients import per_example_grads
     from jaxpriv.cwrf.masks import freeze, rewind, top_mask
     from jaxpriv.cwrf.scores import pve_scores, tfo_scores
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from jaxpriv.workflows.gate import gate
     from jaxpriv.workflows.plan import plan
     from jaxpriv.workflows.recover import recover
+    from jaxpriv.workflows.shard import train_shard
     from jaxpriv.workflows.tune import tune
     from jaxpriv.workflows.weights import weights
 
@@ -34,6 +36,7 @@ __all__ = [
     "check_base",
     "defend",
     "demo",
+    "distributed",
     "estimate",
     "freeze",
     "gate",
@@ -44,6 +47,7 @@ __all__ = [
     "rewind",
     "tfo_scores",
     "top_mask",
+    "train_shard",
     "tune",
     "weights",
 ]
@@ -57,6 +61,7 @@ _HOMES = {
     "check_base": "workflows.check_base",
     "defend": "workflows.defend",
     "demo": "workflows.demo",
+    "distributed": "core.cluster",
     "estimate": "workflows.estimate",
     "freeze": "cwrf.masks",
     "gate": "workflows.gate",
@@ -67,6 +72,7 @@ _HOMES = {
     "rewind": "cwrf.masks",
     "tfo_scores": "cwrf.scores",
     "top_mask": "cwrf.masks",
+    "train_shard": "workflows.shard",
     "tune": "workflows.tune",
     "weights": "workflows.weights",
 }

@@ -35,6 +35,12 @@ def track(label: str, total: float | None, *, shown: bool) -> Iterator[Advance]:
         yield _log_lines(console, label, total or 0)
 
 
+def warn(text: str) -> None:
+    """Shown even where progress is not."""
+    printable = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    Console(stderr=True, highlight=False, markup=False).print(printable, soft_wrap=True, emoji=False)
+
+
 def part_of(advance: Advance, share: float) -> Advance:
     """For a step that counts its own work up to 1, and is worth `share`."""
     return lambda amount: advance(amount * share)

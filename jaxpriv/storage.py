@@ -1,13 +1,17 @@
 """Reading and writing files, on a local disk or in a bucket."""
 
 import codecs
+import errno
 import io
 import json
 import os
 import re
+import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +23,8 @@ PathLike = str | os.PathLike[str]
 
 # Bytes of UTF-8, or of another alphabet. Windows-1252 would read them as nonsense, and nonsense leaks nothing.
 _NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]|[\x80-\xff]{5}")
+# How mounted buckets refuse to rename.
+_NO_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EXDEV)
 
 
 def as_path(path: PathLike) -> epath.Path:
@@ -81,15 +87,83 @@ def parse_json(text: str, first_line: int = 1) -> Any:
 def write_whole(path: epath.Path, content: bytes) -> None:
     """Writes a file so that a reader sees the old content or the new, never a part."""
     with writing(path):
-        if is_remote(path):  # A bucket has no rename, and shows an object only once it is complete.
-            path.write_bytes(content)
-            return
-        scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
-        try:
-            scratch.write_bytes(content)
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+        # A bucket has no rename, and shows an object only once it is complete.
+        if not is_remote(path):
+            scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+            try:
+                scratch.write_bytes(content)
+                if _renamed(scratch, path):
+                    return
+            finally:
+                scratch.unlink(missing_ok=True)
+        path.write_bytes(content)
+
+
+def can_rename(folder: epath.Path) -> bool:
+    """False for a bucket, mounted or not. Libraries that rename or lock then need `uploading`."""
+    if is_remote(folder):
+        return False
+    first, second = (folder / f".{uuid.uuid4().hex}.part" for _ in range(2))
+    try:
+        with writing(first):
+            first.write_bytes(b"")
+            return _renamed(first, second)
+    finally:
+        for path in (first, second):
+            path.unlink(missing_ok=True)
+
+
+def _renamed(source: epath.Path, target: epath.Path) -> bool:
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if error.errno not in _NO_RENAME:
+            raise
+        return False
+    return True
+
+
+@contextmanager
+def uploading(folder: epath.Path) -> Iterator[Path]:
+    """Yields a local path, where a library may make what is then the new `folder`."""
+    if can_rename(folder.parent):
+        yield Path(folder).resolve()
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield (local := Path(scratch, folder.name))
+        remove_folder(folder)
+        for name in list_files(as_path(local)):
+            copy_file(as_path(local / name), folder / name)
+
+
+@contextmanager
+def downloaded(folder: epath.Path, names: Iterable[str] | None = None) -> Iterator[Path]:
+    """Yields a local folder with the files of `folder`, or those that are named."""
+    if not is_remote(folder):
+        yield Path(folder).resolve()
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in list_files(folder) if names is None else names:
+            copy_file(folder / name, as_path(scratch) / name)
+        yield Path(scratch)
+
+
+def copy_file(source: epath.Path, target: epath.Path) -> None:
+    with writing(target), source.open("rb") as content, target.open("wb") as copy:
+        shutil.copyfileobj(content, copy, 2**24)
+
+
+def list_files(folder: epath.Path) -> list[str]:
+    return [
+        name
+        for child in sorted(folder.iterdir())
+        for name in ([f"{child.name}/{inner}" for inner in list_files(child)] if child.is_dir() else [child.name])
+    ]
+
+
+def remove_folder(folder: epath.Path) -> None:
+    with suppress(FileNotFoundError):
+        folder.rmtree()
 
 
 def npz_bytes(arrays: Mapping[str, Any]) -> bytes:

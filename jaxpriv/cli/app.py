@@ -7,8 +7,11 @@ from typing import Annotated, Any, Literal
 import typer
 
 import jaxpriv
+from jaxpriv import hosts
+from jaxpriv.cli.processes import on_several_hosts
 from jaxpriv.cli.summary import say, show_estimate, show_report
 from jaxpriv.errors import InputError, require
+from jaxpriv.stopping import exit_by_unwinding
 
 _BAD_INPUT = 2
 _VERDICT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
@@ -23,6 +26,7 @@ Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as train.epochs=5. May repeat.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate time, memory and disk.")]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Only train this part of the models, counted from 0.")]
 Fields = Annotated[
     list[str] | None,
     typer.Option(metavar="PART=NAME", help="The field that holds a part, such as text=body. May repeat."),
@@ -43,12 +47,21 @@ def _run(
     out: str | None,
     overrides: dict[str, Any],
     dry_run: bool,
+    shard: str | None,
 ) -> None:
     if dry_run:
+        require(
+            shard is None and hosts.team().count == 1, "--dry-run estimates a whole run on one host. Give it alone."
+        )
         show_estimate(jaxpriv.estimate(config, out, overrides=overrides, command=command))
-    else:
-        require(out, "there is no folder for the results. Add --out DIR.")
+        return
+    if not out:
+        raise InputError("there is no folder for the results. Add --out DIR.")
+    if shard is None:
         show_report(getattr(jaxpriv, command)(config, out, overrides=overrides), out)
+    else:
+        trained = jaxpriv.train_shard(config, out, shard, overrides=overrides, command=command)
+        say(f"Shard {shard} is done. Models trained: {trained}. Once all are done, run without --shard for the report.")
 
 
 def _show_version(wanted: bool) -> None:
@@ -75,12 +88,16 @@ def demo(out: Out = "runs/demo") -> None:
 
 
 @app.command()
-def audit(config: Config, out: ReusedOut = None, assignments: Assignments = None, dry_run: DryRun = False) -> None:
+@on_several_hosts
+def audit(
+    config: Config, out: ReusedOut = None, assignments: Assignments = None, dry_run: DryRun = False, shard: Shard = None
+) -> None:
     """Train shadow models, attack, and write a report."""
-    _run("audit", config, out, _overrides(assignments), dry_run)
+    _run("audit", config, out, _overrides(assignments), dry_run, shard)
 
 
 @app.command()
+@on_several_hosts
 def defend(
     config: Config,
     out: ReusedOut = None,
@@ -89,21 +106,26 @@ def defend(
         bool, typer.Option("--controls", help="Add CWRF's controls: rate 0, a random mask, the defence from scratch.")
     ] = False,
     dry_run: DryRun = False,
+    shard: Shard = None,
 ) -> None:
     """Compare defences on the same splits, and export each one's weights."""
-    _run("defend", config, out, _overrides(assignments) | ({"controls": True} if controls else {}), dry_run)
+    _run("defend", config, out, _overrides(assignments) | ({"controls": True} if controls else {}), dry_run, shard)
 
 
 @app.command()
+@on_several_hosts
 def tune(config: Config, out: Out, assignments: Assignments = None) -> None:
     """Tune a LoRA adapter into DIR/adapter, and audit it."""
     show_report(jaxpriv.tune(config, out, overrides=_overrides(assignments)), out)
 
 
 @app.command()
-def weights(config: Config, out: ReusedOut = None, assignments: Assignments = None, dry_run: DryRun = False) -> None:
+@on_several_hosts
+def weights(
+    config: Config, out: ReusedOut = None, assignments: Assignments = None, dry_run: DryRun = False, shard: Shard = None
+) -> None:
     """Score each weight's leak and use, and audit pruning and CWRF's ablations."""
-    _run("weights", config, out, _overrides(assignments), dry_run)
+    _run("weights", config, out, _overrides(assignments), dry_run, shard)
 
 
 @app.command()
@@ -122,6 +144,7 @@ def attack(
 
 
 @app.command()
+@on_several_hosts
 def audit_adapter(
     base: Annotated[str, typer.Option(metavar="MODEL", help="The model that was tuned: a folder or a hub name.")],
     out: Out,
@@ -156,6 +179,9 @@ def audit_adapter(
     mope_noise: Annotated[float, typer.Option(help="The spread of MoPe's noise.")] = 0.005,
     spv_samples: Annotated[int, typer.Option(help="How many texts SPV's reference is tuned on.")] = 1000,
     seed: Annotated[int, typer.Option(help="Picks neighbours, noise, and the prompts of ReCaLL and SPV.")] = 0,
+    devices_per_model: Annotated[
+        int | None, typer.Option(help="How many devices share a copy of the base. By default as few as it needs.")
+    ] = None,
 ) -> None:
     """Say whether a LoRA adapter may be published, and exit with 0 (pass), 3 (fail) or 4 (inconclusive)."""
     report = jaxpriv.audit_adapter(
@@ -180,6 +206,7 @@ def audit_adapter(
         mope_noise=mope_noise,
         spv_samples=spv_samples,
         seed=seed,
+        devices_per_model="auto" if devices_per_model is None else devices_per_model,
     )
     show_report(report, out)
     raise typer.Exit(_VERDICT_CODES[report.verdict])
@@ -199,6 +226,7 @@ def check_base(
 
 
 @app.command()
+@on_several_hosts
 def recover(
     config: Config,
     out: Out,
@@ -238,8 +266,7 @@ def gate(
 
 
 def main() -> None:
-    # Unwinding, unlike the default action, lets a piece that is being written finish.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, exit_by_unwinding)
     try:
         app(prog_name="jaxpriv")
     except InputError as error:

@@ -9,6 +9,7 @@ from rich import box, filesize
 from rich.console import Console
 from rich.table import Table
 
+from jaxpriv import hosts
 from jaxpriv.progress import clock
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def say(text: str, *, style: str = "", error: bool = False) -> None:
 def show_report(report: "Report", out: str | None = None) -> None:
     from jaxpriv.report import openings
 
+    if hosts.team().index > 0:
+        return
     say(f"{report.verdict.upper()}: {openings.headline(report)}", style=f"bold {_COLOURS[report.verdict]}")
     for reason in report.reasons:
         say(f"- {reason}")

@@ -8,7 +8,9 @@ from typing import Any, Literal, TypeVar
 
 from jaxpriv.config.comparison import listed_entries
 from jaxpriv.config.sections import as_mapping, check_keys, convert, parse_section, parse_seed
+from jaxpriv.core.devices import check_devices_per_model
 from jaxpriv.errors import located, require
+from jaxpriv.hf.sizing import DevicesPerModel
 from jaxpriv.recovery.settings import (
     INVENTED,
     ControlSettings,
@@ -42,6 +44,7 @@ _PLAIN: dict[str, tuple[Any, Any]] = {
     "shots": (tuple[int, ...], (1, 5, 10, 20)),
     "cosines": (bool, False),
     "general_text": (tuple[str, ...], ()),
+    "devices_per_model": (DevicesPerModel, "auto"),
 }
 _QUERY: dict[str, tuple[Any, Any]] = {
     "template": (str, "the email address of {key} is"),
@@ -83,8 +86,10 @@ class RecoverConfig:
     general_text: tuple[str, ...]
     unlearn: UnlearnSettings | None
     study: Study | None
+    devices_per_model: DevicesPerModel
 
     def __post_init__(self) -> None:
+        check_devices_per_model(self.devices_per_model)
         require(self.seed < 2**32, "seed must be below 4294967296.")
         require(
             self.seeds and len(set(self.seeds)) == len(self.seeds) and all(0 <= each < 2**32 for each in self.seeds),

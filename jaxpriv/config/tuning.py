@@ -9,7 +9,9 @@ from typing import Any
 
 from jaxpriv.config.comparison import folder_name, listed_entries, wants_controls
 from jaxpriv.config.sections import as_mapping, check_keys, convert, parse_section, parse_seed
+from jaxpriv.core.devices import check_devices_per_model
 from jaxpriv.errors import listing, located, require
+from jaxpriv.hf.sizing import DevicesPerModel
 from jaxpriv.measure.language.setting import TextAttackSettings
 from jaxpriv.report.limits import Limits
 from jaxpriv.texts.holdout import TextSettings
@@ -47,8 +49,10 @@ class TuneConfig:
     limits: Limits
     each_epoch: bool
     merged: bool
+    devices_per_model: DevicesPerModel
 
     def __post_init__(self) -> None:
+        check_devices_per_model(self.devices_per_model)
         for key in ("defense", "cwrf", "merged"):
             require(
                 self.method == "lora" or not getattr(self, key),
@@ -146,6 +150,9 @@ def _parse(document: Mapping[str, Any]) -> TuneConfig:
     check_keys(document, list(kinds), "")
     plain = {"base": "", "method": "lora", "each_epoch": False, "merged": False}
     values = {key: convert(key, kinds[key], document.get(key) or default) for key, default in plain.items()}
+    values["devices_per_model"] = convert(
+        "devices_per_model", DevicesPerModel, document.get("devices_per_model", "auto")
+    )
     values |= {"seed": parse_seed(document), "defense": _defense(document.get("defense"))}
     for key, kind in _OPTIONAL.items():
         values[key] = None if document.get(key) is None else parse_section(key, kind, document[key])

@@ -12,8 +12,10 @@ import psutil
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxpriv import hosts
 from jaxpriv.core.convolutions import with_channels_last
 from jaxpriv.core.model import PyTree
+from jaxpriv.errors import require
 
 # On CPU, the library kernel that XLA prefers computes a convolution's weight gradient at a tenth of its own's speed.
 _OWN_KERNELS = (("xla_cpu_experimental_ynn_fusion_type", ""),)
@@ -29,18 +31,28 @@ def core_count() -> int:
 
 
 def free_device_bytes() -> int:
-    """Free memory per device. CPU devices share the host's."""
+    """Free memory per device, the least of all processes, so that they choose alike. CPU devices share the host's."""
     if stats := jax.local_devices()[0].memory_stats():
-        return stats["bytes_limit"] - stats["bytes_in_use"]
-    return psutil.virtual_memory().available // jax.local_device_count()
+        free = stats["bytes_limit"] - stats["bytes_in_use"]
+    else:
+        free = psutil.virtual_memory().available // jax.local_device_count()
+    return min(hosts.gather(free, "memory"))
+
+
+def check_devices_per_model(wanted: int | str, name: str = "devices_per_model") -> None:
+    require(wanted == "auto" or (isinstance(wanted, int) and wanted > 0), f"{name} must be auto, or 1 or more.")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A group of models is spread over `devices`, and each device takes `per_device` of them under `vmap`."""
+    """A group of models is spread over `devices`, and each device takes `per_device` of them under `vmap`.
+
+    With `data` above 1, that many devices stand in the place of each, and split its batches.
+    """
 
     devices: int
     per_device: int
+    data: int = 1
 
     @property
     def size(self) -> int:
@@ -48,7 +60,8 @@ class Layout:
 
     @cached_property
     def mesh(self) -> Mesh:
-        return Mesh(np.array(jax.local_devices()[: self.devices])[:, None], ("models", "data"))
+        used = jax.local_devices()[: self.devices * self.data]
+        return Mesh(np.reshape(np.array(used), (self.devices, self.data)), ("models", "data"))
 
     def spread(self, tree: PyTree) -> PyTree:
         """Places arrays whose first axis is the group's models."""
@@ -106,6 +119,7 @@ def compile_for_group(
         mesh=layout.mesh,
         in_specs=(P("models"), P()),
         out_specs=P("models"),
+        axis_names={"models"} if layout.data > 1 else {"models", "data"},
         check_vma=False,
     )
     jitted = jax.jit(

@@ -1,14 +1,20 @@
-"""One function over many batches, on all local devices, with the same weights."""
+"""One function over many batches, on all devices of all processes, with the same weights."""
 
+import io
+import itertools
 import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
+from jaxpriv import hosts
 from jaxpriv.core import devices
 from jaxpriv.core.model import PyTree
+from jaxpriv.core.placement import devices_of, local_copies, place
+from jaxpriv.storage import npz_bytes
 
 Work = TypeVar("Work")
 
@@ -17,20 +23,32 @@ _CPU_THREADS = 4
 
 
 class Workers:
-    """Holds a copy of `weights` on each accelerator. CPU devices share the host's one."""
+    """Holds a copy of `weights` on each accelerator, or each group that shares one. CPU devices share the host's."""
 
     def __init__(self, weights: PyTree) -> None:
-        if devices.on_cpu():
-            self._copies = [weights] * self.count()
+        if devices.on_cpu() and devices_of(weights) == 1:
+            self._copies = [weights] * _threads()
         else:
-            self._copies = [_copy_to(device, weights) for device in jax.local_devices()]
+            self._copies = [place(weights, mesh) for mesh in local_copies(devices_of(weights))]
 
     @staticmethod
     def count() -> int:
-        return min(devices.core_count(), _CPU_THREADS) if devices.on_cpu() else jax.local_device_count()
+        """The most that all processes have together."""
+        return sum(hosts.gather(_threads() if devices.on_cpu() else jax.local_device_count(), "workers"))
 
     def map(self, function: Callable[[PyTree, Work], PyTree], work: Sequence[Work]) -> Iterator[PyTree]:
         """Yields `function(weights, each)` in order, as NumPy arrays. Matrix products keep all of float32's digits."""
+        team = hosts.team()
+        if team.count == 1:
+            yield from self._map(function, work)
+            return
+        hosts.gather(None, f"{len(work)} batches")
+        # A process with nothing to do repeats a batch, which shows it the form of the results.
+        own = [work[min(first + team.index, len(work) - 1)] for first in range(0, len(work), team.count)]
+        rounds = (_exchanged(result, team) for result in self._map(function, own))
+        yield from itertools.islice(itertools.chain.from_iterable(rounds), len(work))
+
+    def _map(self, function: Callable[[PyTree, Work], PyTree], work: Sequence[Work]) -> Iterator[PyTree]:
         free: queue.SimpleQueue[PyTree] = queue.SimpleQueue()
         for copy in self._copies:
             free.put(copy)
@@ -50,8 +68,11 @@ class Workers:
             pool.shutdown(cancel_futures=True)
 
 
-def _copy_to(device: jax.Device, weights: PyTree) -> PyTree:
-    """An array that occurs twice, as a base does in its adapted model, is copied once."""
-    copies = {id(leaf): leaf for leaf in jax.tree.leaves(weights)}
-    copies = jax.device_put(copies, device)
-    return jax.tree.map(lambda leaf: copies[id(leaf)], weights)
+def _threads() -> int:
+    return min(devices.core_count(), _CPU_THREADS)
+
+
+def _exchanged(result: PyTree, team: hosts.Team) -> list[Any]:
+    leaves, structure = jax.tree.flatten(result)
+    messages = team.exchange(npz_bytes({str(number): leaf for number, leaf in enumerate(leaves)}))
+    return [jax.tree.unflatten(structure, np.load(io.BytesIO(each), allow_pickle=False).values()) for each in messages]

@@ -14,13 +14,14 @@ from jaxpriv.core.devices import Layout, Program, compile_for_group
 from jaxpriv.core.fingerprint import fingerprint, fingerprint_computation
 from jaxpriv.core.model import Model, PyTree, Weights
 from jaxpriv.core.recipe import KEY_DATA, Job
+from jaxpriv.core.rows import take
 from jaxpriv.core.trees import count_entries, split_like
 from jaxpriv.cwrf.masks import freeze, rewind, top_mask
 from jaxpriv.cwrf.scores import ScoreOptions, Tally, begin_tally, perturb, score_step
 from jaxpriv.data.plan import Purpose, model_name
 from jaxpriv.errors import DivergedError
 from jaxpriv.progress import Advance
-from jaxpriv.training.loop import TrainState, initial_state, take
+from jaxpriv.training.loop import TrainState, initial_state
 from jaxpriv.training.method import Method
 from jaxpriv.training.recipe import Training, fresh_weights
 

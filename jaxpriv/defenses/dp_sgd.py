@@ -12,10 +12,11 @@ import optax
 
 from jaxpriv.core.gradients import ExampleLoss, factored_grads, micro_batch_size
 from jaxpriv.core.model import PyTree, Weights
+from jaxpriv.core.rows import take
 from jaxpriv.core.trees import by_path, count_entries, split_like
 from jaxpriv.defenses import accounting
 from jaxpriv.errors import blamed_on, listing, require
-from jaxpriv.training.loop import Batch, TrainState, take
+from jaxpriv.training.loop import Batch, TrainState
 from jaxpriv.training.method import Course
 
 _PADDING = -1

@@ -8,7 +8,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding
 
+from jaxpriv.core.placement import devices_of, local_copies, split_of
 from jaxpriv.errors import InputError, blamed_on, listing, located, require
 from jaxpriv.hf.families.catalog import DECODERS
 from jaxpriv.hf.families.family import Config, Family
@@ -39,6 +41,11 @@ class LanguageModel:
     saved: dict[str, dict[str, np.ndarray]] | None = None
 
     @property
+    def devices(self) -> int:
+        """How many share its weights."""
+        return devices_of(self.variables["params"])
+
+    @property
     def context(self) -> int:
         """How many tokens fit after its prompt."""
         return self.architecture.context - len(self.variables.get("prompt", {}).get("vectors", ()))
@@ -60,7 +67,8 @@ def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -
         return families[kind], shape
 
 
-def load_checkpoint(folder: Path, families: Mapping[str, Family] = DECODERS) -> LanguageModel:
+def load_checkpoint(folder: Path, families: Mapping[str, Family] = DECODERS, devices: int = 1) -> LanguageModel:
+    """Each of the `devices` gets only its part of a tensor, and the host holds one kind of tensor at a time."""
     family, architecture = read_architecture(folder, families)
     with located(folder):
         tensors = open_checkpoint(folder)
@@ -68,7 +76,9 @@ def load_checkpoint(folder: Path, families: Mapping[str, Family] = DECODERS) -> 
         params: dict[str, dict[str, Any]] = {}
         for (module, name), found in keys.items():
             stacked = tensors.stack(found, transposed=is_transposed(family, module, len(tensors.shape(found[0]))))
-            params.setdefault(module, {})[name] = jax.device_put(stacked if is_stacked(module) else stacked[0])
+            values = stacked if is_stacked(module) else stacked[0]
+            split = NamedSharding(local_copies(devices)[0], split_of([*module.split("/"), name], values.shape, devices))
+            params.setdefault(module, {})[name] = jax.device_put(values, split if devices > 1 else None)
     # As in transformers, a head that is stored and differs is not tied, whatever the config says.
     if architecture.tied and "head" in params and (params["head"]["weight"] == params["embed"]["weight"]).all():
         del params["head"]

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -37,14 +38,14 @@ def find_folder(name: PathLike) -> Path:
         return _download(os.fspath(name))
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+def read_settings(path: PathLike) -> dict[str, Any]:
     with located(path):
         content = parse_json(read_text(as_path(path)))
         require(isinstance(content, dict), "it must hold one JSON object.")
     return content
 
 
-def file_hashes(paths: list[Path]) -> dict[str, str]:
+def file_hashes(paths: Sequence[Any]) -> dict[str, str]:
     """What `sha256sum` prints for each, by name."""
     hashes = {}
     for path in paths:

@@ -5,15 +5,18 @@ import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
 
 import pydantic
+from etils import epath
 
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.hf.export import json_bytes
 from jaxpriv.hf.hub import file_hashes, read_settings
+from jaxpriv.hosts import by_the_first
 from jaxpriv.report.folder import RELEASE_FILE
-from jaxpriv.storage import as_path, check_format, write_whole, writing
+from jaxpriv.storage import PathLike, as_path, can_rename, check_format, copy_file, is_remote, write_whole, writing
 
 RELEASE_FORMAT = 1
 
@@ -60,7 +63,7 @@ def same_weights(listed: dict[str, str], hashes: dict[str, str]) -> bool:
     return all(listed.get(name) == own for name, own in hashes.items() if name.endswith(".safetensors"))
 
 
-def read_release(folder: Path) -> Release | None:
+def read_release(folder: Path | epath.Path) -> Release | None:
     if not (path := folder / RELEASE_FILE).exists():
         return None
     content: dict[str, Any] = read_settings(path)
@@ -74,7 +77,8 @@ def read_release(folder: Path) -> Release | None:
             raise InputError(f"'{place}': {first['msg'].lower()}. Restore the file, or remove it.") from None
 
 
-def check_replaceable(folder: Path) -> None:
+@by_the_first
+def check_replaceable(folder: epath.Path) -> None:
     """Files of the user's may lie beside ours, but weights of theirs are never replaced."""
     require(
         not folder.exists() or folder.is_dir(), f"{folder}: a file is in the way. Move it, or choose another --out."
@@ -87,30 +91,36 @@ def check_replaceable(folder: Path) -> None:
     )
 
 
-def write_release(folder: Path, files: Iterable[tuple[str, bytes]], release: Release) -> Release:
-    """Everything is written under hidden names first, so that a failure leaves the folder as it was."""
+def write_release(folder: PathLike, files: Iterable[tuple[str, bytes]], release: Release) -> Release:
+    """Everything is written elsewhere first, so that a failure leaves the folder as it was."""
+    return replace(release, files=_write(as_path(folder), files, release))
+
+
+@by_the_first
+def _write(folder: epath.Path, files: Iterable[tuple[str, bytes]], release: Release) -> dict[str, str]:
     check_replaceable(folder)
-    staged, hashes = {}, {}
-    try:
+    hashes, beside = {}, can_rename(folder)
+    with writing(folder / RELEASE_FILE), TemporaryDirectory(".part", ".", folder if beside else None) as scratch:
         for name, content in files:
-            staged[name], hashes[name] = folder / f".{name}.part", hashlib.sha256(content).hexdigest()
-            with writing(as_path(folder / name)):
-                staged[name].write_bytes(content)
-        remove_release(folder)
-        release = replace(release, files=hashes)
-        write_whole(as_path(folder / RELEASE_FILE), json_bytes({_VERSION: RELEASE_FORMAT} | asdict(release)))
-        for name in sorted(staged, key=lambda name: name in _CONFIGS):
-            os.replace(staged[name], folder / name)
-    finally:
-        for path in staged.values():
-            path.unlink(missing_ok=True)
-    return release
+            hashes[name] = hashlib.sha256(content).hexdigest()
+            Path(scratch, name).write_bytes(content)
+        _remove_files(folder)
+        about = {_VERSION: RELEASE_FORMAT} | asdict(replace(release, files=hashes))
+        write_whole(folder / RELEASE_FILE, json_bytes(about))
+        for name in sorted(hashes, key=lambda name: name in _CONFIGS):
+            (os.replace if beside else copy_file)(as_path(scratch) / name, folder / name)
+    return hashes
 
 
-def remove_release(folder: Path) -> None:
+@by_the_first
+def remove_release(folder: epath.Path) -> None:
     """Only the files that it lists."""
+    if _remove_files(folder) and not is_remote(folder) and not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def _remove_files(folder: epath.Path) -> bool:
     if release := read_release(folder):
         for name in [*sorted(release.files, key=lambda name: name not in _CONFIGS), RELEASE_FILE]:
             (folder / Path(name).name).unlink(missing_ok=True)
-        if not any(folder.iterdir()):
-            folder.rmdir()
+    return release is not None

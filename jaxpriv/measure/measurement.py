@@ -10,6 +10,7 @@ import numpy as np
 from jaxpriv.core.devices import Layout, Program, compile_for_group
 from jaxpriv.core.fingerprint import fingerprint_computation
 from jaxpriv.core.model import PyTree, Weights
+from jaxpriv.core.rows import take
 from jaxpriv.errors import require
 from jaxpriv.progress import Advance
 
@@ -45,8 +46,8 @@ class Measurement:
         rows.flat[:records] = np.arange(records)
 
         def measure(weights: Weights, shared: PyTree) -> jax.Array:
-            (x, y), rows = shared
-            return jax.lax.map(lambda batch: self.function(weights, x[batch], y[batch]), rows)
+            data, rows = shared
+            return jax.lax.map(lambda batch: self.function(weights, *take(data, batch)), rows)
 
         return Meter(compile_for_group(measure, weights, (data, rows[0]), layout), data, rows)
 

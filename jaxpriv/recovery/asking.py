@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.core.model import PyTree
+from jaxpriv.core.placement import local_copies, place, whole_mesh
 from jaxpriv.hf.checkpoint import LanguageModel
 from jaxpriv.hf.tokenizer import Tokenizer
 from jaxpriv.measure.language.generation import Frame, generate
@@ -78,15 +79,15 @@ class Asker:
         bound = max(self.longest, *(len(each.counted) for each in examples))
         return mean_losses(self._ready(model), ids, counted, lambda _: None, bound)[0]
 
-    def geometry(self, settings: TuneSettings) -> Geometry:
-        devices, size = jax.local_device_count(), settings.update_size
+    def geometry(self, settings: TuneSettings, model: LanguageModel) -> Geometry:
+        devices, size = whole_mesh(model.devices).size, settings.update_size
         rows = devices * math.ceil(settings.batch_size * _USUAL_PAIR / (self.longest * devices))
         return Geometry(math.ceil(size / rows), rows, self.longest, size)
 
     def _ready(self, model: LanguageModel) -> LanguageModel:
         variables = {"params": model.variables["params"], "lora": model.variables["lora"] or self.blank}
         # jit compiles again for arrays that are placed in another way.
-        return replace(model, variables=jax.device_put(variables, jax.local_devices()[0]))
+        return replace(model, variables=place(variables, local_copies(model.devices)[0]))
 
 
 def prompts_of(tokenizer: Tokenizer, query: Query, keys: Sequence[str]) -> list[Encoded]:

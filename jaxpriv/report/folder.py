@@ -5,12 +5,14 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from etils import epath
 
 from jaxpriv.errors import blamed_on, located, require
+from jaxpriv.hosts import by_the_first, team
 from jaxpriv.report.decoding import decode_report
 from jaxpriv.report.guesses import Guesses, decode_guesses, encode_guesses
 from jaxpriv.report.report import REPORT_SCHEMA, Report
@@ -22,8 +24,12 @@ RUN_FORMAT = 1
 MODELS = "models"
 # The folders that `tune` writes weights to, each with this file.
 WEIGHT_FOLDERS, RELEASE_FILE = ("adapter", "model", "base"), "jaxpriv.json"
+# The list of files beside an exported classifier.
+CHECKPOINT_FILE = "checkpoint.json"
 
 _STATE = "run.json"
+# Tells this process from any other that writes into the same folder.
+_WRITER = uuid.uuid4().hex
 _OPTIONAL_FILES = (
     "guesses.npz",
     "scores.csv",
@@ -37,18 +43,29 @@ _OPTIONAL_FILES = (
 
 def begin_run(folder: epath.Path, *, judges_its_weights: bool = False) -> None:
     """Marks the folder as unfinished, so that an earlier report there is not mistaken for this run's."""
+    writer = _begin(folder, judges_its_weights)
+    require(
+        team().index == 0 or _read_state(folder).get("writer") == writer,
+        f"{folder}: this process does not see what process 0 wrote there. Give a bucket, or a disk that all share.",
+    )
+
+
+@by_the_first
+def _begin(folder: epath.Path, judges_its_weights: bool) -> str:
     for name in () if judges_its_weights else WEIGHT_FOLDERS:
         require(
             not (folder / name / RELEASE_FILE).exists(),
             f"{folder / name}: these tuned weights would seem to have this run's verdict. Choose another --out.",
         )
     _write_state(folder, finished=False, files=_read_state(folder).get("files", {}))
+    return _WRITER
 
 
+@by_the_first
 def note_attempt(folder: epath.Path) -> None:
     """Marks a finished run as followed by another, so that input which is then refused cannot inherit its pass."""
     if state := _read_state(folder):
-        _write_state(folder, finished=state["finished"], files=state["files"], superseded=True)
+        _write_state(folder, finished=state["finished"], files=state["files"], superseded=True, writer=state["writer"])
         for exported in folder.glob(f"{MODELS}/*/{_STATE}"):
             note_attempt(exported.parent)
 
@@ -57,13 +74,28 @@ def is_superseded(folder: epath.Path) -> bool:
     return _read_state(folder)["superseded"]
 
 
+def report_once(folder: epath.Path | None, make: Callable[[], Report]) -> Report:
+    """`make` also writes the report. Only the first process calls it, and the others read what it wrote."""
+    made: list[Report] = []
+    by_the_first(lambda: made.append(make()))()
+    return made[0] if made or folder is None else read_report(folder)
+
+
+@by_the_first
 def write_report(folder: epath.Path, report: Report, more: Mapping[str, bytes] | None = None) -> None:
+    """If the folder holds weights, `begin_run` must have been called just before they were written."""
     files = {
         **(_score_files(report) if report._guesses else {}),
         "report.html": report.to_html().encode(),
         "report.json": _json_bytes(report.to_dict()),
         **(more or {}),
     }
+    weights = [CHECKPOINT_FILE, *(f"{name}/{RELEASE_FILE}" for name in WEIGHT_FOLDERS)]
+    require(
+        _read_state(folder).get("writer") in (None, _WRITER) or not any((folder / name).exists() for name in weights),
+        f"{folder}: another run has begun here, so the weights may not be those that were audited. Let it finish, "
+        "or run this one again with another --out.",
+    )
     begin_run(folder, judges_its_weights=True)
     for name, content in files.items():
         write_whole(folder / name, content)
@@ -114,12 +146,14 @@ def _read_state(folder: epath.Path) -> dict[str, Any]:
         state = json.loads(path.read_bytes())
         check_format(state["jaxpriv_run_format"], RUN_FORMAT)
         flags = {"finished": state["finished"] is True, "superseded": bool(state.get("superseded"))}
-        return flags | {"files": dict(state["files"])}
+        return flags | {"files": dict(state["files"]), "writer": state.get("writer")}
 
 
-def _write_state(folder: epath.Path, *, finished: bool, files: dict[str, str], superseded: bool = False) -> None:
+def _write_state(
+    folder: epath.Path, *, finished: bool, files: dict[str, str], superseded: bool = False, writer: str | None = _WRITER
+) -> None:
     state = {"jaxpriv_run_format": RUN_FORMAT, "finished": finished, "superseded": superseded, "files": files}
-    write_whole(folder / _STATE, _json_bytes(state))
+    write_whole(folder / _STATE, _json_bytes(state | {"writer": writer}))
 
 
 def _json_bytes(content: dict[str, Any]) -> bytes:

@@ -58,8 +58,8 @@ def estimate_sweep(sweep: Sweep, *, subjects: int, targets: int, attacks: int, q
         for action in actions:
             rows = sum(each.row_bytes(action.stage.shapes, data) for each in action.measurements if action.stage.shapes)
             disk += jobs * (records * rows + action.store * count_bytes(action.stage.shapes))
-    training = work.working_bytes * work.layout.devices * work.lanes if on_cpu() else 0
-    device = None if on_cpu() else work.working_bytes + count_bytes(data)
+    training = work.working_bytes * work.layout.mesh.size * work.lanes if on_cpu() else 0
+    device = None if on_cpu() else work.working_bytes + work.data_bytes
     seconds += _time_work(sweep, work)
     return Estimate(models, work.models_to_train, seconds, int(memory + training + attacking), device, disk)
 

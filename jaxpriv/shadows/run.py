@@ -1,12 +1,14 @@
 """Training and measuring every model that the store lacks."""
 
-import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 
 import jax
 import numpy as np
 
+from jaxpriv import hosts
+from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.core.model import PyTree
 from jaxpriv.core.recipe import Job
 from jaxpriv.core.trees import by_path, stack, unstack
@@ -15,20 +17,29 @@ from jaxpriv.errors import DivergedError, located, require
 from jaxpriv.progress import Advance, part_of, track
 from jaxpriv.report.checks import exploded_loss
 from jaxpriv.shadows.schedule import fill, run_in_lanes
+from jaxpriv.shadows.shards import Shard
+from jaxpriv.shadows.states import SavedStates
 from jaxpriv.shadows.sweep import Sweep
 from jaxpriv.shadows.work import Action, Group, Work, prepare_work
 from jaxpriv.signals.logits import log_confidence, look_like_probabilities, scaled_logit
-from jaxpriv.training.recipe import DIVERGENCE_REMEDY
+from jaxpriv.signals.store import MemoryStore
+from jaxpriv.training.recipe import DIVERGENCE_REMEDY, LoopTrainer
 
 # A training step costs about three forward passes.
 _PASSES_PER_STEP = 3
 
 
 def run_sweep(sweep: Sweep, *, progress: bool) -> int:
-    """Completes the store, and returns how many models that took training."""
-    with track("Compiling", None, shown=progress):
-        work = prepare_work(sweep)
-    return 0 if work is None else run_work(sweep, work, progress=progress)
+    """Completes the store, each process a share, and returns how many models that took training."""
+    team = hosts.team()
+    if team.count > 1:
+        hosts.gather(None, fingerprint(*(sweep.name(order.job, order.stage) for order in sweep.orders)))
+    own = Shard(team.index, team.count, reports=team.index == 0).of(sweep)
+    with hosts.alone():
+        with track("Compiling", None, shown=progress):
+            work = prepare_work(own)
+        trained = 0 if work is None else run_work(own, work, progress=progress)
+    return sum(hosts.gather(trained, "trained"))
 
 
 def run_work(sweep: Sweep, work: Work, *, progress: bool) -> int:
@@ -52,10 +63,12 @@ def _run_group(sweep: Sweep, work: Work, group: Group, report: Advance, check: C
 
     results: dict[str, PyTree] = {}
     for place, action in enumerate(group.actions):
+        check()
+        states = SavedStates(sweep, action.stage, work.layout.per_device)
         with located(f"'{action.label}'") if action.label else nullcontext():
             if action.run:
                 given = tuple(results[sweep.lineages[need]] for need in action.stage.needs)
-                result = _train(sweep, work, group.jobs, action, given, advance)
+                result = _train(sweep, work, group.jobs, action, given, states, advance)
             else:
                 result = stack(fill([sweep.weights(job, action.stage) for job in group.jobs], work.layout.size))
             results[action.lineage] = result = work.layout.spread(result)
@@ -67,17 +80,21 @@ def _run_group(sweep: Sweep, work: Work, group: Group, report: Advance, check: C
                 for job, values in zip(group.jobs, measured, strict=False):
                     _check_measured(sweep, job, action, measurement.name, values)
                     sweep.write(job, action.stage, meter, {measurement.name: values})
+        states.clear()
         needed = {sweep.lineages[need] for later in group.actions[place + 1 :] for need in later.stage.needs}
         results = {lineage: kept for lineage, kept in results.items() if lineage in needed}
 
 
-def _train(sweep: Sweep, work: Work, jobs: list[Job], action: Action, given: PyTree, advance: Advance) -> PyTree:
-    stage, began = action.stage, time.perf_counter()
+def _train(
+    sweep: Sweep, work: Work, jobs: list[Job], action: Action, given: PyTree, states: SavedStates, advance: Advance
+) -> PyTree:
+    stage = action.stage
     trainer, share = work.trainers[sweep.programs[stage]], _PASSES_PER_STEP * stage.recipe.records_seen
+    if isinstance(trainer, LoopTrainer) and not isinstance(sweep.store_of(stage), MemoryStore):
+        trainer = replace(trainer, states=states)
     result = jax.block_until_ready(trainer.train(fill(jobs, work.layout.size), given, part_of(advance, share)))
-    seconds = np.array((time.perf_counter() - began) / work.layout.per_device)
     for job in jobs if stage.stored else ():
-        sweep.write(job, stage, "cost", {"seconds": seconds})
+        sweep.write(job, stage, "cost", {"seconds": np.array(states.seconds(job))})
     if action.store:
         for job, own in zip(jobs, unstack(result, len(jobs)), strict=True):
             sweep.write(job, stage, "weights", by_path(own))

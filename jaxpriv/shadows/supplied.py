@@ -13,11 +13,13 @@ from jaxpriv.core.devices import Layout
 from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.core.model import PyTree, Weights
 from jaxpriv.core.recipe import Job
+from jaxpriv.core.saving import alone
 from jaxpriv.core.trees import by_path, from_paths, stack
 from jaxpriv.data.arrays import check_finite
 from jaxpriv.errors import blamed_on, listing, require
 from jaxpriv.models.adapters import nnx_weights
 from jaxpriv.progress import Advance
+from jaxpriv.storage import downloaded
 
 # What a training script keeps beside the weights, and which plays no part in a prediction.
 _BOOKKEEPING = {"opt_state", "optimizer", "step", "epoch", "rng", "rngs", "metrics"}
@@ -61,12 +63,17 @@ def read_checkpoint(folder: epath.Path) -> PyTree:
             f"it holds several checkpoints ({listing(item.name for item in items)}). Give the path of one.",
         )
         folder = items[0]
-    with blamed_on("the checkpoint cannot be read", "Save or copy it again."), ocp.PyTreeCheckpointer() as checkpointer:
-        layout = checkpointer.metadata(folder.resolve()).item_metadata.tree
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone())
+    with (
+        blamed_on("the checkpoint cannot be read", "Save or copy it again."),
+        ocp.Checkpointer(handler, multiprocessing_options=alone()) as checkpointer,
+        downloaded(folder) as local,
+    ):
+        layout = checkpointer.metadata(local).item_metadata.tree
         as_numpy = jax.tree.map(
             lambda leaf: ocp.RestoreArgs(str if isinstance(leaf, ocp.metadata.StringMetadata) else np.ndarray), layout
         )
-        return checkpointer.restore(folder.resolve(), restore_args=as_numpy)
+        return checkpointer.restore(local, restore_args=as_numpy)
 
 
 def fit_weights(supplied: PyTree, shapes: Weights) -> Weights:

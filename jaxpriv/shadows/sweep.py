@@ -57,31 +57,43 @@ class Sweep:
         secret = ["secret"] if job.secret else []
         return fingerprint(self.examples.content_hash, self.lineages[stage], job.seed, job.index, job.members, *secret)
 
+    def is_repeatable(self, stage: Stage) -> bool:
+        return self.lineages[stage] != _UNREPEATABLE
+
     def store_of(self, stage: Stage) -> Store:
-        return self._scratch if self.lineages[stage] == _UNREPEATABLE else self.store
+        return self.store if self.is_repeatable(stage) else self._scratch
 
     def has(self, job: Job, stage: Stage, piece: str) -> bool:
         return self.store_of(stage).has(f"{self.name(job, stage)}/{piece}")
 
+    def read(self, job: Job, stage: Stage, piece: str) -> dict[str, np.ndarray]:
+        """A secret job's pieces are held, since another writer's would be of other weights than were measured."""
+        name = f"{self.name(job, stage)}/{piece}"
+        if job.secret and not self._scratch.has(name):
+            self._scratch.write(name, self.store_of(stage).read(name))
+        return (self._scratch if job.secret else self.store_of(stage)).read(name)
+
     def write(self, job: Job, stage: Stage, piece: str, arrays: dict[str, np.ndarray]) -> None:
-        self.store_of(stage).write(f"{self.name(job, stage)}/{piece}", arrays)
+        for store in [self.store_of(stage), *[self._scratch] * job.secret]:
+            store.write(f"{self.name(job, stage)}/{piece}", arrays)
+
+    def remove(self, job: Job, stage: Stage, piece: str) -> None:
+        for store in (self.store_of(stage), self._scratch):
+            store.remove(f"{self.name(job, stage)}/{piece}")
 
     def measured(self, order: Order, name: str) -> np.ndarray:
         (meter,) = (self.meters[each] for each in order.measurements if each.name == name)
-        return self._read(order.job, order.stage, meter)[name]
+        return self.read(order.job, order.stage, meter)[name]
 
     def weights(self, job: Job, stage: Stage) -> Weights:
-        return from_paths(self._read(job, stage, "weights"), stage.shapes)
+        return from_paths(self.read(job, stage, "weights"), stage.shapes)
 
     def seconds(self, job: Job, stage: Stage) -> float | None:
         """What training took of one core or device, with all earlier stages. None if that was not recorded."""
         trained = [each for each in ancestry(stage) if each.stored]
         if not trained or not all(self.has(job, each, "cost") for each in trained):
             return None
-        return float(sum(self._read(job, each, "cost")["seconds"] for each in trained))
-
-    def _read(self, job: Job, stage: Stage, piece: str) -> dict[str, np.ndarray]:
-        return self.store_of(stage).read(f"{self.name(job, stage)}/{piece}")
+        return float(sum(self.read(job, each, "cost")["seconds"] for each in trained))
 
 
 def ancestry(stage: Stage) -> list[Stage]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from jaxpriv.core.devices import Layout
 from jaxpriv.core.recipe import Job, Stage, Trainer
+from jaxpriv.core.trees import count_bytes
 from jaxpriv.measure.measurement import Measurement, Meter
-from jaxpriv.shadows.schedule import choose_layout, count_lanes
+from jaxpriv.shadows.schedule import choose_layout, count_lanes, place_records
 from jaxpriv.shadows.sweep import Order, Sweep
 from jaxpriv.signals.store import MemoryStore
 
@@ -54,6 +55,7 @@ class Work:
     layout: Layout
     trainers: dict[str, Trainer]
     meters: dict[str, Meter]
+    data_bytes: int
 
     @property
     def models_to_train(self) -> int:
@@ -84,8 +86,8 @@ def prepare_work(sweep: Sweep) -> Work | None:
     every = [action for actions in alike for action in actions]
     recipes = {sweep.programs[action.stage]: action.stage.recipe for action in every if action.run}
     measurements = {sweep.meters[each]: (each, action.stage) for action in every for each in action.measurements}
-    data, largest = (sweep.examples.x, sweep.examples.y), max(alike.values(), key=len)
-    layout = choose_layout(list(recipes.values()), data, largest[0], len(largest), sweep.settings.per_device)
+    data, largest = place_records(sweep.examples.x, sweep.examples.y, sweep.settings), max(alike.values(), key=len)
+    layout = choose_layout(list(recipes.values()), data, largest[0], len(largest), sweep.settings)
     groups = [
         Group(jobs[start : start + layout.size], actions)
         for actions, jobs in alike.items()
@@ -104,6 +106,7 @@ def prepare_work(sweep: Sweep) -> Work | None:
             layout,
             {key: trainer.result() for key, trainer in trainers.items()},
             {key: meter.result() for key, meter in meters.items()},
+            count_bytes(data),
         )
 
 
@@ -121,11 +124,14 @@ def _actions(sweep: Sweep, job: Job, orders: Iterable[Order]) -> tuple[Action, .
         return actions[lineage]
 
     for order in orders:
-        # A secret job cannot be repeated, so stored measurements may be those of weights that were lost since.
+        # Weights that are handed out get their own measurements, since stored ones may be of weights that were lost.
+        lost = order.keep and not sweep.has(job, order.stage, "weights")
         lacking = [
-            each for each in order.measurements if job.secret or not sweep.has(job, order.stage, sweep.meters[each])
+            each
+            for each in order.measurements
+            if job.secret or lost or not sweep.has(job, order.stage, sweep.meters[each])
         ]
-        if lacking or (order.keep and not sweep.has(job, order.stage, "weights")):
+        if lacking or lost:
             action = reach(order.stage, order.label)
             measurements = {sweep.meters[each]: each for each in (*action.measurements, *lacking)}
             actions[action.lineage] = replace(

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from jaxpriv.core.model import PyTree, Weights
+from jaxpriv.core.rows import take
 
 
 class TrainState(NamedTuple):
@@ -34,7 +35,7 @@ class Batch(NamedTuple):
         return self.table[self.step]
 
     def fetch(self) -> PyTree:
-        return jax.tree.map(lambda column: take(column, self.rows), self.data)
+        return tuple(take(column, self.rows) for column in self.data)
 
 
 # To ((loss, the model's next state), gradient).
@@ -65,10 +66,6 @@ def run_steps(
         return TrainState(weights, optimizer_state, state.key_data, state.step + 1, loss.astype(jnp.float32))
 
     return jax.lax.fori_loop(0, count, step, state)
-
-
-def take(data: PyTree, rows: jax.Array) -> PyTree:
-    return jax.tree.map(lambda column: column.at[rows].get(mode="promise_in_bounds"), data)
 
 
 def shuffled_batches(members: np.ndarray, batch_size: int, random: np.random.Generator) -> Iterator[np.ndarray]:

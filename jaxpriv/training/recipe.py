@@ -3,8 +3,9 @@
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jaxpriv.core.devices import Layout, Program, compile_for_group
 from jaxpriv.core.fingerprint import fingerprint, fingerprint_computation
 from jaxpriv.core.model import Model, PyTree, Weights
 from jaxpriv.core.recipe import KEY_DATA, Job
+from jaxpriv.core.trees import by_path, from_paths, stack, unstack
 from jaxpriv.data.plan import Purpose, model_name
 from jaxpriv.errors import DivergedError, blamed_on
 from jaxpriv.progress import Advance
@@ -63,11 +65,11 @@ class Training:
         # The sampling rate acts on the host, so no trace holds it.
         return fingerprint(start, advance, self.steps, *[repr(dp["sampling_rate"])] if (dp := self.method.dp) else [])
 
-    def prepare(self, layout: Layout, data: PyTree) -> "_Trainer":
+    def prepare(self, layout: Layout, data: PyTree) -> "LoopTrainer":
         with ThreadPoolExecutor(1) as background:
             start = background.submit(compile_for_group, self._start, (KEY_DATA, self.takes), data, layout, brief=True)
             advance = compile_for_group(self._advance, *self._step_shapes(data), layout, donate=True)
-            return _Trainer(self, layout, data, start.result(), advance)
+            return LoopTrainer(self, layout, data, start.result(), advance)
 
     def _start(self, own: PyTree, data: PyTree) -> TrainState:
         key_data, given = own
@@ -86,13 +88,24 @@ class Training:
         return (state, rows), (data, jax.ShapeDtypeStruct((), np.int32))
 
 
+class States(Protocol):
+    """Where a group's unfinished models are kept, as the arrays of their `TrainState`."""
+
+    def load(self, job: Job) -> dict[str, np.ndarray] | None: ...
+    def due(self) -> bool: ...
+    def save(self, states: dict[Job, dict[str, np.ndarray]]) -> None: ...
+
+
 @dataclass(frozen=True)
-class _Trainer:
+class LoopTrainer:
+    """With `states`, it resumes from them, and saves when they are due or `advance` cancels the work."""
+
     recipe: Training
     layout: Layout
     data: PyTree
     start: Program
     advance: Program
+    states: States | None = None
 
     @property
     def working_bytes(self) -> int:
@@ -101,20 +114,57 @@ class _Trainer:
     def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
         method, purpose = self.recipe.method, Purpose.FINE_TUNING if self.recipe.resume else Purpose.MODEL
         keys, randoms = zip(*(job.random(purpose) for job in jobs), strict=True)
-        streams = [method.batches(job.members, random) for job, random in zip(jobs, randoms, strict=True)]
         state = self.start.run(self.layout.spread((np.stack(keys), given)), self.data)
-        done, total, count = 0, self.recipe.steps if steps is None else steps, 2
-        while count := min(count, total - done):
+        # Models that were saved at different steps wait, and each joins when the group reaches its step.
+        waiting = {job: found for job in set(jobs) if self.states and (found := self.states.load(job))}
+        done = min(int(waiting[job]["step"]) if job in waiting else 0 for job in jobs)
+        streams = [
+            itertools.islice(method.batches(job.members, random), done, None)
+            for job, random in zip(jobs, randoms, strict=True)
+        ]
+        total, count = self.recipe.steps if steps is None else steps, 2
+        advance(done / max(total, 1))
+        while True:
+            if joining := {job: waiting.pop(job) for job in list(waiting) if waiting[job]["step"] == done}:
+                state = self._joined(state, jobs, joining)
+            if done == total:
+                return state.weights
+            count = min(count, total - done, *(int(own["step"]) - done for own in waiting.values()))
             began = time.perf_counter()
             rows = np.zeros((len(jobs), _MOST_STEPS_PER_CALL, method.width), np.int32)
             rows[:, :count] = [list(itertools.islice(stream, count)) for stream in streams]
             state, _ = self.advance.run((state, self.layout.spread(rows)), (self.data, np.int32(count)))
             done += count
-            for job, loss in zip(jobs, np.asarray(state.loss), strict=True):
-                if not np.isfinite(loss):
-                    raise DivergedError(
-                        f"{model_name(job.index)} diverged: its loss was {loss} by step {done}. {DIVERGENCE_REMEDY}"
-                    )
-            advance(count / total)
+            running = {job: row for row, job in enumerate(jobs) if job not in waiting}
+            _check_losses(np.asarray(state.loss), running, done)
+            try:
+                advance(count / total)
+            except CancelledError:
+                self._save(state, running)
+                raise
             count = int(np.clip(count * _SECONDS_PER_CALL / (time.perf_counter() - began), 1, _MOST_STEPS_PER_CALL))
-        return state.weights
+            if self.states and done < total and self.states.due():
+                self._save(state, running)
+
+    def _save(self, state: TrainState, rows: dict[Job, int]) -> None:
+        if self.states:
+            each = unstack(_keyless(state), self.layout.size)
+            self.states.save({job: by_path(each[row]) for job, row in rows.items()})
+
+    def _joined(self, state: TrainState, jobs: Sequence[Job], saved: dict[Job, dict[str, np.ndarray]]) -> TrainState:
+        each = unstack(_keyless(state), len(jobs))
+        each = [from_paths(saved[job], own) if job in saved else own for job, own in zip(jobs, each, strict=True)]
+        return self.layout.spread(stack(each)._replace(key_data=state.key_data))
+
+
+def _keyless(state: TrainState) -> PyTree:
+    """A job draws its key again, and a secret one's would give its noise away."""
+    return state._replace(key_data=None)  # type: ignore[arg-type]
+
+
+def _check_losses(losses: np.ndarray, rows: dict[Job, int], step: int) -> None:
+    for job, row in rows.items():
+        if not np.isfinite(losses[row]):
+            raise DivergedError(
+                f"{model_name(job.index)} diverged: its loss was {losses[row]} by step {step}. {DIVERGENCE_REMEDY}"
+            )

@@ -1,15 +1,23 @@
 """A tuning's states by step, so that it resumes, and so that a longer one goes on from a shorter."""
 
 import json
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from etils import epath
+from jax.sharding import Mesh
 
-from jaxpriv.errors import located
-from jaxpriv.storage import check_format, write_whole, writing
+from jaxpriv import hosts
+from jaxpriv.core.placement import place
+from jaxpriv.core.saving import restore_tree, save_tree
+from jaxpriv.data.examples import hash_arrays
+from jaxpriv.errors import InputError, located
+from jaxpriv.progress import warn
+from jaxpriv.storage import check_format, remove_folder, write_whole
 from jaxpriv.training.loop import TrainState
 
 STATE_FORMAT = 1
@@ -25,52 +33,63 @@ class Reached(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """The Orbax checkpoint `STEP` is whole only if `STEP.json`, written after it, exists. None keeps nothing."""
+    """An Orbax checkpoint `STEP-TAG` counts only if `STEP-TAG.json`, written after it, holds the hash of its arrays.
+
+    The tag keeps two writers of one step apart. With no `folder`, nothing is kept.
+    """
 
     folder: epath.Path | None
 
-    def latest(self, most: int, start: TrainState) -> Reached:
+    def latest(self, most: int, start: TrainState, mesh: Mesh) -> Reached:
         """The last whole one up to step `most`, or else `start`."""
-        for step, about in sorted(self._markers().items(), reverse=True):
-            if step <= most and (state := self._restore(step, start)):
-                return Reached(state, about["seconds"], about["first_loss"])
+        for name, about in self._markers():
+            if about["step"] > most:
+                continue
+            state = self._restore(name, about["sha256"], start)
+            if all(hosts.gather(state is not None, name)):
+                return Reached(place(state, mesh), about["seconds"], about["first_loss"])
         return Reached(start)
 
     def save(self, reached: Reached, *, keep: bool) -> None:
-        """Earlier ones that were not to be kept are then removed."""
-        if self.folder is None:
+        """Only the first process saves. Of those not to be kept, the one before stays, in case this one is damaged."""
+        if self.folder is None or hosts.team().index > 0:
             return
-        import orbax.checkpoint as ocp  # Slow to import, and few runs need it.
+        step, leaves = int(reached.state.step), jax.tree.leaves(jax.device_get(reached.state))
+        name = f"{step}-{uuid.uuid4().hex[:8]}"
+        save_tree(self.folder / name, leaves)
+        about = {"format": STATE_FORMAT, "step": step, "sha256": hash_arrays(*leaves), "keep": keep}
+        about |= {"seconds": reached.seconds, "first_loss": reached.first_loss}
+        write_whole(self.folder / f"{name}.json", json.dumps(about).encode())
+        with hosts.alone():
+            earlier = [old for old, own in self._markers() if own["step"] < step and not own["keep"]]
+        for old in earlier if keep else earlier[1:]:
+            (self.folder / f"{old}.json").unlink(missing_ok=True)
+            remove_folder(self.folder / old)
 
-        step = int(reached.state.step)
-        (self.folder / f"{step}.json").unlink(missing_ok=True)
-        with writing(path := self.folder / str(step)), ocp.StandardCheckpointer() as checkpointer:
-            checkpointer.save(path.resolve(), jax.tree.leaves(jax.device_get(reached.state)), force=True)
-        about = {"format": STATE_FORMAT, "keep": keep, "seconds": reached.seconds, "first_loss": reached.first_loss}
-        write_whole(self.folder / f"{step}.json", json.dumps(about).encode())
-        for earlier, own in self._markers().items():
-            if earlier < step and not own["keep"]:
-                (self.folder / f"{earlier}.json").unlink()
-                (self.folder / str(earlier)).rmtree(missing_ok=True)
-
-    def _markers(self) -> dict[int, dict]:
+    @hosts.by_the_first
+    def _markers(self) -> list[tuple[str, dict[str, Any]]]:
+        """The latest first."""
         found = {}
         for path in self.folder.glob("*.json") if self.folder and self.folder.exists() else ():
             try:
-                about, step = json.loads(path.read_bytes()), int(path.stem)
-            except ValueError:
-                continue
-            with located(path):
-                check_format(about.get("format"), STATE_FORMAT)
-            found[step] = about
-        return found
+                about = json.loads(path.read_bytes())
+                with located(path):
+                    check_format(about["format"], STATE_FORMAT)
+                found[path.stem] = {key: about[key] for key in ("step", "sha256", "keep", "seconds", "first_loss")}
+            except InputError:
+                raise
+            except (OSError, ValueError, KeyError, TypeError):
+                warn(f"{path} is damaged, and is not used.")
+        return sorted(found.items(), key=lambda each: (each[1]["step"], each[0]), reverse=True)
 
-    def _restore(self, step: int, like: TrainState) -> TrainState | None:
-        import orbax.checkpoint as ocp
-
+    def _restore(self, name: str, digest: str, like: TrainState) -> TrainState | None:
+        """To the host, so that it does not matter which devices saved it."""
         assert self.folder
         leaves, structure = jax.tree.flatten(like)
-        # Orbax has no error type of its own for a damaged checkpoint, which is then simply made again.
-        with suppress(Exception), ocp.StandardCheckpointer() as checkpointer:
-            return jax.tree.unflatten(structure, checkpointer.restore((self.folder / str(step)).resolve(), leaves))
+        # Orbax has no error type of its own for a damaged checkpoint.
+        with suppress(Exception):
+            found = restore_tree(self.folder / name, [np.empty(leaf.shape, leaf.dtype) for leaf in leaves])
+            if hash_arrays(*found) == digest:
+                return jax.tree.unflatten(structure, found)
+        warn(f"{self.folder / name} is damaged, and is not used.")
         return None

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 
 from jaxpriv.core.model import PyTree
+from jaxpriv.core.rows import take
 from jaxpriv.core.trees import count_entries, split_like
 from jaxpriv.models import lora
-from jaxpriv.training.loop import take
 from jaxpriv.tuning.batches import Pool
 from jaxpriv.tuning.forms import joined
 from jaxpriv.tuning.losses import Network, cross_entropy

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import Mesh
 
 from jaxpriv.core import devices
 from jaxpriv.measure.language.vocabulary import head_weight, predict
@@ -31,6 +32,7 @@ class Network:
     dropout: bool
     trains_head: bool
     npo: Npo | None = None
+    mesh: Mesh | None = None
 
     def hidden(self, variables: lora.Variables, part: Pool) -> Any:
         model = Transformer(self.architecture, self.remat, self.products)

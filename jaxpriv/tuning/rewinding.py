@@ -12,6 +12,7 @@ from etils import epath
 
 from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.core.model import PyTree
+from jaxpriv.core.placement import place
 from jaxpriv.core.trees import by_path, from_paths
 from jaxpriv.cwrf.masks import rewind, top_mask
 from jaxpriv.cwrf.scores import begin_tally, tally_step
@@ -23,7 +24,7 @@ from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.gradients import Loss, Update, plain_gradient
 from jaxpriv.tuning.losses import cross_entropy, divergence_from_base
 from jaxpriv.tuning.settings import RewindSettings, TuneSettings
-from jaxpriv.tuning.step import by_rows, everywhere, within_memory
+from jaxpriv.tuning.step import by_rows, within_memory
 from jaxpriv.tuning.tuner import Tuning
 
 _SHARE_OF_EPOCHS = 0.4
@@ -57,7 +58,7 @@ def choose_entries(
     if not store.has(piece):
         began = time.monotonic()
         scores = adapter_scores(tuning, trained, reference, settings, label)
-        store.write(piece, by_path(jax.device_get(scores)) | {"seconds": np.array(time.monotonic() - began)})
+        store.write(piece, by_path(scores) | {"seconds": np.array(time.monotonic() - began)})
     stored = store.read(piece)
     return top_mask(from_paths(stored, trained), settings.rate), float(stored["seconds"])
 
@@ -72,14 +73,16 @@ def adapter_scores(
     tuning: Tuning, trained: PyTree, reference: Sequence[Example], settings: RewindSettings, label: str | None = None
 ) -> PyTree:
     """PVE, as `pve_scores` has it, with an update's worth of members and of `reference` records in each step."""
-    network, fixed = replace(tuning.network, dropout=False, remat=True), everywhere(tuning.form.fixed)
+    network, fixed = replace(tuning.network, dropout=False, remat=True), place(tuning.form.fixed, tuning.mesh)
     geometry = replace(tuning, examples=[*tuning.examples, *reference], privacy=None).geometry
-    random, tally = generator(tuning.seed, Purpose.SCORES), begin_tally(everywhere(trained))
+    random, tally = generator(tuning.seed, Purpose.SCORES), begin_tally(place(trained, tuning.mesh))
 
     def gradient(examples: Sequence[Example], loss: Loss, params: PyTree) -> PyTree:
         chosen = random.permutation(len(examples))[: tuning.settings.update_size]
         pool, parts = pack_update([[examples[each]] for each in chosen], geometry, "tokens")
-        return _gradient(network, params, fixed, Update(by_rows(pool), parts, 0.0, jax.random.key(0)), loss)[1]
+        return _gradient(
+            network, params, fixed, Update(by_rows(pool, tuning.mesh), parts, 0.0, jax.random.key(0)), loss
+        )[1]
 
     with track(label or "", settings.score_steps, shown=label is not None) as advance, within_memory():
         for _ in range(settings.score_steps):
@@ -89,4 +92,4 @@ def adapter_scores(
                 grads = optax.incremental_update(on_reference, grads, settings.kl_weight)
             tally = jax.block_until_ready(_tally_step(tally, grads, None, settings.score_learning_rate))
             advance(1)
-    return tally.scores
+    return jax.device_get(tally.scores)

@@ -1,9 +1,9 @@
-"""One update on the one loop, with its rows spread over the local devices."""
+"""One update on the one loop, with its rows spread over the devices of all processes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,16 +15,16 @@ from rich.filesize import decimal
 
 from jaxpriv.core import devices
 from jaxpriv.core.model import PyTree, Weights
+from jaxpriv.core.placement import devices_of, local_copies, place, put, shardings
 from jaxpriv.core.trees import count_entries
 from jaxpriv.cwrf.masks import FrozenState, freeze
 from jaxpriv.errors import InputError
+from jaxpriv.hf.sizing import BYTES_PER_TRAINED_ENTRY
 from jaxpriv.training.loop import Batch, TrainState, initial_state, run_steps
 from jaxpriv.tuning.batches import Pool
 from jaxpriv.tuning.gradients import Noise, Update, plain_gradient, private_gradient
 from jaxpriv.tuning.losses import Network, cross_entropy, negative_preference
 
-# Weights, two moments, a gradient and its sum, in float32.
-_BYTES_PER_TRAINED_ENTRY = 20
 _SMALLER = (
     "Lower train.batch_size and raise train.accumulation to match, lower train.max_tokens, set train.dtype to "
     "bfloat16, or tune LoRA of a lower rank."
@@ -41,19 +41,15 @@ class Knobs(NamedTuple):
     noise: Noise | None
 
 
-def everywhere(tree: PyTree) -> PyTree:
-    """A whole copy on each device. An array that is there already is not copied."""
-    return jax.device_put(tree, NamedSharding(_mesh(), P()))
+def by_rows(pool: Pool, mesh: Mesh) -> Pool:
+    return jax.tree.map(partial(put, sharding=NamedSharding(mesh, P(None, ("models", "data")))), pool)
 
 
-def by_rows(pool: Pool) -> Pool:
-    return jax.device_put(pool, NamedSharding(_mesh(), P(None, "data")))
-
-
-def first_state(start: PyTree, frozen: PyTree, key: jax.Array) -> TrainState:
-    """A copy in float32, since steps overwrite their state."""
-    params = jax.tree.map(lambda leaf: np.array(leaf, np.float32), start)
-    return everywhere(initial_state(Weights(params, {}), _optimizer(Knobs(0, 0, 1, 0, None), frozen), key))
+def first_state(start: PyTree, frozen: PyTree, key: jax.Array, mesh: Mesh) -> TrainState:
+    """A copy in float32, since steps overwrite their state. The optimizer's zeros are split as the weights are."""
+    params = place(jax.tree.map(lambda leaf: np.array(leaf, np.float32), start), local_copies(mesh.shape["data"])[0])
+    state = initial_state(Weights(params, {}), _optimizer(Knobs(0, 0, 1, 0, None), frozen), key)
+    return place(state, mesh)
 
 
 def fitting_network(network: Network, *arguments: Any) -> Network:
@@ -66,13 +62,10 @@ def fitting_network(network: Network, *arguments: Any) -> Network:
     raise too_big(needed)
 
 
-def check_base_fits(size: int) -> None:
-    if size > devices.free_device_bytes():
-        raise too_big(size, "That is for the base alone. Choose a smaller one, or a copy in bfloat16.")
-
-
 def check_trainable(trained: PyTree, remedy: str) -> None:
-    if (needed := _BYTES_PER_TRAINED_ENTRY * count_entries(trained)) > devices.free_device_bytes():
+    if (
+        needed := BYTES_PER_TRAINED_ENTRY * count_entries(trained) // devices_of(trained)
+    ) > devices.free_device_bytes():
         raise too_big(needed, remedy)
 
 
@@ -102,8 +95,9 @@ def take_step(
         return (loss, {}), grads
 
     frozen = state.optimizer.mask if isinstance(state.optimizer, FrozenState) else None
+    assert network.mesh
     after = run_steps(gradient, _optimizer(knobs, frozen), state, pool, parts[None], 1)
-    return jax.lax.with_sharding_constraint(after, NamedSharding(_mesh(), P()))
+    return jax.lax.with_sharding_constraint(after, shardings(after, network.mesh))
 
 
 def _optimizer(knobs: Knobs, frozen: PyTree) -> optax.GradientTransformation:
@@ -112,8 +106,3 @@ def _optimizer(knobs: Knobs, frozen: PyTree) -> optax.GradientTransformation:
         optax.adamw(knobs.learning_rate, weight_decay=knobs.weight_decay),
     )
     return optimizer if frozen is None else freeze(optimizer, frozen)
-
-
-@cache
-def _mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices())[None], ("models", "data"))

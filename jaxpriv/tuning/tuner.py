@@ -1,6 +1,8 @@
 """A whole tuning: which examples each update takes, and the loop over the updates."""
 
 import math
+import secrets
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,16 +13,20 @@ from typing import Any
 import jax
 import numpy as np
 from etils import epath
+from jax.sharding import Mesh
 
+from jaxpriv import hosts
 from jaxpriv.core import devices
 from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
 from jaxpriv.core.model import PyTree
+from jaxpriv.core.placement import first_copy, place, whole_mesh
 from jaxpriv.core.trees import by_path
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.defenses import dp_sgd
 from jaxpriv.errors import DivergedError
 from jaxpriv.hf.checkpoint import LanguageModel
 from jaxpriv.progress import track
+from jaxpriv.stopping import held_back
 from jaxpriv.training.loop import TrainState
 from jaxpriv.tuning.batches import Geometry, Unit, choose_geometry, pack_update
 from jaxpriv.tuning.checkpoints import Checkpoints, Reached
@@ -33,7 +39,6 @@ from jaxpriv.tuning.step import (
     Knobs,
     by_rows,
     check_trainable,
-    everywhere,
     first_state,
     fitting_network,
     take_step,
@@ -125,14 +130,20 @@ class Tuning:
         )
 
     @cached_property
+    def mesh(self) -> Mesh:
+        return whole_mesh(self.base.devices)
+
+    @cached_property
     def network(self) -> Network:
         settings, trains_head = self.settings, "params" in self.form.start
         dropout = self.form.dropout > 0
-        return Network(self.base.architecture, settings.remat, settings.dtype, dropout, trains_head, self.npo)
+        return Network(
+            self.base.architecture, settings.remat, settings.dtype, dropout, trains_head, self.npo, self.mesh
+        )
 
     @cached_property
     def geometry(self) -> Geometry:
-        size, count = min(self.settings.update_size, len(self.units)), jax.local_device_count()
+        size, count = min(self.settings.update_size, len(self.units)), self.mesh.size
         most = dp_sgd.largest_batch(size / len(self.units), len(self.units)) if self.privacy else size
         longest, random = max(len(each.counted) for each in self.examples), np.random.default_rng(0)
         most_tokens = min(self.settings.batch_size * longest, (1024 if devices.on_cpu() else 16384) * count)
@@ -148,11 +159,11 @@ class Tuning:
         """Under DP they are drawn in secret, since a known sample would void ε."""
         size, (epoch, place) = self.settings.update_size, divmod(step, self.steps_per_epoch)
         if self.privacy:
-            return self._fetch(self._sample(np.random.default_rng(), size))
+            return self._fetch(self._sample(_secret_random(), size))
         return self._fetch(self._order(epoch)[place * size :][:size])
 
     def check_memory(self) -> None:
-        """Before anything is allocated. The base is on one device already."""
+        """Before anything is allocated. The base is on its devices already."""
         check_trainable(self.form.start, "Tune LoRA of a lower rank, or on fewer modules.")
 
     def run(
@@ -164,12 +175,13 @@ class Tuning:
         goal: Goal | None = None,
     ) -> Tuned:
         """Goes on from the last checkpoint under `folder`. `epochs` stops it early, and a `label` shows progress."""
+        hosts.gather(None, self.fingerprint)
         self.check_memory()
         name = fingerprint(self.fingerprint, goal.name, goal.every) if goal else self.fingerprint
         steps, checkpoints = self.steps(epochs), Checkpoints(None if folder is None else folder / name)
         with within_memory():
             key = jax.random.key(generator(self.seed, Purpose.MODEL).integers(2**32))
-            reached = checkpoints.latest(steps, first_state(self.form.start, self.frozen, key))
+            reached = checkpoints.latest(steps, first_state(self.form.start, self.frozen, key, self.mesh), self.mesh)
             if int(reached.state.step) < steps and not self._meets(goal, reached.state):
                 reached = self._train(reached, steps, checkpoints, label, goal)
         return self._result(reached)
@@ -178,7 +190,7 @@ class Tuning:
         return goal is not None and int(state.step) % goal.every == 0 and goal.met(self._result(Reached(state)).model)
 
     def _result(self, reached: Reached) -> Tuned:
-        trained = jax.tree.map(lambda leaf: leaf.addressable_data(0), reached.state.weights.params)
+        trained = first_copy(reached.state.weights.params, self.base.devices)
         steps, seen = int(reached.state.step), np.arange(len(self.examples))
         if not self.privacy:
             units = self._order(0)[: steps * self.settings.update_size]
@@ -191,32 +203,49 @@ class Tuning:
     def _train(
         self, reached: Reached, steps: int, checkpoints: Checkpoints, label: str | None, goal: Goal | None
     ) -> Reached:
-        (state, seconds, first_loss), fixed = reached, everywhere(self.form.fixed)
+        (state, seconds, first_loss), fixed = reached, place(self.form.fixed, self.mesh)
         start, dp, recent = int(state.step), self.guarantee(steps), deque[float](maxlen=_RECENT_STEPS)
-        with track(label or "", None if goal else steps - start, shown=label is not None) as advance:
-            network = fitting_network(self.network, state, fixed, *self._arguments(start, dp))
+        network = fitting_network(self.network, state, fixed, *self._arguments(start, dp))
+        began = time.monotonic()
+
+        def save(*, last: bool) -> None:
+            nonlocal seconds, began
+            own = first_copy(state, self.base.devices)
+            # Known noise would void ε, so its key is not stored.
+            own = own._replace(key_data=np.zeros(2, np.uint32)) if self.privacy else own
+            _check_sound(own, int(own.step), recent, first_loss, self.section, last=last)
+            checkpoints.save(Reached(own, seconds := seconds + time.monotonic() - began, first_loss), keep=last)
             began = time.monotonic()
+
+        with (
+            track(label or "", None if goal else steps - start, shown=label is not None) as advance,
+            held_back() as stop,
+        ):
             for step in range(start, steps):
-                state = take_step(network, self._keyed(state), fixed, *self._arguments(step, dp))
+                try:
+                    if any(hosts.gather(stop(), "step")):
+                        raise SystemExit(128 + signal.SIGTERM)
+                    arguments = self._keyed(state), fixed, *self._arguments(step, dp)
+                except SystemExit:  # Also how the loss of another process arrives.
+                    if step > start:
+                        save(last=False)
+                    raise
+                state = take_step(network, *arguments)
                 if loss := float(state.loss):  # An update that sampled no one has none.
                     recent.append(loss)
                     first_loss = loss if first_loss is None else first_loss
                 last = step + 1 == steps or (math.isfinite(loss) and self._meets(goal, state))
-                spent = time.monotonic() - began
-                if last or not math.isfinite(loss) or spent > _SECONDS_BETWEEN_CHECKPOINTS:
-                    _check_sound(state, step + 1, recent, first_loss, self.section, last=last)
-                    # Known noise would void ε, so the stored key is one that no update has used.
-                    reached = Reached(self._keyed(state), seconds := seconds + spent, first_loss)
-                    checkpoints.save(reached, keep=last)
-                    began = time.monotonic()
+                if last or not math.isfinite(loss) or time.monotonic() - began > _SECONDS_BETWEEN_CHECKPOINTS:
+                    save(last=last)
                 advance(1)
                 if last:
                     break
-        return reached
+        return Reached(state, seconds, first_loss)
 
     def _keyed(self, state: TrainState) -> TrainState:
-        secret = np.random.default_rng().integers(2**32, size=2, dtype=np.uint32)
-        return state._replace(key_data=everywhere(secret)) if self.privacy else state
+        if not self.privacy:
+            return state
+        return state._replace(key_data=place(_secret_random().integers(2**32, size=2, dtype=np.uint32), self.mesh))
 
     def _arguments(self, step: int, dp: dict[str, Any] | None) -> tuple[Any, ...]:
         settings = self.settings
@@ -224,7 +253,7 @@ class Tuning:
         pool, parts = pack_update(self.units_at(step), self.geometry, "units" if dp else settings.average)
         rate, most = settings.learning_rate_at(step, self.steps_per_epoch), None if dp else settings.max_grad_norm
         knobs = Knobs(rate, settings.weight_decay, most or math.inf, self.form.dropout, noise)
-        return by_rows(pool), parts, jax.tree.map(np.float32, knobs)
+        return by_rows(pool, self.mesh), parts, jax.tree.map(np.float32, knobs)
 
     def _sample(self, random: np.random.Generator, size: int) -> np.ndarray:
         """Under DP, each unit joins by its own coin."""
@@ -236,6 +265,11 @@ class Tuning:
 
     def _fetch(self, chosen: np.ndarray) -> list[Unit]:
         return [[self.examples[number] for number in self.units[unit]] for unit in chosen]
+
+
+def _secret_random() -> np.random.Generator:
+    """The same in every process, so that all take one sample and add the noise once."""
+    return np.random.default_rng(hosts.by_the_first(secrets.randbits)(128))
 
 
 @lru_cache(maxsize=1)

@@ -15,6 +15,7 @@ from jaxpriv.hf.families.catalog import MASKED_MODELS
 from jaxpriv.hf.hub import find_folder, read_settings
 from jaxpriv.hf.prompts import apply_soft_prompt, check_room, is_soft_prompt, with_examples
 from jaxpriv.hf.release import read_release
+from jaxpriv.hf.sizing import DevicesPerModel, choose_devices
 from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
 from jaxpriv.measure.language.setting import ProbeSettings, Setting
 from jaxpriv.measure.language.substitutes import Proposer
@@ -68,6 +69,7 @@ def load_models(
     chat_template: PathLike | None,
     max_tokens: int | None,
     probes: ProbeSettings,
+    devices: DevicesPerModel,
 ) -> Loaded:
     """With neither `adapter` nor `model`, the target is the base with the members in its context."""
     tuned = adapter if model is None else model
@@ -90,7 +92,7 @@ def load_models(
     as_chat = template is not None or bool(release and release.instructions == "chat")
     texts = encode_records(split.records, split.ids, tokenizer, longest, vocabulary, instructions_as_chat=as_chat)
 
-    untuned = load_checkpoint(base_folder)
+    untuned = load_checkpoint(base_folder, devices=choose_devices(base_folder, devices, models=3 if model else 1))
     if folder is None:
         target = with_examples(untuned, list(itertools.compress(texts, split.member)), tokenizer)
     else:
@@ -112,7 +114,7 @@ def load_models(
 
 def load_tuned(base: LanguageModel, folder: Path, *, whole: bool) -> LanguageModel:
     if whole:
-        return load_checkpoint(folder)
+        return load_checkpoint(folder, devices=base.devices)
     if is_soft_prompt(folder):
         return apply_soft_prompt(base, folder)
     return apply_adapter(base, folder, read_adapter_config(folder))

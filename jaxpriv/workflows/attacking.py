@@ -116,7 +116,7 @@ def _provenance(study: Study, variant: Variant, command: str, orders: Sequence[O
         **({"target_sha256": hash_arrays(*jax.tree.leaves(weights))} if weights else {}),
         "model_fingerprints": [sweep.name(order.job, order.stage) for order in orders],
         "models_trained": study.trained,
-        "devices": f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}",
+        "devices": f"{jax.device_count()} x {jax.local_devices()[0].device_kind}",
     }
 
 

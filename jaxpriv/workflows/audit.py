@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxpriv.core.model import PyTree
 from jaxpriv.models.catalog import ModelSource
-from jaxpriv.report.folder import begin_run, note_attempt, write_report
+from jaxpriv.report.folder import note_attempt, write_report
 from jaxpriv.report.report import Report
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.training.augment import Augment
@@ -13,7 +13,7 @@ from jaxpriv.training.method import Loss
 from jaxpriv.training.own import TrainFunction
 from jaxpriv.workflows.attacking import audit_variant
 from jaxpriv.workflows.inputs import Config, Data, Objects, Optimizer, load_inputs
-from jaxpriv.workflows.study import prepare_audit, run_study
+from jaxpriv.workflows.study import Study, prepare_audit, run_study
 
 
 def audit(
@@ -56,10 +56,11 @@ def audit(
         note_attempt(folder)
     objects = Objects(data, model, optimizer, loss, augment, recipe, target, members)
     study = prepare_audit(load_inputs(config, overrides, objects), folder)
-    if folder is not None:
-        begin_run(folder)
-    study = run_study(study, progress=progress)
-    report = audit_variant(study, study.variants[0], "audit", progress=progress).report
-    if folder is not None:
-        write_report(folder, report)
-    return report
+
+    def conclude(done: Study) -> Report:
+        report = audit_variant(done, done.variants[0], "audit", progress=progress).report
+        if folder is not None:
+            write_report(folder, report)
+        return report
+
+    return run_study(study, folder, conclude, progress=progress)

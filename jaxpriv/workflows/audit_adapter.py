@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 
 from jaxpriv.attacks.settings import attack_names
+from jaxpriv.core.devices import check_devices_per_model
 from jaxpriv.errors import require
+from jaxpriv.hf.sizing import DevicesPerModel
 from jaxpriv.measure.language.setting import TextAttackSettings
 from jaxpriv.progress import track
 from jaxpriv.report.folder import begin_run, note_attempt, write_report
@@ -41,6 +43,7 @@ def audit_adapter(
     mope_noise: float = 0.005,
     spv_samples: int = 1000,
     seed: int = 0,
+    devices_per_model: DevicesPerModel = "auto",
     progress: bool = True,
 ) -> Report:
     """Attacks a tuned language model with its base as the reference, and says whether it may be published.
@@ -67,6 +70,7 @@ def audit_adapter(
         mope_noise: The standard deviation of MoPe's noise.
         spv_samples: How many of the target's texts SPV's reference is tuned on.
         seed: Picks the neighbours, that noise, and the prompts of ReCaLL and SPV.
+        devices_per_model: How many devices share one copy of the base. By default as few as it needs.
         progress: Whether to show progress on standard error.
 
     Raises:
@@ -79,6 +83,7 @@ def audit_adapter(
     require(
         len(given) + in_context == 1, "give the tuned weights as either --adapter or --model, or else --in-context."
     )
+    check_devices_per_model(devices_per_model, "--devices-per-model")
     masked = None if mask_model is None else os.fspath(mask_model)
     settings = TextAttackSettings(tuple(attack_names(attacks)), span_tokens, mope_noise, masked, spv_samples)
     limits, probes = Limits().replaced(max_auc, max_tpr), settings.probes(seed)
@@ -86,7 +91,14 @@ def audit_adapter(
     plan = plan_attacks(settings, records, seed)
     with track("Loading", None, shown=progress):
         loaded = load_models(
-            base, adapter, model, records, chat_template=chat_template, max_tokens=max_tokens, probes=probes
+            base,
+            adapter,
+            model,
+            records,
+            chat_template=chat_template,
+            max_tokens=max_tokens,
+            probes=probes,
+            devices=devices_per_model,
         )
         measurements = prepare_measurements(plan, loaded, records, progress=progress)
     if folder is not None:

@@ -10,6 +10,7 @@ from jaxpriv.errors import require
 from jaxpriv.hf.checkpoint import load_checkpoint, read_architecture
 from jaxpriv.hf.differences import changed_settings, compare_tensors
 from jaxpriv.hf.hub import file_hashes, find_folder
+from jaxpriv.hf.sizing import choose_devices
 from jaxpriv.hf.tensors import open_checkpoint
 from jaxpriv.hf.tokenizer import has_tokenizer, load_tokenizer
 from jaxpriv.measure.language.scoring import mean_losses
@@ -110,7 +111,7 @@ def _losses(copies: Sequence[Path], records: Mapping[str, list[Record]]) -> list
         require(texts[name], f"no record of the {name} text has two tokens or more. Check the file.")
 
     def measure(folder: Path) -> list[float]:
-        model, means = load_checkpoint(folder), []
+        model, means = load_checkpoint(folder, devices=choose_devices(folder, "auto")), []
         for own in texts.values():
             losses = mean_losses(
                 model, [each.ids for each in own], [each.scored("whole")[None] for each in own], lambda _: None

@@ -74,9 +74,10 @@ def defend(
             "defend", *read_config(config, overrides, parse_remedies), cast(Source, data), folder, progress
         )
     study = prepare_defense(config, overrides, objects, folder)
-    if folder is not None:
-        begin_run(folder)
-    study = run_study(study, progress=progress)
+    return run_study(study, folder, functools.partial(_conclude, folder, progress), progress=progress)
+
+
+def _conclude(folder: epath.Path | None, progress: bool, study: Study) -> Report:
     report = compare_variants(study, "defend", functools.partial(_export, study, folder), progress=progress)
     if any(variant.entry.lacks_controls for variant in study.variants):
         report = replace(report, notes=[*report.notes, CONTROLS_OFFER])

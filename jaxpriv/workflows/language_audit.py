@@ -196,5 +196,5 @@ def _provenance(
             "non_members": records.content_hash(False),
             **{name: value for each in measurements.values() for name, value in each.hashes.items()},
         },
-        "devices": f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}",
+        "devices": f"{jax.device_count()} x {jax.local_devices()[0].device_kind}",
     }

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from jaxpriv.report.recovery import Alignment, Recovery, Stage, Trial
 from jaxpriv.report.recovery_verdict import Outcomes
 from jaxpriv.report.report import Report, report_without_attacks
 from jaxpriv.signals.store import FolderStore, MemoryStore
-from jaxpriv.storage import PathLike, as_path, is_remote
+from jaxpriv.storage import PathLike, as_path
 from jaxpriv.texts.pairs import Pair
 from jaxpriv.texts.records import Source
 from jaxpriv.workflows.inputs import Config, read_config
@@ -106,7 +105,7 @@ def recover(
                 begin_run(home := folder / homes[name], judges_its_weights=True)
                 release = Release(subjects.asker.longest, count, "alpaca", base=subjects.model.hashes)
                 write_release(
-                    Path(home, "model"), model_files(unlearnt, subjects.folder, subjects.tokenizer_folder), release
+                    home / "model", model_files(unlearnt, subjects.folder, subjects.tokenizer_folder), release
                 )
                 rows = [workshop.rows[0], workshop.rows[-1]]
                 notes = [workshop.notes[name]] if name in workshop.notes else []
@@ -125,13 +124,12 @@ def _begin(folder: epath.Path | None, settings: RecoverConfig, subjects: Subject
     """The folder of each remedy's weights. Those of a study are of no use to anyone, and are not exported."""
     if folder is None:
         return {}
-    require(not (subjects.text and is_remote(folder)), f"{folder}: tuned weights need a folder on a local disk.")
     names = () if settings.study else remedies(settings.unlearn)
     homes = {name: f"{MODELS}/{folder_name(name).lower()}" for name in names}
-    for target in (Path(folder, home, "model") for home in homes.values()):
+    for target in (folder / home / "model" for home in homes.values()):
         check_replaceable(target)
         require(
-            subjects.folder.resolve() != target.resolve(),
+            as_path(subjects.folder).resolve() != target.resolve(),
             f"{subjects.folder}: this run would replace its own base. Choose another --out.",
         )
     begin_run(folder)

@@ -14,6 +14,7 @@ from jaxpriv.core.trees import by_path
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.errors import listing, located, require
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
+from jaxpriv.hf.sizing import choose_devices
 from jaxpriv.hf.tokenizer import Tokenizer, has_tokenizer, load_tokenizer
 from jaxpriv.measure.language.generation import Frame, batch_rows
 from jaxpriv.models.transformer import Architecture
@@ -25,7 +26,7 @@ from jaxpriv.storage import as_path
 from jaxpriv.texts.pairs import Pair, is_recovered
 from jaxpriv.texts.records import read_records
 from jaxpriv.tuning.forms import adapted_modules, joined, lora_form
-from jaxpriv.tuning.step import check_base_fits, check_trainable
+from jaxpriv.tuning.step import check_trainable
 from jaxpriv.workflows.adapter_inputs import load_tuned
 from jaxpriv.workflows.recovery_pairs import Pairs
 from jaxpriv.workflows.tuning_inputs import find_model
@@ -70,8 +71,12 @@ def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Sub
     ids = general_text.tokens_of(texts, tokenizer)
     text = general_text.cut_blocks(ids, tokenizer, architecture.context) if texts else None
 
-    check_base_fits(sum(path.stat().st_size for path in folder.glob("model*.safetensors")))
-    model, other = _with_adapter(load_checkpoint(folder), adapter), load_checkpoint(twin) if twin else None
+    whole = config.study or config.unlearn or any(each.method == "full" for each in config.forms)
+    # The study holds what was memorised, hidden and unlearnt, and the twin, all in float32.
+    held = 8 if config.study else 1 + bool(twin) + 2 * bool(adapter or config.unlearn)
+    devices = choose_devices(folder, config.devices_per_model, models=held, trained_whole=bool(whole))
+    model = _with_adapter(load_checkpoint(folder, devices=devices), adapter)
+    other = load_checkpoint(twin, devices=devices) if twin else None
     require(
         not other or not _same_weights(model, other),
         f"{twin}: control.base has the very weights of base. Give a model that never saw the pairs.",

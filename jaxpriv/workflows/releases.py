@@ -4,6 +4,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from etils import epath
+
 from jaxpriv.defenses import accounting
 from jaxpriv.hf.checkpoint import LanguageModel
 from jaxpriv.hf.release import Release, same_weights
@@ -16,12 +18,12 @@ _TUNED_BASE = "The base was itself tuned by jaxpriv. What it learnt then is neit
 _OTHER_BASE = "The base's files are not those that the tuning began from. If it is another model, a leak may not show."
 
 
-def is_tuned(base_folder: Path) -> bool:
+def is_tuned(base_folder: Path | epath.Path) -> bool:
     return (base_folder / RELEASE_FILE).exists()
 
 
 def check_release(
-    release: Release | None, target: LanguageModel, base: LanguageModel, base_folder: Path, split: Split
+    release: Release | None, target: LanguageModel, base: LanguageModel, base_folder: Path | epath.Path, split: Split
 ) -> tuple[list[Check], dict[str, Any] | None]:
     """The checks, and the guarantee if it holds up."""
     if is_tuned(base_folder):

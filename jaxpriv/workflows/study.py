@@ -8,10 +8,13 @@ from typing import Any
 import jax
 from etils import epath
 
+from jaxpriv import hosts
 from jaxpriv.attacks.catalog import choose_attacks
 from jaxpriv.config.comparison import Entry, sole_entry
 from jaxpriv.core.recipe import Stage
 from jaxpriv.errors import located, require
+from jaxpriv.report.folder import begin_run, report_once
+from jaxpriv.report.report import Report
 from jaxpriv.shadows.run import run_sweep
 from jaxpriv.shadows.sweep import Order, Sweep, ancestry, plan_sweep
 from jaxpriv.signals.store import FolderStore, MemoryStore, Store
@@ -137,14 +140,26 @@ def prepare_study(
     return Study(stages, variants, _plan(stages, variants, more, store), pilots)
 
 
-def run_study(study: Study, *, progress: bool) -> Study:
-    """Chooses any rates that are open, and then trains and measures all that the store lacks."""
-    if study.pilots:
-        trials = replace(study.sweep, orders=[order for orders in study.pilots.values() for order in orders])
-        run_sweep(trials, progress=progress)
-        variants = [_settled(study, trials, variant) for variant in study.variants]
-        study = replace(study, variants=variants, sweep=_plan(study.stages, variants, [], trials.store), pilots={})
-    return replace(study, trained=run_sweep(study.sweep, progress=progress))
+def run_study(
+    study: Study, folder: epath.Path | None, conclude: Callable[[Study], Report], *, progress: bool
+) -> Report:
+    """Trains and measures all that the store lacks. `conclude` then makes the report, and writes it."""
+    hosts.require_folder(folder)
+    if folder is not None:
+        begin_run(folder)
+    study = choose_rates(study, progress=progress)
+    study = replace(study, trained=run_sweep(study.sweep, progress=progress))
+    return report_once(folder, lambda: conclude(study))
+
+
+def choose_rates(study: Study, *, progress: bool) -> Study:
+    """Runs the pilots of each entry whose rate is still open."""
+    if not study.pilots:
+        return study
+    trials = replace(study.sweep, orders=[order for orders in study.pilots.values() for order in orders])
+    run_sweep(trials, progress=progress)
+    variants = [_settled(study, trials, variant) for variant in study.variants]
+    return replace(study, variants=variants, sweep=_plan(study.stages, variants, [], trials.store), pilots={})
 
 
 def _settled(study: Study, trials: Sweep, variant: Variant) -> Variant:

@@ -14,6 +14,7 @@ from jaxpriv.errors import listing, located, require
 from jaxpriv.hf.chat_template import read_template
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
 from jaxpriv.hf.hub import find_folder
+from jaxpriv.hf.sizing import choose_devices
 from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
 from jaxpriv.measure.language.setting import TextAttackSettings
 from jaxpriv.storage import as_path
@@ -24,7 +25,6 @@ from jaxpriv.tuning.canaries import Canaries, draw_canaries
 from jaxpriv.tuning.examples import Example, make_example
 from jaxpriv.tuning.forms import adapted_modules
 from jaxpriv.tuning.settings import TuneSettings
-from jaxpriv.tuning.step import check_base_fits
 from jaxpriv.workflows.adapter_inputs import check_template_is_used, encode_records, neighbour_source, token_limit
 from jaxpriv.workflows.language_audit import plan_attacks
 
@@ -129,7 +129,7 @@ def load_material(entries: Sequence[TuneEntry], start: epath.Path, data: Source 
         "no non-member has two tokens or more. Check the records' field.",
     )
     canaries = draw_canaries(config.canaries, tokenizer, config.seed) if config.canaries.count else None
-    check_base_fits(sum(path.stat().st_size for path in folder.glob("model*.safetensors")))
-    return Material(
-        load_checkpoint(folder), name, folder, tokenizer, template, longest, parts, texts, auxiliary, canaries, attacks
-    )
+    whole = any(entry.config.method == "full" or entry.config.precurious for entry in entries)
+    devices = choose_devices(folder, config.devices_per_model, models=1 + 2 * whole, trained_whole=whole)
+    base = load_checkpoint(folder, devices=devices)
+    return Material(base, name, folder, tokenizer, template, longest, parts, texts, auxiliary, canaries, attacks)

@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from etils import epath
 
+from jaxpriv import hosts
 from jaxpriv.config.comparison import CONTROLS_OFFER, check_names
 from jaxpriv.config.tuning import TuneConfig, TuneEntry
 from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
@@ -28,7 +28,7 @@ from jaxpriv.report.join import join_reports
 from jaxpriv.report.remedies import Remedy
 from jaxpriv.report.report import Report
 from jaxpriv.signals.store import FolderStore
-from jaxpriv.storage import as_path, is_remote
+from jaxpriv.storage import as_path, downloaded
 from jaxpriv.texts.records import Source
 from jaxpriv.texts.split import Split
 from jaxpriv.tuning.traps import prepare_trap
@@ -67,7 +67,7 @@ def run_entries(
     progress: bool,
 ) -> Report:
     """For `tune` the first entry's weights go into `out` itself. Without `out`, all is deleted at the end."""
-    require(out is None or not is_remote(out), f"{out}: tuned weights need a folder on a local disk.")
+    hosts.require_folder(out)
     check_names(entries)
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as given:
         folder = as_path(given)
@@ -76,7 +76,7 @@ def run_entries(
             homes[entries[0].name] = "."
         with track("Loading", None, shown=progress):
             material = load_material(entries, start, data)
-            _check(entries, material, [Path(folder, home, name) for home in homes.values() for name in WEIGHT_FOLDERS])
+            _check(entries, material, [folder / home / name for home in homes.values() for name in WEIGHT_FOLDERS])
         begin_run(folder, judges_its_weights=command == "tune")
         run, done = _Run(command, material, folder, len(entries), progress), {}
         # The shorter first, since a longer tuning goes on from it.
@@ -98,11 +98,11 @@ def run_entries(
         return report
 
 
-def _check(entries: Sequence[TuneEntry], material: Material, targets: Sequence[Path]) -> None:
+def _check(entries: Sequence[TuneEntry], material: Material, targets: Sequence[epath.Path]) -> None:
     for target in targets:
         check_replaceable(target)
         require(
-            not material.folder.resolve().is_relative_to(target.resolve()),
+            not material.folder.resolve().is_relative_to(os.fspath(target.resolve())),
             f"{material.folder}: this run would replace its own base. Choose another --out.",
         )
     for entry in entries:
@@ -115,22 +115,26 @@ def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Sp
     if home != ".":
         begin_run(folder, judges_its_weights=True)
     release = Release(material.max_tokens, run.candidates, "chat" if material.template else "alpaca")
-    base = _prepared_base(run, config, Path(folder, "base"), release)
+    base = _prepared_base(run, config, folder / "base", release)
     made = make(entry, material, base, run.states, progress=run.progress)
-    base_folder = Path(folder, "base") if config.precurious else material.folder
+    base_folder = folder / "base" if config.precurious else material.folder
     release, releases = replace(release, dp=None if is_tuned(base_folder) else made.claim, base=base.hashes), {}
+    # Again, since another run may have finished here meanwhile, and its verdict is not that of these weights.
+    begin_run(folder, judges_its_weights=True)
     for name, files in exports(config, material, made.model):
-        releases[name] = write_release(Path(folder, name), files, release)
+        releases[name] = write_release(folder / name, files, release)
     # Weights of an earlier run would seem to be covered by this one's report.
     for name in set(WEIGHT_FOLDERS) - {*releases, *["base"] * bool(config.precurious)}:
-        remove_release(Path(folder, name))
+        remove_release(folder / name)
 
     kept = ~material.parts.split.member
     kept[made.members] = True
     split, texts = material.parts.split.of(kept), list(itertools.compress(material.texts, kept))
     # The audit reads the files back, so that it judges just what would be published.
-    role = next(iter(releases), None)
-    target = load_tuned(base, Path(folder, role), whole=role == "model") if role else made.model
+    target = made.model
+    if role := next(iter(releases), None):
+        with downloaded(folder / role, releases[role].files) as local:
+            target = load_tuned(base, local, whole=role == "model")
     checks, dp = check_release(releases[role], target, base, base_folder, split) if role else ([IN_CONTEXT], None)
     setting = Setting(
         target, base, material.tokenizer, material.max_tokens, views_of(split), config.attacks.probes(config.seed)
@@ -159,14 +163,14 @@ def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Sp
     return replace(made, model=material.base), report, split
 
 
-def _prepared_base(run: _Run, config: TuneConfig, folder: Path, release: Release) -> LanguageModel:
+def _prepared_base(run: _Run, config: TuneConfig, folder: epath.Path, release: Release) -> LanguageModel:
     material = run.material
     if not config.precurious:
         return material.base
     auxiliary, label = material.auxiliary_examples(config.train), "Preparing the base" if run.progress else None
     trap = prepare_trap(material.base, auxiliary, config.precurious, config.train, config.seed, run.states, label)
-    write_release(folder, model_files(trap, material.folder), release)
-    return load_checkpoint(folder)
+    with downloaded(folder, write_release(folder, model_files(trap, material.folder), release).files) as local:
+        return load_checkpoint(local, devices=material.base.devices)
 
 
 def _exposure(run: _Run, setting: Setting) -> list[Exposure]:

@@ -1,5 +1,6 @@
 """`jaxpriv weights`."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from jaxpriv.core.trees import by_path
 from jaxpriv.cwrf.masks import top_mask
 from jaxpriv.cwrf.settings import CwrfSettings
 from jaxpriv.models.catalog import ModelSource
-from jaxpriv.report.folder import begin_run, note_attempt, write_report
+from jaxpriv.report.folder import note_attempt, write_report
 from jaxpriv.report.report import Report
 from jaxpriv.report.weight_scores import encode_scores, study_scores
 from jaxpriv.shadows.sweep import Order
@@ -54,10 +55,10 @@ def weights(
         note_attempt(folder)
     objects = Objects(data, model, optimizer, loss, augment, None, target, members, initial)
     study = prepare_weights(config, overrides or {}, objects, folder)
-    if folder is not None:
-        begin_run(folder)
-    study = run_study(study, progress=progress)
+    return run_study(study, folder, functools.partial(_conclude, folder, progress), progress=progress)
 
+
+def _conclude(folder: epath.Path | None, progress: bool, study: Study) -> Report:
     tables = {
         name: by_path(study.sweep.weights(order.job, order.stage).params)
         for name, order in _orders(study.stages).items()

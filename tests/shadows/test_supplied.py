@@ -118,5 +118,5 @@ def test_shadows_may_not_start_from_the_target():
 @pytest.mark.parametrize(("others", "left"), [(500, 400), (1100, 1000), (2000, 1700)])
 def test_the_population_leaves_the_non_members_that_a_pass_needs(variables, others, left):
     objects = Objects(blobs(3000), user_code.Linen, target=variables, members=np.arange(3000) >= others)
-    study = prepare_audit(load_inputs({"shadows": {"population": 0.1}}, None, objects), None)
+    study = prepare_audit(load_inputs({"shadows": {"population": 0.1}}, None, objects), None).splits
     assert (~study.member[0] & ~study.population).sum() == left

@@ -119,7 +119,7 @@ def test_the_layout_that_is_faster_per_model_wins(monkeypatch, seconds, per_devi
     monkeypatch.setattr(schedule, "on_cpu", lambda: False)
     monkeypatch.setattr(schedule, "time_training", lambda trainer, recipe, jobs, lanes: (0, seconds[len(jobs) // 4]))
     first = sweep.orders[0]
-    assert schedule.choose_layout([first.stage.recipe], blobs(), first.job, 12, "auto").per_device == per_device
+    assert schedule.choose_layout([first.stage.recipe], blobs(), first.job, 12, sweep.settings).per_device == per_device
 
 
 @pytest.mark.parametrize(("rate", "symptom"), [(1e6, "nan|inf"), (300.0, "ended at")])

@@ -59,13 +59,13 @@ def test_a_stopped_or_shorter_tuning_goes_on_to_the_unbroken_result(tuning, tmp_
     before = watch(monkeypatch, stop_at=5)
     with pytest.raises(KeyboardInterrupt):
         tuning.run(folder)
-    assert sorted(path.name for path in tmp_path.glob("*/*")) == ["2", "2.json", "5", "5.json"]
+    assert sorted(path.name[0] for path in tmp_path.glob("*/*")) == list("224455")
     monkeypatch.undo()
     after = watch(monkeypatch)
     np.testing.assert_array_equal(flat(tuning.run(folder).trained), unbroken)
     assert [call[0] for call in before + after] == [2, 3, 4, 5, 6, 7]
 
-    next(tmp_path.glob("*/8/manifest.ocdbt")).write_bytes(b"damaged")
+    next(tmp_path.glob("*/8-*/manifest.ocdbt")).write_bytes(b"damaged")
     np.testing.assert_array_equal(flat(tuning.run(folder).trained), unbroken)
 
 
@@ -94,7 +94,7 @@ def test_rows_are_spread_over_the_devices_and_the_base_is_no_part_of_the_program
     tuning.run(None, epochs=0.25)
     _, network, fixed, pool, *rest = calls[0]
     assert [shard.data.shape for shard in pool.ids.addressable_shards] == [(10, 1, 16)] * 4
-    state = step.first_state(tuning.form.start, None, jax.random.key(0))
+    state = step.first_state(tuning.form.start, None, jax.random.key(0), tuning.mesh)
     assert sum(each.size for each in step.take_step.trace(network, state, fixed, pool, *rest).jaxpr.consts) < 100
     given, held = (each["params"]["embed"]["weight"] for each in (tuning.base.variables, fixed))
     assert given.unsafe_buffer_pointer() == held.addressable_data(0).unsafe_buffer_pointer()

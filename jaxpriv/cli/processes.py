@@ -1,0 +1,49 @@
+"""The flags that spread a command over several processes."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import jaxpriv
+from jaxpriv.errors import require
+
+
+def _flags(
+    *,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="For several hosts: where process 0 listens.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(help="How many processes there are.")] = None,
+    process_id: Annotated[int | None, typer.Option(help="This one's number, from 0.")] = None,
+    cluster: Annotated[bool, typer.Option("--cluster", help="Detect those three, on TPU VMs and Slurm.")] = False,
+    peer_timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="How long a process may be absent or silent. By default 120."),
+    ] = None,
+) -> None: ...
+
+
+def on_several_hosts(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags. Without any of them, nothing is detected and no connection is made."""
+    flags = inspect.signature(_flags).parameters
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        given = {name: value for name, flag in flags.items() if (value := arguments.pop(name)) is not flag.default}
+        if not given:
+            return command(**arguments)
+        require(not arguments.get("shard"), "--shard is for workers that run apart. Give it with no coordinator.")
+        with jaxpriv.distributed(**given):
+            try:
+                return command(**arguments)
+            except typer.Exit as leaving:  # A verdict's exit code, which the others must not take for a failure.
+                verdict = leaving
+        raise verdict
+
+    own = inspect.signature(command)
+    run.__signature__ = own.replace(parameters=[*own.parameters.values(), *flags.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = command.__annotations__ | _flags.__annotations__
+    return run

@@ -1,0 +1,35 @@
+"""The commands that train a sweep, planned by name."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from etils import epath
+
+from jaxpriv.config.tuning import is_tuning
+from jaxpriv.errors import require
+from jaxpriv.workflows.defend import prepare_defense
+from jaxpriv.workflows.inputs import Config, Objects, load_inputs, read_config, read_once
+from jaxpriv.workflows.study import Study, prepare_audit
+from jaxpriv.workflows.weights import prepare_weights
+
+Command = Literal["audit", "defend", "weights"]
+
+_COMPARING = {"defend": prepare_defense, "weights": prepare_weights}
+
+
+def prepare_command(
+    command: Command,
+    config: Config,
+    overrides: Mapping[str, Any] | None,
+    given: Objects,
+    folder: epath.Path | None,
+    *,
+    flag: str,
+) -> Study:
+    """`flag` names what asked for it."""
+    config = read_once(config)
+    require(not read_config(config, overrides, is_tuning)[0], f"{flag} is only for classifiers. Leave it out.")
+    if command == "audit":
+        return prepare_audit(load_inputs(config, overrides, given), folder)
+    require(command in _COMPARING, f"command is '{command}'. It must be audit, defend or weights.")
+    return _COMPARING[command](config, overrides or {}, given, folder)

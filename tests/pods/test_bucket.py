@@ -1,0 +1,62 @@
+"""Run folders that can neither rename nor lock."""
+
+import errno
+import os
+
+import pytest
+from etils import epath
+from fsspec.implementations.memory import MemoryFileSystem
+
+import jaxpriv
+from jaxpriv.shadows.supplied import read_checkpoint
+from jaxpriv.tuning import tuner
+from tests.cases import blobs
+from tests.language import copy_of
+from tests.pods import jobs
+
+
+class Bucket(MemoryFileSystem):
+    """Objects in memory. No library can reach them by a local path."""
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(os.fspath(path).removeprefix("s3://"))
+
+    def glob(self, path):
+        return [each.lstrip("/") for each in super().glob(path)]
+
+    def mv(self, *_, **__):
+        raise AssertionError("a bucket cannot rename")
+
+
+@pytest.fixture
+def bucket(monkeypatch, tmp_path):
+    monkeypatch.setenv("EPATH_USE_TF", "0")
+    monkeypatch.setattr(type(epath.backend.fsspec_backend), "fs", lambda *_: Bucket())
+    return f"s3://bucket/{tmp_path.name}"
+
+
+def test_a_comparison_with_its_checkpoint_lives_in_a_bucket(bucket):
+    config = jobs.SWEEP | {"compare": {"short": {"train": {"epochs": 1}}}, "shadows": {"count": 2}}
+    config["attacks"] = {"names": ["loss"]}
+    reports = [jaxpriv.defend(config, bucket, data=blobs(), progress=False) for _ in range(2)]
+    assert [each.provenance["models_trained"] for each in reports] == [2, 0]
+    assert jaxpriv.gate(bucket) == reports[1]
+    assert read_checkpoint(epath.Path(bucket, "models/short/checkpoint"))["params"]["Dense_0"]["kernel"].shape == (
+        12,
+        32,
+    )
+
+
+@pytest.mark.parametrize("mounted", [False, True])
+def test_a_tuning_resumes_and_exports_in_a_bucket(bucket, mounted, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    base, out = copy_of("gpt2", tmp_path), tmp_path / "run" if mounted else bucket
+    monkeypatch.setattr(os, "replace", refuse)
+    first = jobs.tune(base, out)
+    monkeypatch.delattr(tuner, "take_step")
+    assert jobs.tune(base, out).findings == first.findings == jaxpriv.gate(out).findings
+    names = sorted(path.name for path in epath.Path(out, "adapter").iterdir())
+    assert names == ["adapter_config.json", "adapter_model.safetensors", "jaxpriv.json"]
