@@ -11,6 +11,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,16 @@ PathLike = str | os.PathLike[str]
 
 # Bytes of UTF-8, or of another alphabet. Windows-1252 would read them as nonsense, and nonsense leaks nothing.
 _NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]|[\x80-\xff]{5}")
+_BUCKET_PACKAGES = {"gs": "gcsfs", "s3": "s3fs", "az": "adlfs"}
 # How mounted buckets refuse to rename.
 _NO_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EXDEV)
 
 
 def as_path(path: PathLike) -> epath.Path:
+    scheme = os.fspath(path).partition("://")[0] if is_remote(path) else None
+    if package := _BUCKET_PACKAGES.get(scheme or ""):
+        require(find_spec(package), f"{path}: this kind of bucket needs a package. Run `pip install {package}`.")
+    require(scheme in (None, "hf", *_BUCKET_PACKAGES), f"{path}: give a path, or a bucket at gs://, s3:// or az://.")
     return epath.Path(path).expanduser()
 
 

@@ -1,12 +1,17 @@
 """Orbax checkpoints that one process saves or restores on its own, on a disk or in a bucket."""
 
+import errno
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 from etils import epath
 
 from jaxpriv.core.model import PyTree
-from jaxpriv.errors import InputError
 from jaxpriv.storage import downloaded, uploading, writing
 
 
@@ -16,11 +21,11 @@ def save_tree(folder: epath.Path, tree: PyTree, about: dict[str, Any] | None = N
         try:
             checkpointer.save(local, tree, force=True, custom_metadata=about)
             checkpointer.wait_until_finished()
-        except ValueError as error:  # That is how TensorStore reports a full disk.
-            cause = str(error).partition("[")[0].strip().rpartition(": ")[2]
-            raise InputError(
-                f"{folder}: cannot write it: {cause}. Choose a writable folder with free space."
-            ) from error
+        except ValueError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):  # So TensorStore reports a full disk.
+                raise
+            shutil.rmtree(f"{local}.orbax-checkpoint-tmp", ignore_errors=True)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
 
 
 def restore_tree(folder: epath.Path, like: PyTree) -> PyTree:
@@ -36,7 +41,17 @@ def alone() -> Any:
     return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
 
 
-def _checkpointer() -> Any:
+@contextmanager
+def _checkpointer() -> Iterator[Any]:
+    """Orbax would log the traceback of each error that it also raises."""
     import orbax.checkpoint as ocp
 
-    return ocp.StandardCheckpointer(multiprocessing_options=alone())
+    def quiet(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    logging.getLogger("absl").addFilter(quiet)
+    try:
+        with ocp.StandardCheckpointer(multiprocessing_options=alone()) as checkpointer:
+            yield checkpointer
+    finally:
+        logging.getLogger("absl").removeFilter(quiet)

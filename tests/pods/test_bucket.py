@@ -31,6 +31,7 @@ class Bucket(MemoryFileSystem):
 
 @pytest.fixture
 def bucket(monkeypatch, tmp_path):
+    monkeypatch.setattr("jaxpriv.storage.find_spec", bool)
     monkeypatch.setenv("EPATH_USE_TF", "0")
     monkeypatch.setattr(type(epath.backend.fsspec_backend), "fs", lambda *_: Bucket())
     return f"s3://bucket/{tmp_path.name}"
@@ -60,3 +61,10 @@ def test_a_tuning_resumes_and_exports_in_a_bucket(bucket, mounted, tmp_path, mon
     assert jobs.tune(base, out).findings == first.findings == jaxpriv.gate(out).findings
     names = sorted(path.name for path in epath.Path(out, "adapter").iterdir())
     assert names == ["adapter_config.json", "adapter_model.safetensors", "jaxpriv.json"]
+
+
+@pytest.mark.parametrize(("out", "remedy"), [("az://bucket/run", "pip install adlfs"), ("ftp://run", "gs://, s3://")])
+def test_a_bucket_that_cannot_be_opened_is_refused(out, remedy, monkeypatch):
+    monkeypatch.setattr("jaxpriv.storage.find_spec", lambda _: None)
+    with pytest.raises(jaxpriv.InputError, match=remedy):
+        jobs.sweep(out)
