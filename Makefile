@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint parity bench notebooks
+.PHONY: demo test test-slow lint parity bench notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/jaxpriv demo --out runs/demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow"
+
+# Kills real processes, and waits for the others to notice.
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -q -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -28,6 +32,7 @@ notebooks: $(VENV)/.notebooks
 bench: $(VENV)/.peers
 ifdef LOCATION30
 	$(BIN)/python -m benchmarks.sweep "$(LOCATION30)"
+	$(BIN)/python -m benchmarks.scaling "$(LOCATION30)"
 else
 	@echo "Skipping the sweep: add LOCATION30=path/to/location30.npz to run it."
 endif
@@ -42,6 +47,7 @@ else
 endif
 	$(BIN)/python -m benchmarks.adapter_memory
 	$(BIN)/python -m benchmarks.tuning
+	$(BIN)/python -m benchmarks.sizing
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
