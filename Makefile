@@ -10,9 +10,9 @@ demo: $(VENV)/.base
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow"
 
-# Kills real processes, and waits for the others to notice.
+# Kills real processes, simulates at length, and runs whole commands.
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -40,7 +40,9 @@ def main() -> None:
         print(f"{models} models: {seconds:.0f} s and {memory / 1e9:.2f} GB")
         print(*(f"  dry run, {line}" for line in re.findall("^(?:Time|Memory).*", estimate, re.MULTILINE)), sep="\n")
         for each in (findings[name] for name in ATTACKS if name in findings):
-            print(f"  {each.attack}: AUC {each.auc.value:.3f}, TPR {each.tpr[0].value:.1%} at {each.tpr[0].fpr:.0%} FPR")
+            print(
+                f"  {each.attack}: AUC {each.auc.value:.3f}, TPR {each.tpr[0].value:.1%} at {each.tpr[0].fpr:.0%} FPR"
+            )
 
 
 if __name__ == "__main__":

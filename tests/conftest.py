@@ -1,6 +1,8 @@
 import jax
 import pytest
 
+from tests.pods import jobs
+
 
 @pytest.fixture(autouse=True)
 def _no_hub(monkeypatch):
@@ -16,3 +18,10 @@ def pytest_runtest_setup(item):
     A hook, so that module fixtures round as the tests that compare with them do.
     """
     jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("optimised"))
+
+
+@pytest.fixture(scope="module")
+def one_device():
+    """For long tunings: virtual devices that outnumber the cores spend most of a step waiting for each other."""
+    with jobs.one_device():
+        yield

@@ -1,5 +1,6 @@
 """The `jaxpriv` command."""
 
+import gc
 import signal
 import sys
 from typing import Annotated, Any, Literal
@@ -9,6 +10,7 @@ import typer
 import jaxpriv
 from jaxpriv import hosts
 from jaxpriv.cli.processes import on_several_hosts
+from jaxpriv.cli.programs import keep_compiled_programs
 from jaxpriv.cli.summary import say, show_estimate, show_report
 from jaxpriv.errors import InputError, require
 from jaxpriv.stopping import exit_by_unwinding
@@ -72,6 +74,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Does a trained model leak its training data, which weights carry the leak, and what stops it?
@@ -79,6 +82,8 @@ def _options(
     Exit codes: 0 done or pass, 1 a bug in jaxpriv, 2 bad input, 3 fail, 4 inconclusive. Only `audit-adapter` and
     `gate` exit with the verdict.
     """
+    if context.invoked_subcommand not in ("attack", "gate", "plan"):
+        keep_compiled_programs()
 
 
 @app.command()
@@ -267,6 +272,8 @@ def gate(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, exit_by_unwinding)
+    # Importing and tracing make many objects and little garbage.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="jaxpriv")
     except InputError as error:

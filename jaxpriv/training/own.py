@@ -1,7 +1,9 @@
 """The user's whole training function as a recipe."""
 
+import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import jax
@@ -45,10 +47,23 @@ class OwnRecipe:
         trained = {}
         for index, job in distinct.items():
             x, y = (jax.numpy.asarray(column[job.members]) for column in (self.examples.x, self.examples.y))
-            with self._lock, blamed_on("the training function failed", "It takes (key, x, y) and returns the weights."):
+            blame = blamed_on("the training function failed", "It takes (key, x, y) and returns the weights.")
+            with self._lock, _programs_not_kept(), blame:
                 advance(0)
                 trained[index] = self.as_weights(
                     self.function(jax.random.wrap_key_data(jax.numpy.asarray(job.random()[0])), x, y)
                 )
             advance(1 / len(distinct))
         return stack([trained[job.index] for job in jobs])
+
+
+@contextmanager
+def _programs_not_kept() -> Iterator[None]:
+    """A function that closes over its records compiles them in, and JAX's cache would write them to the disk."""
+    setting = "jax_persistent_cache_min_compile_time_secs"
+    before = getattr(jax.config, setting)
+    jax.config.update(setting, math.inf)
+    try:
+        yield
+    finally:
+        jax.config.update(setting, before)

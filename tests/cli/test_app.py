@@ -29,7 +29,9 @@ def project(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("stop", "code"), [pytest.param(signal.SIGINT, 130, marks=pytest.mark.slow), (signal.SIGTERM, 143)]
+)
 def test_a_stopped_audit_resumes_on_other_devices(project, stop, code, tmp_path):
     arguments = ["audit", project / "audit.yaml", "--out", tmp_path / "run", "--set", "train.epochs=1500"]
     # A background job ignores SIGINT, and its children would inherit that.
@@ -53,6 +55,7 @@ def test_a_stopped_audit_resumes_on_other_devices(project, stop, code, tmp_path)
     assert json.loads((tmp_path / "run/report.json").read_text())["provenance"]["models_trained"] == 8 - kept < 8
 
 
+@pytest.mark.slow
 def test_a_dry_run_needs_no_folder(project):
     lines = command("audit", "audit.yaml", "--dry-run", cwd=project).stdout.splitlines()
     assert [line.split(":")[0] for line in lines] == ["Models", "Time", "Memory", "Disk"]
@@ -103,6 +106,7 @@ def test_bad_input_gives_one_line_and_exit_code_2(project, line, message):
     assert not list(project.glob("run*"))
 
 
+@pytest.mark.slow
 def test_the_demo_finds_a_leak_in_ordinary_records_and_a_defence_that_helps(tmp_path):
     assert command("demo", "--out", tmp_path, **OPTIMISED).returncode == 0
     report = jaxpriv.gate(tmp_path)

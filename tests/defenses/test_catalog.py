@@ -32,6 +32,7 @@ def test_each_defence_learns_in_its_own_way_with_models_under_vmap():
 
 
 @pytest.mark.parametrize(("model", "defense"), [("cnn", "dp_sgd"), ("vit", "hamp")])
+@pytest.mark.slow
 def test_cwrf_on_images_freezes_exactly_its_share(model, defense):
     cwrf = {"rate": 0.25, "score_steps": 1, "score_batch_size": 4, "per_example": True}
     config = {

@@ -8,7 +8,7 @@ from jaxpriv.metrics.roc import rank
 
 
 @pytest.mark.parametrize("leak", coverage.LEAKS)
-@pytest.mark.parametrize(("size", "draws"), [(200, 1000), (10_000, 400)])
+@pytest.mark.parametrize(("size", "draws"), [(200, 1000), pytest.param(10_000, 400, marks=pytest.mark.slow)])
 def test_intervals_hold_the_truth(leak, size, draws):
     held = coverage.coverage(coverage.LEAKS[leak], size, draws)
     assert min(held.values()) >= 0.93, held
@@ -16,6 +16,7 @@ def test_intervals_hold_the_truth(leak, size, draws):
 
 @pytest.mark.parametrize("draw", [coverage.people, coverage.sweep, coverage.uneven_sweep])
 @pytest.mark.parametrize("shift", [0.25, 2.5])
+@pytest.mark.slow
 def test_intervals_hold_the_truth_when_guesses_are_clustered(draw, shift):
     held = coverage.clustered_coverage(draw, shift, 600)
     assert min(held.values()) >= 0.93, held

@@ -1,3 +1,5 @@
+import os
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -54,7 +56,7 @@ def test_copies_that_hide_a_leak_do_not_pass():
     "model",
     [
         {"name": "cnn", "channels": [8], "hidden": 16},
-        {"name": "resnet18", "width": 4},
+        pytest.param({"name": "resnet18", "width": 4}, marks=pytest.mark.slow),
         {"name": "vit", "width": 16, "depth": 1, "heads": 2},
     ],
     ids=lambda model: model["name"],
@@ -99,6 +101,19 @@ def test_a_whole_training_function_is_run_for_every_model_and_never_reused(tmp_p
     assert report.subjects[0].utility["test_accuracy"] > 0.5
 
 
+def test_records_that_a_training_function_compiles_in_are_not_cached():
+    def recipe(key, x, y):
+        def closes_over_records(y):
+            return {"kernel": x.T @ jax.nn.one_hot(y, 3) / len(y), "bias": np.zeros(3)}
+
+        return jax.jit(closes_over_records)(y)
+
+    jaxpriv.audit(LOSS_ONLY, data=blobs(), model=nn.Dense(3), recipe=recipe)
+    kept = os.listdir(os.environ["JAX_COMPILATION_CACHE_DIR"])
+    assert kept
+    assert not [name for name in kept if "closes_over_records" in name]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -121,6 +136,7 @@ def test_bad_input_is_found_before_anything_is_written(arguments, message, tmp_p
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_lira_is_far_above_the_loss_attack_on_location30():
     source = public_data("tabular/location30.npz")
     report = jaxpriv.audit(ROOT / "configs/location30.yaml", overrides={"data.source": source})

@@ -16,6 +16,8 @@ from tests.adapters import tune
 from tests.cases import OPTIMISED, ROOT, command, finding, scores
 from tests.language import FIXTURES, copy_of, load, made_up_texts
 
+pytestmark = pytest.mark.usefixtures("one_device")
+
 SCHEMA = json.loads((ROOT / "jaxpriv/report/report.schema.json").read_text())
 TEMPLATE = "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
 FEW, MANY, HELD_OUT = made_up_texts(24, seed=1), made_up_texts(4000, seed=2), made_up_texts(1500, seed=3)
@@ -143,6 +145,7 @@ def test_a_leak_in_the_prompts_alone_fails_and_the_gate_keeps_both_subjects(mode
     assert not (tmp_path / "whole_scores.csv").exists()
 
 
+@pytest.mark.slow
 def test_every_attack_runs_on_chats(models, tmp_path):
     def chats(texts):
         return [

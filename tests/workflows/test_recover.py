@@ -23,6 +23,8 @@ from jaxpriv.tuning.settings import TuneSettings
 from tests.cases import ROOT, command
 from tests.language import FIXTURES, copy_of, load, made_up_texts
 
+pytestmark = pytest.mark.usefixtures("one_device")
+
 SCHEMA = json.loads((ROOT / "jaxpriv/report/report.schema.json").read_text())
 PAIRS = [
     {"id": f"={number}", "key": f"k{37 * number % 1000:03}", "value": f"#{code}"}
@@ -102,6 +104,7 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.mark.optimised
 def test_the_true_values_change_neither_the_pool_nor_the_selection_nor_the_adapter(owned, tmp_path, monkeypatch):
     adapters, adapt = [], steps.adapt
     monkeypatch.setattr(steps, "adapt", lambda *given: adapters.append(adapt(*given)) or adapters[-1])
@@ -178,6 +181,7 @@ def test_unlearning_is_a_remedy_with_its_own_weights_verdict_and_cost(owned, tmp
     assert (again.recovery.before, again.recovery.after) == (after.rate, attempts(report, 1)["ReGap"].rate)
 
 
+@pytest.mark.optimised
 def test_the_study_runs_on_qwen3_and_goes_on_where_it_was_stopped(tmp_path, monkeypatch):
     config, taken, step = STUDY | {"base": str(with_an_end_token("qwen3", tmp_path))}, [], tuner.take_step
 
@@ -244,6 +248,7 @@ def test_a_mistake_is_refused_before_any_work(change, fault, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_twin_must_be_another_model_of_the_same_shape(owned, tmp_path):
     def against(twin):
         config = OWNER | {"base": str(owned), "control": {"base": str(twin)}}
@@ -259,6 +264,7 @@ def test_a_twin_must_be_another_model_of_the_same_shape(owned, tmp_path):
     assert (report.verdict, report.recovery.control) == ("fail", "twin")
 
 
+@pytest.mark.slow
 def test_the_command_reads_its_files_beside_the_config(owned, tmp_path):
     for name, pairs in (("pairs.csv", SEEN), ("unseen.csv", UNSEEN[:20])):
         (tmp_path / name).write_text("Name;Code\n" + "".join(f"{each['key']};{each['value']}\n" for each in pairs))

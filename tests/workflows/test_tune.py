@@ -19,6 +19,8 @@ from jaxpriv.workflows.language_audit import plan_attacks
 from tests.cases import ROOT, command, finding, scores
 from tests.language import FIXTURES, TEXTS, copy_of, load, made_up_texts, per_token
 
+pytestmark = pytest.mark.usefixtures("one_device")
+
 SCHEMA = json.loads((ROOT / "jaxpriv/report/report.schema.json").read_text())
 RECORDS = [{"id": f"t{n}", "group": f"p{n // 2}", "text": text} for n, text in enumerate(made_up_texts(120))]
 TRAIN = {"epochs": 60, "batch_size": 16, "learning_rate": 0.01, "max_tokens": 24}
@@ -184,6 +186,7 @@ def test_full_tuning_exposes_planted_secrets_and_not_the_controls(base, tmp_path
     assert (finding(report, "ref").auc.value > 0.8, (tmp_path / "model/config.json").exists()) == (True, True)
 
 
+@pytest.mark.slow
 def test_the_command_tunes_a_soft_prompt_on_chats(base, tmp_path):
     turns = (
         [{"role": "user", "content": text[:12]}, {"role": "assistant", "content": text[12:]}]
