@@ -145,7 +145,13 @@ def neighbour_source(split: Split, mask_model: PathLike | None, seed: int) -> Pr
         )
         return dict(own)
     folder = find_folder(mask_model or _USUAL_MASK_MODEL)
-    return Proposer(load_checkpoint(folder, MASKED_MODELS), load_tokenizer([folder]), seed)
+    model, tokenizer = load_checkpoint(folder, MASKED_MODELS), load_tokenizer([folder])
+    require(
+        len(tokenizer.inner) <= model.architecture.vocabulary,
+        f"{folder}: its tokenizer has {len(tokenizer.inner):,} tokens, and the model only "
+        f"{model.architecture.vocabulary:,}. Give a masked model with its own tokenizer.",
+    )
+    return Proposer(model, tokenizer, seed)
 
 
 def check_template_is_used(records: Sequence[Record], *, given: bool, flag: str) -> None:

@@ -163,6 +163,11 @@ def test_every_attack_runs_on_chats(models, tmp_path):
     assert "mask_model" in report.provenance["sha256"]
 
 
+def test_a_masked_model_with_another_models_tokenizer_is_refused(models, tmp_path):
+    with pytest.raises(jaxpriv.InputError, match="with its own tokenizer"):
+        audit(models, "leaky", FEW, HELD_OUT[:29], attacks="neighbour", mask_model=copy_of("bert", tmp_path))
+
+
 def test_each_costly_attack_scores_members_higher(models):
     report = audit(
         models, "leaky", FEW, HELD_OUT[:29], attacks="all", mask_model=FIXTURES / "bert", mope_noise=0.02, spv_samples=8
