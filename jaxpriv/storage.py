@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from jaxpriv.errors import InputError, require
+from jaxpriv.errors import InputError, blamed_on, require
 
 PathLike = str | os.PathLike[str]
 
@@ -55,9 +55,12 @@ def reading(path: epath.Path) -> Iterator[None]:
 @contextmanager
 def writing(path: epath.Path) -> Iterator[None]:
     """Makes the file's folder, and explains why the file cannot be written, if it cannot."""
+    # Each bucket's client has errors of its own.
+    in_bucket = blamed_on(f"{path}: cannot write it", "Check the bucket's name, and your access to it.")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield
+        with in_bucket if is_remote(path) else nullcontext():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield
     except OSError as error:
         raise InputError(
             f"{path}: cannot write it: {error.strerror or error}. Choose a writable folder with free space."

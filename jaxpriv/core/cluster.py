@@ -57,8 +57,13 @@ def distributed(
             _connect(coordinator, processes, process_id, cluster, peer_timeout)
             # JAX offers no public way to this store, on which Orbax builds too.
             store = jax._src.distributed.global_state.client
-            with Peers(store, jax.process_index(), jax.process_count(), peer_timeout) as team, hosts.working_in(team):
-                yield
+            peers = Peers(store, jax.process_index(), jax.process_count(), peer_timeout)
+            try:
+                with peers as team, hosts.working_in(team):
+                    yield
+            finally:
+                # Here all are in step. Left to the program's end, JAX would abort those that wait long for another.
+                jax.distributed.shutdown()
     finally:
         signal.signal(signal.SIGTERM, before)
 

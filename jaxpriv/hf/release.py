@@ -1,7 +1,7 @@
 """A folder of tuned weights, with `jaxpriv.json`: what an audit of them must know, and which files are ours."""
 
 import hashlib
-import os
+import shutil
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -16,7 +16,17 @@ from jaxpriv.hf.export import json_bytes
 from jaxpriv.hf.hub import file_hashes, read_settings
 from jaxpriv.hosts import by_the_first
 from jaxpriv.report.folder import RELEASE_FILE
-from jaxpriv.storage import PathLike, as_path, can_rename, check_format, copy_file, is_remote, write_whole, writing
+from jaxpriv.storage import (
+    PathLike,
+    as_path,
+    can_rename,
+    check_format,
+    copy_file,
+    is_remote,
+    remove_folder,
+    write_whole,
+    writing,
+)
 
 RELEASE_FORMAT = 1
 
@@ -99,8 +109,11 @@ def write_release(folder: PathLike, files: Iterable[tuple[str, bytes]], release:
 @by_the_first
 def _write(folder: epath.Path, files: Iterable[tuple[str, bytes]], release: Release) -> dict[str, str]:
     check_replaceable(folder)
-    hashes, beside = {}, can_rename(folder)
-    with writing(folder / RELEASE_FILE), TemporaryDirectory(".part", ".", folder if beside else None) as scratch:
+    # Not inside the folder, where what a kill leaves behind would be published with the next weights.
+    hashes, beside, prefix = {}, folder.parent if can_rename(folder.parent) else None, f".{folder.name}."
+    for left in beside.glob(f"{prefix}*.part") if beside else ():
+        remove_folder(left)
+    with writing(folder / RELEASE_FILE), TemporaryDirectory(".part", prefix, beside) as scratch:
         for name, content in files:
             hashes[name] = hashlib.sha256(content).hexdigest()
             Path(scratch, name).write_bytes(content)
@@ -108,7 +121,7 @@ def _write(folder: epath.Path, files: Iterable[tuple[str, bytes]], release: Rele
         about = {_VERSION: RELEASE_FORMAT} | asdict(replace(release, files=hashes))
         write_whole(folder / RELEASE_FILE, json_bytes(about))
         for name in sorted(hashes, key=lambda name: name in _CONFIGS):
-            (os.replace if beside else copy_file)(as_path(scratch) / name, folder / name)
+            (shutil.move if beside else copy_file)(as_path(scratch) / name, folder / name)
     return hashes
 
 

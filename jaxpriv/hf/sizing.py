@@ -6,6 +6,7 @@ from typing import Literal
 import jax
 from rich.filesize import decimal
 
+from jaxpriv import hosts
 from jaxpriv.core import devices
 from jaxpriv.core.trees import count_entries
 from jaxpriv.errors import require
@@ -26,7 +27,8 @@ def choose_devices(folder: Path, wanted: DevicesPerModel, *, models: int = 1, tr
     `models` of its size are held at once, and if `trained_whole` an optimizer's state too.
     """
     architecture = read_architecture(folder)[1]
-    most = jax.local_device_count() if wanted == "auto" else min(wanted, jax.local_device_count())
+    fewest = min(hosts.gather(jax.local_device_count(), "devices"))
+    most = fewest if wanted == "auto" else min(wanted, fewest)
     counts = [count for count in range(1, most + 1) if architecture.width % count == 0]
     stored, free = sum(path.stat().st_size for path in folder.glob("model*.safetensors")), devices.free_device_bytes()
     require(

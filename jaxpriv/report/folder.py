@@ -6,12 +6,13 @@ import io
 import json
 import re
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from etils import epath
 
-from jaxpriv.errors import blamed_on, located, require
+from jaxpriv.errors import InputError, blamed_on, located, require
 from jaxpriv.hosts import by_the_first, team
 from jaxpriv.report.decoding import decode_report
 from jaxpriv.report.guesses import Guesses, decode_guesses, encode_guesses
@@ -28,8 +29,14 @@ WEIGHT_FOLDERS, RELEASE_FILE = ("adapter", "model", "base"), "jaxpriv.json"
 CHECKPOINT_FILE = "checkpoint.json"
 
 _STATE = "run.json"
+_STATE_OPENING = b'{\n "jaxpriv_run_format": 1,'
 # Tells this process from any other that writes into the same folder.
 _WRITER = uuid.uuid4().hex
+_NO_WRITER = "none"
+_CROSSED = (
+    "another run has begun here, so the weights may not be those that were audited. Let it finish, or run this one "
+    "again with another --out."
+)
 _OPTIONAL_FILES = (
     "guesses.npz",
     "scores.csv",
@@ -57,17 +64,41 @@ def _begin(folder: epath.Path, judges_its_weights: bool) -> str:
             not (folder / name / RELEASE_FILE).exists(),
             f"{folder / name}: these tuned weights would seem to have this run's verdict. Choose another --out.",
         )
-    _write_state(folder, finished=False, files=_read_state(folder).get("files", {}))
+    _write_state(folder, finished=False, files=_read_state(folder).get("files", {}), writer=_WRITER)
     return _WRITER
+
+
+@contextmanager
+def exporting(run: epath.Path, home: epath.Path, *, judges_its_weights: bool = True) -> Iterator[None]:
+    """For writing weights into `home`, which is the folder `run` or lies in it. No other run's report covers them."""
+    _supersede(run)
+    begin_run(home, judges_its_weights=judges_its_weights)
+    yield
+    _end_export(run, home)
+
+
+@by_the_first
+def _end_export(run: epath.Path, home: epath.Path) -> None:
+    _supersede(run)
+    if (state := _read_state(home))["writer"] != _WRITER:
+        # Nobody can tell whose weights these are, so the other run must not report on them either.
+        _write_state(home, finished=False, files=state["files"], writer=_NO_WRITER)
+        raise InputError(f"{home}: {_CROSSED}")
 
 
 @by_the_first
 def note_attempt(folder: epath.Path) -> None:
     """Marks a finished run as followed by another, so that input which is then refused cannot inherit its pass."""
-    if state := _read_state(folder):
-        _write_state(folder, finished=state["finished"], files=state["files"], superseded=True, writer=state["writer"])
+    if _read_state(folder):
+        _supersede(folder)
         for exported in folder.glob(f"{MODELS}/*/{_STATE}"):
             note_attempt(exported.parent)
+
+
+@by_the_first
+def _supersede(folder: epath.Path) -> None:
+    if (state := _read_state(folder)) and state["finished"] and not state["superseded"]:
+        _write_state(folder, finished=True, files=state["files"], superseded=True, writer=state["writer"])
 
 
 def is_superseded(folder: epath.Path) -> bool:
@@ -83,7 +114,7 @@ def report_once(folder: epath.Path | None, make: Callable[[], Report]) -> Report
 
 @by_the_first
 def write_report(folder: epath.Path, report: Report, more: Mapping[str, bytes] | None = None) -> None:
-    """If the folder holds weights, `begin_run` must have been called just before they were written."""
+    """Any weights that it speaks of must have been written under `exporting`."""
     files = {
         **(_score_files(report) if report._guesses else {}),
         "report.html": report.to_html().encode(),
@@ -91,17 +122,23 @@ def write_report(folder: epath.Path, report: Report, more: Mapping[str, bytes] |
         **(more or {}),
     }
     weights = [CHECKPOINT_FILE, *(f"{name}/{RELEASE_FILE}" for name in WEIGHT_FOLDERS)]
-    require(
-        _read_state(folder).get("writer") in (None, _WRITER) or not any((folder / name).exists() for name in weights),
-        f"{folder}: another run has begun here, so the weights may not be those that were audited. Let it finish, "
-        "or run this one again with another --out.",
-    )
+    for home in (folder, *(folder / name for name in _homes(report))):
+        ours = _read_state(home).get("writer") in (None, _WRITER)
+        require(ours or not any((home / name).exists() for name in weights), f"{home}: {_CROSSED}")
     begin_run(folder, judges_its_weights=True)
     for name, content in files.items():
         write_whole(folder / name, content)
     for name in (_read_state(folder)["files"].keys() & _OPTIONAL_FILES) - files.keys():
         (folder / name).unlink(missing_ok=True)
-    _write_state(folder, finished=True, files={name: _digest(content) for name, content in files.items()})
+    digests = {name: _digest(content) for name, content in files.items()}
+    _write_state(folder, finished=True, files=digests, writer=_WRITER)
+
+
+def _homes(report: Report) -> list[str]:
+    """The folders in which its entries' weights lie."""
+    rows: list[Any] = [row for each in (report.comparison, report.remedies) if each for row in each.entries]
+    rows += report.recovery.trials if report.recovery else []
+    return [row.folder for row in rows if row.folder not in (None, ".")]
 
 
 def read_report(folder: epath.Path) -> Report:
@@ -110,7 +147,7 @@ def read_report(folder: epath.Path) -> Report:
     require(state, f"{folder}: it holds no {_STATE}. Give the whole --out folder of a finished run.")
     require(
         state["finished"],
-        f"{folder}: the last run here did not finish, so any report in it is from an earlier one. Run it again.",
+        f"{folder / _STATE}: the last run did not finish, so any report here is from an earlier one. Run it again.",
     )
 
     def read(name: str) -> bytes:
@@ -140,17 +177,22 @@ def _score_files(report: Report) -> dict[str, bytes]:
 
 def _read_state(folder: epath.Path) -> dict[str, Any]:
     path = folder / _STATE
-    if not path.exists():
-        return {}
+    with blamed_on(f"{folder}: it cannot be read", "Check the path, and that you may use it."):
+        if not path.exists():
+            return {}
+        content = path.read_bytes()
+    # Where files cannot be renamed, a kill can cut this one off.
+    if _STATE_OPENING.startswith(content[: len(_STATE_OPENING)]) and b"\n}" not in content:
+        return {"finished": False, "superseded": False, "files": {}, "writer": _NO_WRITER}
     with located(path), blamed_on("this is not jaxpriv's record of a run", "Move it away, or choose another folder."):
-        state = json.loads(path.read_bytes())
+        state = json.loads(content)
         check_format(state["jaxpriv_run_format"], RUN_FORMAT)
         flags = {"finished": state["finished"] is True, "superseded": bool(state.get("superseded"))}
         return flags | {"files": dict(state["files"]), "writer": state.get("writer")}
 
 
 def _write_state(
-    folder: epath.Path, *, finished: bool, files: dict[str, str], superseded: bool = False, writer: str | None = _WRITER
+    folder: epath.Path, *, finished: bool, files: dict[str, str], superseded: bool = False, writer: str | None
 ) -> None:
     state = {"jaxpriv_run_format": RUN_FORMAT, "finished": finished, "superseded": superseded, "files": files}
     write_whole(folder / _STATE, _json_bytes(state | {"writer": writer}))

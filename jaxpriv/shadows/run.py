@@ -80,7 +80,7 @@ def _run_group(sweep: Sweep, work: Work, group: Group, report: Advance, check: C
                 for job, values in zip(group.jobs, measured, strict=False):
                     _check_measured(sweep, job, action, measurement.name, values)
                     sweep.write(job, action.stage, meter, {measurement.name: values})
-        states.clear()
+        states.clear(() if action.run else group.jobs)
         needed = {sweep.lineages[need] for later in group.actions[place + 1 :] for need in later.stage.needs}
         results = {lineage: kept for lineage, kept in results.items() if lineage in needed}
 

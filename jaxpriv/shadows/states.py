@@ -4,6 +4,7 @@ They are pieces of the store, not Orbax folders, since hundreds must be saved in
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -59,7 +60,8 @@ class SavedStates:
         """What its training has taken of one core or device, in this run and earlier ones."""
         return self._earlier.get(job, 0.0) + (time.monotonic() - self._began) / self.sharing
 
-    def clear(self) -> None:
-        for job in self._slot:
+    def clear(self, also: Sequence[Job]) -> None:
+        """Removes what was saved or loaded, and whatever an earlier run left of `also`."""
+        for job in {*self._slot, *also}:
             for slot in _SLOTS:
                 self.sweep.remove(job, self.stage, slot)

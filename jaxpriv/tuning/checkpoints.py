@@ -1,6 +1,8 @@
 """A tuning's states by step, so that it resumes, and so that a longer one goes on from a shorter."""
 
 import json
+import re
+import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +24,9 @@ from jaxpriv.training.loop import TrainState
 
 STATE_FORMAT = 1
 
+# A checkpoint that has no marker after so long was cut off, and is not another writer's.
+_SECONDS_TO_SAVE = 3600
+
 
 class Reached(NamedTuple):
     """`seconds` were spent to get there. `first_loss` is that of the first update, and so of the start."""
@@ -33,7 +38,7 @@ class Reached(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """An Orbax checkpoint `STEP-TAG` counts only if `STEP-TAG.json`, written after it, holds the hash of its arrays.
+    """An Orbax checkpoint `STEP-TIME-TAG` counts only if a `.json` of that name, written after it, holds its hash.
 
     The tag keeps two writers of one step apart. With no `folder`, nothing is kept.
     """
@@ -55,7 +60,7 @@ class Checkpoints:
         if self.folder is None or hosts.team().index > 0:
             return
         step, leaves = int(reached.state.step), jax.tree.leaves(jax.device_get(reached.state))
-        name = f"{step}-{uuid.uuid4().hex[:8]}"
+        name = f"{step}-{int(time.time())}-{uuid.uuid4().hex[:8]}"
         save_tree(self.folder / name, leaves)
         about = {"format": STATE_FORMAT, "step": step, "sha256": hash_arrays(*leaves), "keep": keep}
         about |= {"seconds": reached.seconds, "first_loss": reached.first_loss}
@@ -65,6 +70,11 @@ class Checkpoints:
         for old in earlier if keep else earlier[1:]:
             (self.folder / f"{old}.json").unlink(missing_ok=True)
             remove_folder(self.folder / old)
+        for path in self.folder.iterdir():
+            found = re.fullmatch(r"(\d+-(\d+)-\w+)(\.orbax-checkpoint-tmp)?", path.name)
+            stale = found and time.time() - int(found[2]) > _SECONDS_TO_SAVE
+            if found and stale and not (self.folder / f"{found[1]}.json").exists():
+                remove_folder(path)
 
     @hosts.by_the_first
     def _markers(self) -> list[tuple[str, dict[str, Any]]]:

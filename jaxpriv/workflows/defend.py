@@ -12,7 +12,7 @@ from jaxpriv.config.tuning import is_tuning, parse_remedies
 from jaxpriv.core.model import PyTree
 from jaxpriv.errors import listing, require
 from jaxpriv.models.catalog import ModelSource
-from jaxpriv.report.folder import MODELS, begin_run, note_attempt, write_report
+from jaxpriv.report.folder import MODELS, exporting, note_attempt, write_report
 from jaxpriv.report.report import Report
 from jaxpriv.shadows.export import check_replaceable, write_checkpoint
 from jaxpriv.storage import PathLike, as_path
@@ -111,8 +111,8 @@ def _export(study: Study, out: epath.Path | None, variant: Variant) -> tuple[str
     if out is None or variant.export is None:
         return None, report
     name, job = f"{MODELS}/{variant.entry.folder}", variant.export.job
-    begin_run(out / name)
     refuted = any(check.name == "epsilon" and not check.passed for check in report.checks)
-    write_checkpoint(out / name, study.sweep.weights(job, variant.export.stage), None if refuted else variant.dp)
+    with exporting(out, out / name, judges_its_weights=False):
+        write_checkpoint(out / name, study.sweep.weights(job, variant.export.stage), None if refuted else variant.dp)
     write_report(out / name, report)
     return name, report

@@ -16,7 +16,7 @@ from jaxpriv.hf.release import Release, check_replaceable, write_release
 from jaxpriv.progress import track
 from jaxpriv.recovery.attacks import Attacker
 from jaxpriv.recovery.stages import Stages
-from jaxpriv.report.folder import MODELS, begin_run, note_attempt, table_bytes, write_report
+from jaxpriv.report.folder import MODELS, begin_run, exporting, note_attempt, table_bytes, write_report
 from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.recovery import Alignment, Recovery, Stage, Trial
 from jaxpriv.report.recovery_verdict import Outcomes
@@ -102,11 +102,10 @@ def recover(
             trial, own = trials.run(name, (unlearnt, pairs.main), pairs.unseen, candidates=count)
             done.append(replace(trial, folder=homes.get(name)))
             if folder is not None and name in homes:
-                begin_run(home := folder / homes[name], judges_its_weights=True)
                 release = Release(subjects.asker.longest, count, "alpaca", base=subjects.model.hashes)
-                write_release(
-                    home / "model", model_files(unlearnt, subjects.folder, subjects.tokenizer_folder), release
-                )
+                with exporting(folder, home := folder / homes[name]):
+                    files = model_files(unlearnt, subjects.folder, subjects.tokenizer_folder)
+                    write_release(home / "model", files, release)
                 rows = [workshop.rows[0], workshop.rows[-1]]
                 notes = [workshop.notes[name]] if name in workshop.notes else []
                 write_report(home, report_of([trial], rows, None, notes), _by_pair(pairs.main.targets, own))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxpriv import hosts
-from jaxpriv.errors import require
+from jaxpriv.errors import InputError, require
 from jaxpriv.report.folder import note_attempt
 from jaxpriv.shadows.run import run_work
 from jaxpriv.shadows.shards import parse_shard
@@ -29,14 +29,20 @@ def train_shard(
 
     The other arguments are those of `command`, which afterwards trains whatever is left, and reports.
     """
-    folder, part = as_path(out), parse_shard(shard)
-    require(hosts.team().count == 1, "--shard is for workers that run apart. Leave out either it or the coordinator.")
-    study = prepare_command(command, config, overrides, Objects(**objects), folder, flag="--shard")
-    require(
-        any(study.sweep.is_repeatable(order.stage) for order in study.sweep.orders),
-        "the work of a training function of your own is never reused, so a shard's would be lost.",
-    )
-    sweep = part.of(choose_rates(study, progress=progress).sweep)
+    folder = as_path(out)
+    try:
+        part = parse_shard(shard)
+        require(hosts.team().count == 1, "--shard is for workers that run apart. Leave out it or the coordinator.")
+        study = prepare_command(command, config, overrides, Objects(**objects), folder, flag="--shard")
+        require(
+            any(study.sweep.is_repeatable(order.stage) for order in study.sweep.orders),
+            "the work of a training function of your own is never reused, so a shard's would be lost.",
+        )
+        sweep = part.of(choose_rates(study, progress=progress).sweep)
+    except InputError:
+        note_attempt(folder)
+        raise
+    # A shard that comes late, and finds nothing to do, leaves the report standing.
     if (work := prepare_work(sweep)) is None:
         return 0
     note_attempt(folder)

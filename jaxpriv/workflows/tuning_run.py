@@ -23,7 +23,7 @@ from jaxpriv.measure.language.setting import Setting
 from jaxpriv.progress import track
 from jaxpriv.report.assumptions import IN_CONTEXT, check_cut
 from jaxpriv.report.exposure import Exposure, measure_exposure
-from jaxpriv.report.folder import MODELS, WEIGHT_FOLDERS, begin_run, write_report
+from jaxpriv.report.folder import MODELS, WEIGHT_FOLDERS, begin_run, exporting, write_report
 from jaxpriv.report.join import join_reports
 from jaxpriv.report.remedies import Remedy
 from jaxpriv.report.report import Report
@@ -119,13 +119,12 @@ def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Sp
     made = make(entry, material, base, run.states, progress=run.progress)
     base_folder = folder / "base" if config.precurious else material.folder
     release, releases = replace(release, dp=None if is_tuned(base_folder) else made.claim, base=base.hashes), {}
-    # Again, since another run may have finished here meanwhile, and its verdict is not that of these weights.
-    begin_run(folder, judges_its_weights=True)
-    for name, files in exports(config, material, made.model):
-        releases[name] = write_release(folder / name, files, release)
-    # Weights of an earlier run would seem to be covered by this one's report.
-    for name in set(WEIGHT_FOLDERS) - {*releases, *["base"] * bool(config.precurious)}:
-        remove_release(folder / name)
+    with exporting(run.folder, folder):
+        for name, files in exports(config, material, made.model):
+            releases[name] = write_release(folder / name, files, release)
+        # Weights of an earlier run would seem to be covered by this one's report.
+        for name in set(WEIGHT_FOLDERS) - {*releases, *["base"] * bool(config.precurious)}:
+            remove_release(folder / name)
 
     kept = ~material.parts.split.member
     kept[made.members] = True
@@ -169,7 +168,9 @@ def _prepared_base(run: _Run, config: TuneConfig, folder: epath.Path, release: R
         return material.base
     auxiliary, label = material.auxiliary_examples(config.train), "Preparing the base" if run.progress else None
     trap = prepare_trap(material.base, auxiliary, config.precurious, config.train, config.seed, run.states, label)
-    with downloaded(folder, write_release(folder, model_files(trap, material.folder), release).files) as local:
+    with exporting(run.folder, folder.parent):
+        written = write_release(folder, model_files(trap, material.folder), release)
+    with downloaded(folder, written.files) as local:
         return load_checkpoint(local, devices=material.base.devices)
 
 

@@ -106,6 +106,7 @@ def _one_of_two(address, index, folder, base):
     with jaxpriv.distributed(address, 2, index):
         reports = sweep(folder / "sweep"), tune(base, folder / "tune", devices_per_model=2)
         steps = {str(private): three_steps(private=private, secret=1000 * index) for private in (False, True)}
+    assert not jax.distributed.is_initialized()
     np.savez(folder / f"{index}.npz", verdicts=[each.verdict for each in reports], **steps)
 
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import jaxpriv
-from tests.cases import blobs
+from tests.cases import blobs, outputs
 from tests.pods import jobs
 
 TIMEOUT = 20
@@ -29,9 +29,12 @@ def launch(tmp_path):
     return start
 
 
-def test_a_process_that_never_arrives_ends_the_other(launch):
+def test_a_process_that_never_arrives_ends_the_other_and_any_earlier_pass(launch, tmp_path):
+    jaxpriv.attack(outputs(4000), tmp_path / "run")
     ((code, errors),) = jobs.finish(launch(0, timeout=1))
     assert (code, "not every process reached 127.0.0.1" in errors) == (2, True), errors
+    with pytest.raises(jaxpriv.InputError, match="an earlier one"):
+        jaxpriv.gate(tmp_path / "run")
 
 
 @pytest.mark.slow

@@ -1,0 +1,96 @@
+"""Two runs in one folder, and what a kill leaves there. No verdict may cover weights that it did not judge."""
+
+import shutil
+import time
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+
+import jaxpriv
+from jaxpriv.hf.release import Release, write_release
+from jaxpriv.report import folder as run_folder
+from jaxpriv.training.loop import TrainState
+from jaxpriv.tuning.checkpoints import Checkpoints, Reached
+from tests.cases import ROOT, outputs
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    jaxpriv.attack(outputs(4000), folder := tmp_path_factory.mktemp("passed"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def passed(finished, tmp_path):
+    return jaxpriv.gate(shutil.copytree(finished, tmp_path, dirs_exist_ok=True))
+
+
+def as_another_run(monkeypatch, action, *arguments):
+    with monkeypatch.context() as patch:
+        patch.setattr(run_folder, "_WRITER", "another run")
+        action(*arguments)
+
+
+@pytest.mark.parametrize(("sample", "home"), [("defend", "models/dp"), ("remedies", "models/b-dp")])
+def test_no_report_speaks_of_an_entry_that_another_run_replaced(sample, home, tmp_path, monkeypatch):
+    run = epath.Path(shutil.copytree(ROOT / f"tests/report/format-1-{sample}", tmp_path / "run"))
+    report = jaxpriv.gate(run)
+    run_folder.begin_run(run / home, judges_its_weights=True)
+    run_folder.write_report(run, report)
+    as_another_run(monkeypatch, lambda: run_folder.begin_run(run / home, judges_its_weights=True))
+    with pytest.raises(jaxpriv.InputError, match=f"{home}: another run has begun"):
+        run_folder.write_report(run, report)
+
+
+def test_an_export_ends_the_pass_of_a_run_that_finished_before_it(tmp_path):
+    run = epath.Path(tmp_path)
+    assert jaxpriv.gate(run).verdict == "pass"
+    with run_folder.exporting(run, run / "models/one"), pytest.raises(jaxpriv.InputError, match="an earlier one"):
+        jaxpriv.gate(run)
+
+
+def test_an_export_that_outlasts_a_whole_other_run_ends_both(passed, tmp_path, monkeypatch):
+    run = epath.Path(tmp_path)
+    with pytest.raises(jaxpriv.InputError, match="another run has begun"), run_folder.exporting(run, run):
+        as_another_run(monkeypatch, run_folder.write_report, run, passed)
+    with pytest.raises(jaxpriv.InputError, match="did not finish"):
+        jaxpriv.gate(run)
+
+
+def test_a_refused_shard_inherits_no_pass(tmp_path):
+    with pytest.raises(jaxpriv.InputError, match="unknown key"):
+        jaxpriv.train_shard({"sed": 1}, tmp_path, "0/2")
+    with pytest.raises(jaxpriv.InputError, match="an earlier one"):
+        jaxpriv.gate(tmp_path)
+
+
+@pytest.mark.parametrize("size", [0, 9, 60, -3])
+def test_a_record_of_the_run_that_was_cut_off_is_an_unfinished_run(size, passed, tmp_path):
+    (tmp_path / "run.json").write_bytes((tmp_path / "run.json").read_bytes()[:size])
+    with pytest.raises(jaxpriv.InputError, match="did not finish"):
+        jaxpriv.gate(tmp_path)
+    run_folder.write_report(epath.Path(tmp_path), passed)
+    assert jaxpriv.gate(tmp_path).verdict == "pass"
+
+
+def test_weights_are_staged_outside_the_folder_to_be_published(tmp_path):
+    (tmp_path / ".adapter.killed.part").mkdir()
+
+    def files():
+        yield "adapter_model.safetensors", b"weights"
+        assert not list(tmp_path.glob("adapter/*"))
+
+    write_release(tmp_path / "adapter", files(), Release(64, 1, "alpaca"))
+    assert (tmp_path / "adapter/adapter_model.safetensors").exists()
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_checkpoint_that_was_cut_off_long_ago_is_removed(tmp_path):
+    old, recent = (tmp_path / f"states/1-{int(time.time()) - age}-ab.orbax-checkpoint-tmp" for age in (4000, 60))
+    for each in (old, recent):
+        each.mkdir(parents=True)
+    state = jax.tree.map(np.array, TrainState(0.0, 0.0, 0, 2, 0.0))
+    Checkpoints(epath.Path(tmp_path / "states")).save(Reached(state), keep=True)
+    assert (old.exists(), recent.exists()) == (False, True)
