@@ -8,7 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter
 
 from jaxpriv.metrics.intervals import tpr_interval
 from jaxpriv.metrics.roc import non_members_needed, rank
@@ -50,7 +50,7 @@ def roc_plot(guesses: Guesses, featured: Sequence[str], limits: Limits) -> str:
     axes.set(xlabel="Non-members wrongly flagged (FPR)", ylabel="Members found (TPR)")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda share, _: percent(share)))
-        axis.set_minor_formatter(NullFormatter())
+    axes.minorticks_off()  # They would take half of the time to draw.
     axes.grid(color="0.9")
     figure.legend(loc="outside right upper", frameon=False)
     return data_uri(figure)
@@ -63,9 +63,9 @@ def score_plot(guesses: Guesses, featured: Sequence[str]) -> str:
     for axes, attack in zip(panels, featured, strict=True):
         _histograms(axes, guesses.scores[attack], guesses.member)
         axes.set(xlabel=f"{attack} score", yscale="log")
+        axes.minorticks_off()
     panels[0].set_ylabel("Share of each side")
     panels[0].yaxis.set_major_formatter(FuncFormatter(lambda share, _: percent(share)))
-    panels[0].yaxis.set_minor_formatter(NullFormatter())
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return data_uri(figure)
 
@@ -82,7 +82,6 @@ def _histograms(axes: Axes, scores: np.ndarray, member: np.ndarray) -> None:
     else:
         axes.set_xscale("asinh", linear_width=linear)
         axes.set_xticks(ticks)
-        axes.set_xticks([], minor=True)
     margin = max(abs(high), linear / 1000) * 1e-6
     first, last = np.arcsinh(np.array([low - margin, high + margin]) / linear)
     edges = linear * np.sinh(np.linspace(first, last, _BINS + 1))
