@@ -42,6 +42,7 @@ def tradeoff_plot(standings: Sequence[Standing], limits: Limits, fpr: float | No
         axes.set(xlabel="Held-out perplexity" if tuned else "Test accuracy")
         if not tuned:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
+            axes.locator_params(axis="x", nbins=4)
         elif max(places) > 10 * min(places):
             axes.set(xscale="log")
         axes.margins(0.1)
