@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/pip install
 
 .PHONY: demo test test-slow lint parity bench notebooks
 
@@ -51,10 +52,10 @@ endif
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --quiet --editable .
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
 $(VENV)/.dev $(VENV)/.peers $(VENV)/.notebooks: $(VENV)/.%: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(INSTALL) --quiet --editable ".[$*]"
 	touch $@

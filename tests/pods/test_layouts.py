@@ -53,6 +53,7 @@ def test_every_layout_gives_the_results_of_one_device(tmp_path):
             np.testing.assert_allclose(found[str(private)], expected, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_cwrf_and_dp_sgd_are_the_same_with_split_batches_and_with_records_on_the_host():
     plain = sweep(None, DEFENDED)
     assert_alike(sweep(None, DEFENDED, devices_per_model=2), plain)

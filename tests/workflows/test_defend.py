@@ -213,6 +213,7 @@ def test_cwrf_applies_to_a_checkpoint_given_its_initial_one(finished, tmp_path):
         jaxpriv.defend(config, tmp_path / "run", initial=tmp_path / "run/models/cwrf/checkpoint", **given)
 
 
+@pytest.mark.slow
 def test_an_nnx_export_restores_as_the_manual_says_beside_a_recipe_of_ones_own(tmp_path):
     config = {
         "train": TRAIN,
@@ -243,6 +244,7 @@ def test_the_highest_rate_within_the_budget_is_chosen(accuracies, rate, within):
     assert (choice.rate, choice.within_budget) == (rate, within)
 
 
+@pytest.mark.slow
 def test_an_automatic_rate_goes_by_records_that_are_not_audited():
     config = COMMON | {"cwrf": CWRF | {"rate": "auto"}, "shadows": {"count": 4, "validation": 0.25}}
     splits, (x, y) = prepare_defense(config, {}, Objects(data=blobs()), None).splits, blobs()

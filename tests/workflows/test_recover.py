@@ -168,6 +168,7 @@ def test_a_control_of_the_same_people_under_other_keys_is_named(owned):
     assert [check.passed for check in report.checks if check.name == "values"] == [False]
 
 
+@pytest.mark.slow
 def test_unlearning_is_a_remedy_with_its_own_weights_verdict_and_cost(owned, tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(made_up_texts(60)))
     unlearn = {"until": [0.3], "learning_rate": 1e-3, "epochs": 50}

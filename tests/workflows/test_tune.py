@@ -177,6 +177,7 @@ def test_tune_removes_repeats_keeps_groups_whole_and_reuses_its_work(base, tmp_p
     assert [path.name for path in (tmp_path / "model").iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_full_tuning_exposes_planted_secrets_and_not_the_controls(base, tmp_path):
     canaries = {"count": 3, "repeats": [8], "alternatives": 255}
     report = run(jaxpriv.tune, base, tmp_path, method="full", canaries=canaries)
