@@ -3,12 +3,11 @@
 import argparse
 import json
 import multiprocessing
-import os
 import random
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
+
+from benchmarks.commands import peak_bytes
 
 VOCABULARY, LENGTH = 250_000, 1024
 
@@ -55,11 +54,7 @@ def main() -> None:
                 texts = [" ".join(f"w{draw.randrange(VOCABULARY)}" for _ in range(LENGTH)) for _ in range(count // 2)]
                 (folder / f"{side}.json").write_text(json.dumps(texts))
             flags = f"--base base --adapter adapter --members members.json --non-members others.json --out run{count}"
-            command = [sys.executable, "-m", "jaxpriv", "audit-adapter", *flags.split()]
-            _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
-            if os.waitstatus_to_exitcode(status) not in (0, 3, 4):
-                sys.exit("the audit failed")
-            peak = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+            peak = peak_bytes(["audit-adapter", *flags.split()], cwd=folder, codes=(0, 3, 4)) / 2**30
             print(f"{count} texts: a peak of {peak:.2f} GiB, {peak - weights:.2f} above {weights:.2f} GiB of weights")
     print("The target: under 2 GiB above the weights, whatever the number of texts")
 

@@ -1,10 +1,7 @@
 """Time and peak memory of the whole `jaxpriv attack` command on 256 shadows and 10 classes, by number of records."""
 
 import argparse
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import zipfile
 from pathlib import Path
@@ -12,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxpriv
+from benchmarks.commands import peak_bytes
 from benchmarks.timing import interleave, ratio
 
 SHADOWS, CLASSES = 256, 10
@@ -47,12 +45,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
 
         def run(records: int) -> None:
-            command = [sys.executable, "-m", "jaxpriv", "attack", f"{folder}/{records}.npz", "--out", f"{folder}/out"]
-            process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                sys.exit(f"{' '.join(command)} failed")
-            peaks[records] = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+            peaks[records] = peak_bytes(["attack", f"{folder}/{records}.npz", "--out", f"{folder}/out"]) / 2**30
 
         for records in arguments.records:
             write_outputs(Path(folder, f"{records}.npz"), records)
