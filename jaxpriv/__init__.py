@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jaxpriv.workflows.demo import demo
     from jaxpriv.workflows.estimate import estimate
     from jaxpriv.workflows.gate import gate
+    from jaxpriv.workflows.init import init
     from jaxpriv.workflows.plan import plan
     from jaxpriv.workflows.recover import recover
     from jaxpriv.workflows.shard import train_shard
@@ -40,6 +41,7 @@ __all__ = [
     "estimate",
     "freeze",
     "gate",
+    "init",
     "per_example_grads",
     "plan",
     "pve_scores",
@@ -65,6 +67,7 @@ _HOMES = {
     "estimate": "workflows.estimate",
     "freeze": "cwrf.masks",
     "gate": "workflows.gate",
+    "init": "workflows.init",
     "per_example_grads": "core.gradients",
     "plan": "workflows.plan",
     "pve_scores": "cwrf.scores",

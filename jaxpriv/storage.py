@@ -108,6 +108,13 @@ def write_whole(path: epath.Path, content: bytes) -> None:
         path.write_bytes(content)
 
 
+def write_new(path: epath.Path, content: bytes) -> None:
+    """As `write_whole`, but replaces nothing."""
+    with writing(path):
+        require(not (os.path.lexists(path) or path.exists()), f"{path}: it exists. Remove it, or choose another --out.")
+    write_whole(path, content)
+
+
 def can_rename(folder: epath.Path) -> bool:
     """False for a bucket, mounted or not. Libraries that rename or lock then need `uploading`."""
     if is_remote(folder):

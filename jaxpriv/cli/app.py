@@ -1,6 +1,7 @@
 """The `jaxpriv` command."""
 
 import gc
+import shlex
 import signal
 import sys
 from typing import Annotated, Any, Literal
@@ -82,7 +83,7 @@ def _options(
     Exit codes: 0 done or pass, 1 a bug in jaxpriv, 2 bad input, 3 fail, 4 inconclusive. Only `audit-adapter` and
     `gate` exit with the verdict.
     """
-    if context.invoked_subcommand not in ("attack", "gate", "plan"):
+    if context.invoked_subcommand not in ("attack", "gate", "init", "plan"):
         keep_compiled_programs()
 
 
@@ -90,6 +91,23 @@ def _options(
 def demo(out: Out = "runs/demo") -> None:
     """Find a leak and try a defence, on built-in data, with no download."""
     show_report(jaxpriv.demo(out), out)
+
+
+@app.command()
+def init(
+    kind: Annotated[
+        str,
+        typer.Argument(
+            help="For a classifier audit, defend or weights. For a language model tune, remedies or recover."
+        ),
+    ],
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Where to write it. By default KIND.yaml.")] = None,
+) -> None:
+    """Write a commented config to start from."""
+    from jaxpriv.workflows.init import COMMANDS
+
+    path = jaxpriv.init(kind, out)
+    say(f"Wrote {path}. Edit it, then run: jaxpriv {COMMANDS[kind]} {shlex.quote(path)} --out runs/{kind}")
 
 
 @app.command()
@@ -135,7 +153,7 @@ def weights(
 
 @app.command()
 def attack(
-    file: Annotated[str, typer.Argument(help="An .npz file of labels, membership and logits.")],
+    file: Annotated[str, typer.Argument(help="An .npz of outputs or a folder of them.")],
     out: Out,
     attacks: Annotated[str, typer.Option(metavar="NAMES", help="Names with commas between them, or all.")] = "",
     fpr: Annotated[

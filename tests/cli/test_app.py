@@ -73,6 +73,7 @@ def test_commands_that_train_nothing_do_not_import_jax(tmp_path):
     (tmp_path / "groups.txt").write_text("a\na\nb\nb\n")
     for line in (
         "--help",
+        "init audit",
         "plan --records 4 --shadows 2 --groups groups.txt --out plan.npz",
         "attack in.npz --out run --fpr 5%",
         "gate run --max-auc 0.95 --max-tpr 90%@5% --max-tpr 0.8@0.01",
