@@ -1,10 +1,11 @@
-"""Progress on standard error: a bar in a terminal or notebook, an occasional line in a log."""
+"""Progress on standard error: a bar in a terminal or a notebook with widgets, and elsewhere an occasional line."""
 
 import datetime
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from rich import progress as bars
 from rich.console import Console
@@ -18,6 +19,8 @@ _LOG_INTERVAL_SECONDS = 10
 def track(label: str, total: float | None, *, shown: bool) -> Iterator[Advance]:
     """Yields a function that any thread may call with the work it has just finished. None is an unknown total."""
     console = Console(stderr=True, highlight=False, markup=False)
+    if console.is_jupyter and not find_spec("ipywidgets"):  # Rich would warn, and draw nothing.
+        console = Console(stderr=True, highlight=False, markup=False, force_jupyter=False, force_terminal=False)
     if not shown:
         yield lambda amount: None
     elif console.is_terminal or console.is_jupyter:
