@@ -25,6 +25,8 @@ PathLike = str | os.PathLike[str]
 # Bytes of UTF-8, or of another alphabet. Windows-1252 would read them as nonsense, and nonsense leaks nothing.
 _NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]|[\x80-\xff]{5}")
 _BUCKET_PACKAGES = {"gs": "gcsfs", "s3": "s3fs", "az": "adlfs"}
+# For any failure there, since each bucket's client has errors of its own.
+_BUCKET_REMEDY = "Check the bucket's name, and your access to it."
 # How mounted buckets refuse to rename.
 _NO_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EXDEV)
 
@@ -33,6 +35,9 @@ def as_path(path: PathLike) -> epath.Path:
     scheme = os.fspath(path).partition("://")[0] if is_remote(path) else None
     if package := _BUCKET_PACKAGES.get(scheme or ""):
         require(find_spec(package), f"{path}: this kind of bucket needs a package. Run `pip install {package}`.")
+        # Asked once here, so that no reader need explain a bucket that denies access.
+        with blamed_on(f"{path}: cannot reach it", _BUCKET_REMEDY):
+            epath.Path(path).exists()
     require(scheme in (None, "hf", *_BUCKET_PACKAGES), f"{path}: give a path, or a bucket at gs://, s3:// or az://.")
     return epath.Path(path).expanduser()
 
@@ -55,10 +60,8 @@ def reading(path: epath.Path) -> Iterator[None]:
 @contextmanager
 def writing(path: epath.Path) -> Iterator[None]:
     """Makes the file's folder, and explains why the file cannot be written, if it cannot."""
-    # Each bucket's client has errors of its own.
-    in_bucket = blamed_on(f"{path}: cannot write it", "Check the bucket's name, and your access to it.")
     try:
-        with in_bucket if is_remote(path) else nullcontext():
+        with blamed_on(f"{path}: cannot write it", _BUCKET_REMEDY) if is_remote(path) else nullcontext():
             path.parent.mkdir(parents=True, exist_ok=True)
             yield
     except OSError as error:

@@ -10,7 +10,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import jaxpriv
 from jaxpriv.shadows.supplied import read_checkpoint
 from jaxpriv.tuning import tuner
-from tests.cases import blobs
+from tests.cases import blobs, outputs
 from tests.language import copy_of
 from tests.pods import jobs
 
@@ -68,3 +68,30 @@ def test_a_bucket_that_cannot_be_opened_is_refused(out, remedy, monkeypatch):
     monkeypatch.setattr("jaxpriv.storage.find_spec", lambda _: None)
     with pytest.raises(jaxpriv.InputError, match=remedy):
         jobs.sweep(out)
+
+
+class ClientError(Exception):
+    """As a bucket's client raises, which is no `OSError`."""
+
+
+@pytest.mark.parametrize("error", [PermissionError, ClientError])
+@pytest.mark.parametrize(
+    ("denied", "use", "message"),
+    [
+        ("_open", lambda at: jaxpriv.attack(outputs(200), at), "/run.json: cannot write"),
+        ("_open", lambda at: jaxpriv.init("audit", f"{at}/my.yaml"), "/my.yaml: cannot write"),
+        ("exists", lambda at: jaxpriv.attack(outputs(200), at), ": cannot reach"),
+        ("exists", lambda at: jaxpriv.audit(f"{at}/my.yaml"), "/my.yaml: cannot reach"),
+        ("exists", lambda at: jaxpriv.audit(jobs.SWEEP | {"data": {"source": at}}), ": cannot reach"),
+        ("exists", lambda at: jaxpriv.plan(4, 2, f"{at}/plan.npz"), "/plan.npz: cannot reach"),
+        ("exists", jaxpriv.gate, ": cannot reach"),
+    ],
+    ids=["read-only", "init", "out", "config", "data", "plan", "gate"],
+)
+def test_a_bucket_that_denies_access_is_named(bucket, denied, use, message, error, monkeypatch):
+    def deny(*_, **__):
+        raise error("403 Forbidden")
+
+    monkeypatch.setattr(Bucket, denied, deny)
+    with pytest.raises(jaxpriv.InputError, match=rf"{bucket}{message} it \(.*403 Forbidden\).*your access"):
+        use(bucket)
