@@ -7,7 +7,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxpriv.core.cluster import distributed
     from jaxpriv.core.gradients import per_example_grads
     from jaxpriv.cwrf.masks import freeze, rewind, top_mask
     from jaxpriv.cwrf.scores import pve_scores, tfo_scores
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from jaxpriv.workflows.check_base import check_base
     from jaxpriv.workflows.defend import defend
     from jaxpriv.workflows.demo import demo
+    from jaxpriv.workflows.distributed import distributed
     from jaxpriv.workflows.estimate import estimate
     from jaxpriv.workflows.gate import gate
     from jaxpriv.workflows.init import init
@@ -63,7 +63,7 @@ _HOMES = {
     "check_base": "workflows.check_base",
     "defend": "workflows.defend",
     "demo": "workflows.demo",
-    "distributed": "core.cluster",
+    "distributed": "workflows.distributed",
     "estimate": "workflows.estimate",
     "freeze": "cwrf.masks",
     "gate": "workflows.gate",

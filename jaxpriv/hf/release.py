@@ -2,7 +2,9 @@
 
 import hashlib
 import shutil
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,6 +35,8 @@ RELEASE_FORMAT = 1
 _VERSION = "jaxpriv_release_format"
 # No library loads a folder without its config, so that goes first and comes last.
 _CONFIGS = ("adapter_config.json", "config.json")
+# A staging folder that has not changed for so long was left by a kill, and is not another run's.
+_SECONDS_TO_STAGE = 3600
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,7 @@ def _write(folder: epath.Path, files: Iterable[tuple[str, bytes]], release: Rele
     # Not inside the folder, where what a kill leaves behind would be published with the next weights.
     hashes, beside, prefix = {}, folder.parent if can_rename(folder.parent) else None, f".{folder.name}."
     for left in beside.glob(f"{prefix}*.part") if beside else ():
-        remove_folder(left)
+        _remove_if_abandoned(left)
     with writing(folder / RELEASE_FILE), TemporaryDirectory(".part", prefix, beside) as scratch:
         for name, content in files:
             hashes[name] = hashlib.sha256(content).hexdigest()
@@ -123,6 +127,13 @@ def _write(folder: epath.Path, files: Iterable[tuple[str, bytes]], release: Rele
         for name in sorted(hashes, key=lambda name: name in _CONFIGS):
             (shutil.move if beside else copy_file)(as_path(scratch) / name, folder / name)
     return hashes
+
+
+def _remove_if_abandoned(staging: epath.Path) -> None:
+    with suppress(OSError):  # Its run may end meanwhile, or be another user's.
+        changed = max(path.stat().mtime for path in (staging, *staging.iterdir()))
+        if time.time() - changed > _SECONDS_TO_STAGE:
+            remove_folder(staging)
 
 
 @by_the_first

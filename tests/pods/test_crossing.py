@@ -1,5 +1,6 @@
 """Two runs in one folder, and what a kill leaves there. No verdict may cover weights that it did not judge."""
 
+import os
 import shutil
 import time
 
@@ -66,6 +67,13 @@ def test_a_refused_shard_inherits_no_pass(tmp_path):
         jaxpriv.gate(tmp_path)
 
 
+def test_processes_that_cannot_join_in_python_inherit_no_pass(tmp_path):
+    with pytest.raises(jaxpriv.InputError, match="HOST:PORT"), jaxpriv.distributed("127.0.0.1", 2, 0, out=tmp_path):
+        pass
+    with pytest.raises(jaxpriv.InputError, match="an earlier one"):
+        jaxpriv.gate(tmp_path)
+
+
 @pytest.mark.parametrize("size", [0, 9, 60, -3])
 def test_a_record_of_the_run_that_was_cut_off_is_an_unfinished_run(size, passed, tmp_path):
     (tmp_path / "run.json").write_bytes((tmp_path / "run.json").read_bytes()[:size])
@@ -76,7 +84,11 @@ def test_a_record_of_the_run_that_was_cut_off_is_an_unfinished_run(size, passed,
 
 
 def test_weights_are_staged_outside_the_folder_to_be_published(tmp_path):
-    (tmp_path / ".adapter.killed.part").mkdir()
+    for name, age in (("killed", 4000), ("at-work", 60)):
+        (staging := tmp_path / f".adapter.{name}.part").mkdir()
+        (staging / "shard").touch()
+        os.utime(staging / "shard", (time.time() - age,) * 2)
+        os.utime(staging, (time.time() - 4000,) * 2)
 
     def files():
         yield "adapter_model.safetensors", b"weights"
@@ -84,7 +96,7 @@ def test_weights_are_staged_outside_the_folder_to_be_published(tmp_path):
 
     write_release(tmp_path / "adapter", files(), Release(64, 1, "alpaca"))
     assert (tmp_path / "adapter/adapter_model.safetensors").exists()
-    assert not list(tmp_path.glob(".*"))
+    assert [path.name for path in tmp_path.glob(".*")] == [".adapter.at-work.part"]
 
 
 def test_a_checkpoint_that_was_cut_off_long_ago_is_removed(tmp_path):
