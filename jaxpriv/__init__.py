@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from jaxpriv.workflows.tune import tune
     from jaxpriv.workflows.weights import weights
 
+    __version__: str
+
 __all__ = [
     "InputError",
     "Report",
@@ -81,7 +83,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("jaxpriv")
     if name not in _HOMES:
@@ -91,3 +93,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+# A type checker that saw this would accept any misspelt name.
+if not TYPE_CHECKING:
+    __getattr__ = _load
