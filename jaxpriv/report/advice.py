@@ -37,18 +37,33 @@ _REMEDIES = {
     "exposure": "A secret that occurs as often in your records may be guessed too. Remove secrets, or use DP-SGD.",
     "in_context": "Keep the prompt private, or use examples that may be published.",
 }
+# For log-probabilities given to `attack`, which has none of the flags that the remedies above name.
+_REMEDIES_FOR_IMPORTED = {
+    "signals": "Add the arrays that the file lacks, or use `jaxpriv audit-adapter` if it reads the model's family.",
+    "scored": "Remove the records that have no token to score.",
+    "learning": "Check that target and base are not swapped, and that the members and their prompt format are those "
+    "of the tuning.",
+    "alignment": "Take each token's log-probability from the logits at the position before it.",
+    "padding": "Leave the padding out, or make 'mask' false there.",
+}
 
 
 def next_steps(judgement: Judgement, checks: Sequence[Check], extraction: Sequence[Extraction]) -> list[str]:
     if judgement.verdict == "pass":
         return list(_AFTER_A_PASS)
+    names = {check.name for check in checks}
+    imported = "imported" in names
     steps = list(_AFTER_A_FAIL) if judgement.verdict == "fail" else ["Hold the release: inconclusive is not a pass."]
     if any(each.ids for each in extraction):
         repeats = " Some of their passages repeat in the training set: remove the repeats, and tune again."
         repeated = any(each.members.repeated for each in extraction)
-        steps.insert(1, "Read the recited records; --show-text shows the passages." + (repeats if repeated else ""))
+        read = "Read the recited records." if imported else "Read the recited records; --show-text shows the passages."
+        steps.insert(1, read + (repeats if repeated else ""))
     if judgement.verdict == "inconclusive":
-        steps += [_REMEDIES[check.name] for check in checks if not check.passed]
+        remedies = _REMEDIES | _REMEDIES_FOR_IMPORTED if imported else _REMEDIES
+        # An attack whose signals are absent cannot be asked for.
+        remedies = remedies | {"attacks": remedies["signals"]} if "signals" in names else remedies
+        steps += dict.fromkeys(remedies[check.name] for check in checks if not check.passed)
     if needed := judgement.records_needed:
         steps.append(
             f"Audit about {needed.members:,} members and {needed.non_members:,} non-members. If you have fewer, you "

@@ -30,15 +30,18 @@ class BlindFinding:
 
 def blind_findings(
     subject: str,
-    texts: Sequence[str],
+    texts: Sequence[str] | None,
     lengths: np.ndarray,
     base_loss: np.ndarray,
     member: np.ndarray,
     groups: np.ndarray,
 ) -> list[BlindFinding]:
-    words = word_auc(texts, member, groups)
-    # Out-of-fold scores fall below chance by chance alone, so only a high AUC counts for the words.
-    findings = [BlindFinding(subject, "words", words, words.value >= 0.5 + _SUSPECT_DISTANCE and words.low > 0.5)]
+    findings = []
+    if texts is not None:
+        words = word_auc(texts, member, groups)
+        # Out-of-fold scores fall below chance by chance alone, so only a high AUC counts for the words.
+        suspect = words.value >= 0.5 + _SUSPECT_DISTANCE and words.low > 0.5
+        findings.append(BlindFinding(subject, "words", words, suspect))
     for attack, scores in (("length", lengths), ("base_loss", -base_loss)):
         auc = auc_interval(rank(scores, member), split_sides(member, groups), BLIND_LEVEL / 2)
         suspect = abs(auc.value - 0.5) >= _SUSPECT_DISTANCE and not auc.low <= 0.5 <= auc.high
@@ -52,7 +55,8 @@ def check_split(findings: Sequence[BlindFinding]) -> Check:
 
     suspect = sorted((each for each in findings if each.suspect), key=lambda each: -abs(each.auc.value - 0.5))
     if not suspect:
-        return Check("split", True, "No shift in words, length or base loss was found between the two sets.")
+        words = "words, " * any(each.attack == "words" for each in findings)
+        return Check("split", True, f"No shift in {words}length or base loss was found between the two sets.")
     worst = {each.attack: each.auc.value for each in reversed(suspect)}
     signs = [
         f"{BLIND_ATTACKS[name]} (AUC {worst[name]:.3f})" for name in dict.fromkeys(each.attack for each in suspect)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import special
@@ -28,20 +28,37 @@ from jaxpriv.report.verdict import judge
 from jaxpriv.report.wording import SUBJECTS
 from jaxpriv.texts.repeats import near_copies
 from jaxpriv.texts.split import Split
-from jaxpriv.texts.tokens import Encoded, View
+from jaxpriv.texts.tokens import View
 
 # Below this, in nats, two models' log-probabilities differ only by the rounding of float32.
 _ROUNDING = 1e-4
 
 
+class Tokenized(Protocol):
+    """What a report reads of a text, whether jaxpriv encoded it (see `Encoded`) or it was imported."""
+
+    @property
+    def ids(self) -> np.ndarray: ...
+    @property
+    def cut(self) -> bool: ...
+    @property
+    def predicted(self) -> int: ...
+    def scored(self, view: View) -> np.ndarray: ...
+    def scored_text(self, view: View) -> str: ...
+
+
 @dataclass(frozen=True)
 class Scored:
-    """One view of the audited records. `measured` holds an entry per record, and `completions` one per token."""
+    """One view of the audited records. `measured` holds an entry per record, and `completions` one per token.
+
+    Imported records may come without `completions`, or without their text.
+    """
 
     view: View
     split: Split
-    texts: Sequence[Encoded]
+    texts: Sequence[Tokenized]
     measured: Mapping[str, np.ndarray]
+    has_text: bool = True
 
     @property
     def counts(self) -> np.ndarray:
@@ -54,8 +71,8 @@ def check_measured(views: Sequence[Scored]) -> None:
     require((whole.counts[whole.split.member] > 0).any(), "no member has two tokens or more. Check the records' field.")
     require(
         not (whole.measured["largest_change"][whole.counts > 0] < _ROUNDING).all(),
-        "the tuned model and the base give every token the same probability, so the tuning was not applied. Give the "
-        "weights from after tuning, and as --base those from before.",
+        "the tuned model and the base give every token the same probability, so the tuning was not applied. Audit "
+        "the weights from after tuning, with those from before as the base.",
     )
     for each in views:
         _require_finite(each, ["target_loss", "base_loss"], each.measured)
@@ -73,19 +90,21 @@ def build_language_report(
     dp: dict[str, Any] | None = None,
     candidates: int = 1,
     exposure: Sequence[Exposure] = (),
+    settings: ReportSettings | None = None,
 ) -> Report:
     """`views` ends with the whole records."""
-    settings, split = ReportSettings(), views[0].split
+    settings, split = settings or ReportSettings(), views[0].split
     guesses = {str(each.view): _guesses(each, attacks) for each in views}
-    recited = [_extraction(each, span_tokens) for each in views]
+    recited = [_extraction(each, span_tokens) for each in views if "completions" in each.measured]
     blind = [finding for each in views if guesses[each.view].two_sided for finding in _blind(each)]
     checks = [_check_scored(views), _check_learning(views), _check_attacks(attacks)]
     if split.member.all():
         detail = "There are no non-members, so no attack can be measured and only the extraction probe counts."
         checks.insert(0, Check("held_out", False, detail))
     else:
-        checks += [*([check_split(blind)] if blind else []), _check_near_copies(split, views[0].texts)]
-    checks += [*assumptions, *check_probe(recited), *check_exposure(exposure)]
+        checks += [check_split(blind)] if blind else []
+        checks += [_check_near_copies(split, views[0].texts)] if views[0].has_text else []
+    checks += [*assumptions, *(check_probe(recited) if recited else ()), *check_exposure(exposure)]
     subjects = [Subject(each.view, "weights", 0, _perplexities(each), dp) for each in views]
     if dp:
         subjects = [replace(each, epsilon_bounds=epsilon_bounds(guesses[each.name], dp["delta"])) for each in subjects]
@@ -143,7 +162,7 @@ def _extraction(scored: Scored, span_tokens: int) -> Extraction:
 
 def _blind(scored: Scored) -> list[BlindFinding]:
     kept, split = np.flatnonzero(scored.counts), scored.split
-    texts = [scored.texts[each].scored_text(scored.view) for each in kept.tolist()]
+    texts = [scored.texts[each].scored_text(scored.view) for each in kept.tolist()] if scored.has_text else None
     base_loss = scored.measured["base_loss"][kept]
     return blind_findings(scored.view, texts, scored.counts[kept], base_loss, split.member[kept], split.groups[kept])
 
@@ -199,7 +218,7 @@ def _check_attacks(names: Sequence[str]) -> Check:
     return Check("attacks", True, "Every default attack was run.")
 
 
-def _check_near_copies(split: Split, texts: Sequence[Encoded]) -> Check:
+def _check_near_copies(split: Split, texts: Sequence[Tokenized]) -> Check:
     near = near_copies([record.written for record in split.records], split.member)
     # Records that differ only past the cut are the same to the models.
     kept = np.array([hash(text.ids.tobytes()) for text in texts])

@@ -10,6 +10,7 @@ from jaxpriv.data.arrays import as_names, open_npz
 from jaxpriv.data.lists import read_list
 from jaxpriv.data.plan import draw_halves, group_numbers, hold_out
 from jaxpriv.errors import located, require
+from jaxpriv.signals.model_files import PLAN_KEYS
 from jaxpriv.storage import PathLike, as_path, npz_bytes, write_whole
 
 PLAN_FORMAT = 1
@@ -67,5 +68,5 @@ def _check_destination(path: epath.Path) -> None:
         require(path.suffix.lower() == ".npz", "a plan is an .npz file. End the name with .npz.")
         if path.exists():
             with open_npz(path) as arrays:
-                is_plan = set(arrays.names) == {"shadow_member", "population", "format_version"}
+                is_plan = set(arrays.names) == PLAN_KEYS
             require(is_plan, "this file exists and is not a plan. Choose another name.")
