@@ -14,6 +14,8 @@ from scipy import special
 # With fewer groups than this on either side of an outcome, the data cannot show how alike a group's guesses are.
 _GROUPS_TO_MEASURE_LIKENESS = 20
 _NO_PAIRS = np.zeros(1)
+# What is left of the variance of equal values.
+_ROUNDING = 1e-26
 
 
 @dataclass(frozen=True)
@@ -34,42 +36,58 @@ class Side:
         return int(self.mask.any(axis=0).sum())
 
     @cached_property
-    def group_sizes(self) -> np.ndarray:
-        return self._by_group(self.mask)
+    def sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The guesses of each group, and of each pair of models."""
+        return self._totals(self.mask)
 
-    def group_errors(self, values: np.ndarray) -> np.ndarray:
-        """What each group adds to the error of this side's mean of `values` [T, N]."""
-        return _errors(self._by_group(values * self.mask), self.group_sizes)
+    def mean(self, values: np.ndarray) -> "Mean":
+        """Of `values` [T, N], which lie in [0, 1]."""
+        own = values * self.mask
+        totals, count = self._totals(own), self.sizes[0].sum()
+        value = float(totals[0].sum() / count)
+        if own.dtype == bool:
+            spread = value * (1 - value)
+        else:
+            own -= value
+            own *= self.mask
+            spread = float(np.einsum("tn,tn->", own, own) / count)
+        return Mean(self, value, spread, *map(_errors, totals, self.sizes))
 
-    def pair_errors(self, values: np.ndarray) -> np.ndarray:
-        """What each pair of models adds to that error."""
-        return _errors(self._by_pair(values * self.mask), self._by_pair(self.mask))
+    def _totals(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if values.dtype == bool:  # NumPy's own sums would first widen each to 64 bits.
+            by_record = values.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(values)))
+            by_model = np.array([np.count_nonzero(row) for row in values])
+        else:
+            by_record, by_model = values.sum(axis=0), values.sum(axis=1)
+        return np.bincount(self.groups, by_record), np.bincount(np.arange(len(values)) // 2, by_model)
 
-    def effective_size(self, values: np.ndarray, level: float, pair_errors: np.ndarray = _NO_PAIRS) -> float:
-        """How many independent guesses would give as sure a mean of `values`, which lie in [0, 1].
+
+@dataclass(frozen=True)
+class Mean:
+    """A mean over one side, the variance of its terms, and what each group and pair of models adds to its error."""
+
+    side: Side
+    value: float
+    spread: float
+    group_errors: np.ndarray
+    pair_errors: np.ndarray
+
+    def effective_size(self, level: float, pair_errors: np.ndarray = _NO_PAIRS) -> float:
+        """How many independent guesses would give as sure a mean.
 
         Never more than the distinct records, so pooling models does not invent evidence about rare records.
         `pair_errors` are what each pair of models adds to the error, where that is to be counted too.
         """
-        group_sizes = self.group_sizes
+        group_sizes, records = self.side.sizes[0], self.side.records
         fully_alike = group_sizes.sum() ** 2 / (group_sizes**2).sum()
-        if len(self.mask) == 1 and group_sizes.max() == 1:
-            return float(self.records)
-        own = values[self.mask]
-        spread = float(own.var())
-        if spread == 0:
+        if len(self.side.mask) == 1 and group_sizes.max() == 1:
+            return float(records)
+        if self.spread < _ROUNDING:
             return float(fully_alike)
-        group_errors = self.group_errors(values)
-        group_totals = group_errors * len(own) + own.mean() * group_sizes
+        group_totals = self.group_errors * group_sizes.sum() + self.value * group_sizes
         mixed = min((group_totals > 1e-9).sum(), (group_sizes - group_totals > 1e-9).sum())
-        floor = spread / (self.records if mixed >= _GROUPS_TO_MEASURE_LIKENESS else fully_alike)
-        return max(spread / variance(group_errors[group_sizes > 0], pair_errors, floor, level), 1.0)
-
-    def _by_group(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.groups, values.sum(axis=0))
-
-    def _by_pair(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(np.arange(len(values)) // 2, values.sum(axis=1))
+        floor = self.spread / (records if mixed >= _GROUPS_TO_MEASURE_LIKENESS else fully_alike)
+        return max(self.spread / variance(self.group_errors[group_sizes > 0], pair_errors, floor, level), 1.0)
 
 
 def variance(group_errors: np.ndarray, pair_errors: np.ndarray, floor: float, level: float) -> float:

@@ -43,13 +43,11 @@ def auc_interval(ranking: Ranking, sides: Sides, level: float = LEVEL_95) -> Int
     DeLong's, on the logit scale, follows the data, but shrinks to nothing as the two sides separate. Newcombe's
     assumes a shape for the scores, and keeps its width there.
     """
+    own, others = sides.members.mean(ranking.wins), sides.non_members.mean(ranking.wins)
     auc, z = ranking.auc, -float(special.ndtri(level))
-    both = (sides.members, sides.non_members)
-    members, non_members = (side.effective_size(ranking.wins, level) for side in both)
-    low, high = _newcombe(auc, members, non_members, z)
+    low, high = _newcombe(auc, own.effective_size(level), others.effective_size(level), z)
     if 0 < auc < 1:
-        by_group = np.add(*(side.group_errors(ranking.wins) for side in both))
-        spread = variance(by_group, np.add(*(side.pair_errors(ranking.wins) for side in both)), 0.0, level)
+        spread = variance(own.group_errors + others.group_errors, own.pair_errors + others.pair_errors, 0.0, level)
         reach = z * math.sqrt(spread) / (auc * (1 - auc))
         low = min(low, float(special.expit(special.logit(auc) - reach)))
         high = max(high, float(special.expit(special.logit(auc) + reach)))
@@ -64,11 +62,10 @@ def tpr_interval(ranking: Ranking, sides: Sides, fpr: float, level: float = LEVE
     less favourable of the two places, mixed over J.
     """
     flagged = ranking.scores > ranking.threshold(fpr)
+    found, false = sides.members.mean(flagged), sides.non_members.mean(flagged)
     # A pair of models that flags more on both sides only moves along the curve, which is no error.
-    slope = roc_slope(ranking, fpr)
-    by_pair = sides.members.pair_errors(flagged) - slope * sides.non_members.pair_errors(flagged)
-    members = sides.members.effective_size(flagged, level, by_pair)
-    non_members = math.floor(sides.non_members.effective_size(flagged, level) + 1e-9)
+    members = found.effective_size(level, found.pair_errors - roc_slope(ranking, fpr) * false.pair_errors)
+    non_members = math.floor(false.effective_size(level) + 1e-9)
     fewest, most, weights = _binomial_bins(non_members, fpr)
     guesses_per_place = len(ranking.non_member_scores) / non_members
     # The middle of a place's guesses: at its end, rounding could reach the next record.

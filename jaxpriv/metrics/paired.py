@@ -30,7 +30,8 @@ class Figure:
 
 def mean_figure(values: np.ndarray, side: Side) -> Figure:
     """The mean of `values` [T, N] over one side."""
-    return Figure(float(values[side.mask].mean()), side.group_errors(values), side.pair_errors(values), side.records)
+    mean = side.mean(values)
+    return Figure(mean.value, mean.group_errors, mean.pair_errors, side.records)
 
 
 def auc_figure(ranking: Ranking, sides: Sides) -> Figure:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from jaxpriv.errors import require
 
 # With fewer false positives than this, a threshold is mostly noise.
 _FALSE_POSITIVES_NEEDED = 10
+_BLOCK = 2048
 
 
 def non_members_needed(fpr: float) -> int:
@@ -25,19 +27,25 @@ class Ranking:
         member: [T, N], the truth.
         member_scores: The members' scores, ascending.
         non_member_scores: The non-members' scores, ascending.
-        wins: [T, N], the share of the other side that each guess is rightly ordered against. A tie is half.
     """
 
     scores: np.ndarray
     member: np.ndarray
     member_scores: np.ndarray
     non_member_scores: np.ndarray
-    wins: np.ndarray
 
-    @property
+    @cached_property
+    def wins(self) -> np.ndarray:
+        """[T, N], the share of the other side that each guess is rightly ordered against. A tie is half."""
+        wins, (members, others) = np.empty(self.scores.size), (self.member_scores, self.non_member_scores)
+        wins[_ascending(self.scores, self.member)] = _share_below(members, others)
+        wins[_ascending(self.scores, ~self.member)] = 1 - _share_below(others, members)
+        return wins.reshape(self.scores.shape)
+
+    @cached_property
     def auc(self) -> float:
         """P(a member outscores a non-member) + P(they tie) / 2. Never flipped when below 0.5."""
-        return float(self.wins[self.member].mean())
+        return float(_on_side(self.wins, self.member).mean())
 
     def threshold(self, fpr: float) -> float:
         """The lowest score that at most the share `fpr` of non-members exceed."""
@@ -66,14 +74,39 @@ def rank(scores: np.ndarray, member: np.ndarray) -> Ranking:
     member = np.atleast_2d(np.asarray(member, bool))
     require(np.isfinite(scores).all(), "a score is NaN or infinite. Check the model's outputs.")
     require(member.any() and not member.all(), "an audit needs both members and non-members.")
+    return Ranking(scores, member, np.sort(_on_side(scores, member)), np.sort(_on_side(scores, ~member)))
 
-    order = np.argsort(scores, axis=None)
-    ordered, is_member = scores.ravel()[order], member.ravel()[order]
-    block = np.concatenate([[0], np.cumsum(ordered[1:] != ordered[:-1])])
-    members = np.bincount(block, is_member)
-    others = np.bincount(block) - members
-    others_below = (np.cumsum(others) - others / 2) / others.sum()
-    members_above = 1 - (np.cumsum(members) - members / 2) / members.sum()
-    wins = np.empty(scores.size)
-    wins[order] = np.where(is_member, others_below[block], members_above[block])
-    return Ranking(scores, member, ordered[is_member], ordered[~is_member], wins.reshape(scores.shape))
+
+def _on_side(values: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """`values[side]`, which is several times slower where the sides are well mixed."""
+    return values.compress(side.ravel())
+
+
+def _ascending(scores: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """The flat places of one side's guesses, by score.
+
+    Sorting values is many times quicker than `argsort`. So each place rides in the last bits of its score, and a
+    stable sort, which is quick on what is nearly in order, settles what those bits would have.
+    """
+    places, mask = np.flatnonzero(side), (1 << scores.size.bit_length()) - 1
+    keys = scores.take(places).view(np.int64)
+    keys ^= (keys >> 63) & np.iinfo(np.int64).max  # Now integers order as their floats do.
+    keys &= ~mask
+    keys |= places
+    keys.sort()
+    keys &= mask
+    return keys[np.argsort(scores.take(keys), kind="stable")]
+
+
+def _share_below(ordered: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each of `ordered`, the share of `others` below it, with ties as half. Both ascend."""
+    below = np.empty(len(ordered))
+    # In blocks, each of which searches only a stretch that fits the processor's cache.
+    for start in range(0, len(ordered), _BLOCK):
+        block = ordered[start : start + _BLOCK]
+        first = np.searchsorted(others, block[0])
+        near = others[first : np.searchsorted(others, block[-1], "right") + 1]
+        under = np.searchsorted(near, block)
+        tied = len(near) and (near.take(under, mode="clip") == block).any()
+        below[start : start + _BLOCK] = first + ((under + np.searchsorted(near, block, "right")) / 2 if tied else under)
+    return below / len(others)

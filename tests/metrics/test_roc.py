@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from jaxpriv.errors import InputError
@@ -31,6 +32,22 @@ def test_agrees_with_scikit_learn_on_tied_scores(members, others, fpr):
     false, true, _ = roc_curve(member, scores, drop_intermediate=False)
     assert ranking.auc == pytest.approx(roc_auc_score(member, scores))
     assert ranking.tpr(fpr) == pytest.approx(true[false <= fpr + 1e-12].max())
+
+
+@pytest.mark.parametrize("kind", ["spread", "tied", "last bits", "zeros"])
+def test_each_guess_wins_the_share_that_its_ranks_imply(kind):
+    random = np.random.default_rng(0)
+    steps, member = random.integers(-300, 300, (4, 3000)), random.random((4, 3000)) < 0.4
+    scores = {
+        "spread": random.standard_cauchy(steps.shape) + member,
+        "tied": steps // 100 + member,
+        "last bits": np.sign(steps) * (1 + np.abs(steps) * np.finfo(float).eps),
+        "zeros": np.sign(steps) * (steps % 3) * 5e-324 * (-1.0) ** steps,
+    }[kind]
+    wins, ranks = rank(scores, member).wins, rankdata(scores).reshape(scores.shape)
+    below = [(ranks[side] - rankdata(scores[side])) / (~side).sum() for side in (member, ~member)]
+    np.testing.assert_allclose(wins[member], below[0], atol=1e-12)
+    np.testing.assert_allclose(wins[~member], 1 - below[1], atol=1e-12)
 
 
 @pytest.mark.parametrize(("scores", "member"), [([0, np.nan], [0, 1]), ([0, 1], [1, 1])])
