@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxpriv import hosts
 from jaxpriv.core import devices
+from jaxpriv.core.accelerated import exact_precision
 from jaxpriv.core.model import PyTree
 from jaxpriv.core.placement import devices_of, local_copies, place
 from jaxpriv.storage import npz_bytes
@@ -52,11 +53,12 @@ class Workers:
         free: queue.SimpleQueue[PyTree] = queue.SimpleQueue()
         for copy in self._copies:
             free.put(copy)
+        precision = exact_precision()
 
         def run(each: Work) -> PyTree:
             weights = free.get()
             try:
-                with jax.default_matmul_precision("highest"):
+                with jax.default_matmul_precision(precision):
                     return jax.device_get(function(weights, each))
             finally:
                 free.put(weights)

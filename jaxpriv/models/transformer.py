@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from jaxpriv.core import accelerated
 from jaxpriv.models import attention, lora
 
 ACTIVATIONS: dict[str, Any] = {
@@ -178,7 +179,7 @@ class Layer(nn.Module):
             pasts = [(*past, each) for past, each in zip(own.pasts, seen, strict=True)]
             mixed = attention.attend_in_parts(query * own.scale, [*pasts, (*read, visible)])
         else:
-            mixed = jax.nn.dot_product_attention(query * own.scale, key, value, mask=visible[:, None], scale=1.0)
+            mixed = accelerated.attend(query * own.scale, key, value, visible[:, None], self.products)
         return self._linear("out", mixed.reshape(len(x), -1), shape.width), read
 
     def _project(self, x: jax.Array) -> list[jax.Array]:
