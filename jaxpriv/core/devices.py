@@ -13,8 +13,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxpriv import hosts
-from jaxpriv.core.convolutions import with_channels_last
 from jaxpriv.core.model import PyTree
+from jaxpriv.core.rewriting import for_cpu
 from jaxpriv.errors import require
 
 # On CPU, the library kernel that XLA prefers computes a convolution's weight gradient at a tenth of its own's speed.
@@ -113,7 +113,7 @@ def compile_for_group(
             lambda leaf: jax.ShapeDtypeStruct((*leading, *leaf.shape), leaf.dtype, sharding=sharding), tree
         )
 
-    tuned = with_channels_last(on_device, if_any=lambda: options.update(filter(_is_known, _OWN_KERNELS)))
+    tuned = for_cpu(on_device, if_convolution=lambda: options.update(filter(_is_known, _OWN_KERNELS)))
     mapped = jax.shard_map(
         tuned if on_cpu() else on_device,
         mesh=layout.mesh,

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxpriv.core.convolutions import has_convolution
 from jaxpriv.core.devices import on_cpu
 from jaxpriv.core.model import PyTree
+from jaxpriv.core.rewriting import has_convolution
 from jaxpriv.core.trees import count_entries
 
 ExampleLoss = Callable[[PyTree, PyTree], jax.Array]

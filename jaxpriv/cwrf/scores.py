@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxpriv.core.convolutions import with_channels_last
 from jaxpriv.core.devices import on_cpu
 from jaxpriv.core.gradients import factored_grads, micro_batch_size
 from jaxpriv.core.model import PyTree, as_logits, cross_entropy
+from jaxpriv.core.rewriting import for_cpu
 from jaxpriv.cwrf.arguments import as_floats, as_members, as_records, shaped_like
 from jaxpriv.errors import require
 
@@ -176,7 +176,7 @@ def _accumulate(
         return score_step(apply, tally, batch, draw_reference(reference_key), options), None
 
     start, keys = begin_tally(params), jax.random.split(key, options.steps)
-    return jax.lax.scan(with_channels_last(step) if on_cpu() else step, start, keys)[0].scores
+    return jax.lax.scan(for_cpu(step) if on_cpu() else step, start, keys)[0].scores
 
 
 def _draw(key: jax.Array, records: int, batch_size: int) -> jax.Array:

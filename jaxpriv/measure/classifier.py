@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpriv.core.convolutions import has_convolution
 from jaxpriv.core.devices import on_cpu
 from jaxpriv.core.gradients import factored_grads
 from jaxpriv.core.model import Model, PyTree, Weights
+from jaxpriv.core.rewriting import has_convolution
 from jaxpriv.core.trees import count_entries
 from jaxpriv.measure.measurement import Measurement
 from jaxpriv.training.augment import View
