@@ -9,7 +9,7 @@ import optax
 from jax.sharding import Mesh
 
 from jaxpriv.core import devices
-from jaxpriv.measure.language.vocabulary import head_weight, predict
+from jaxpriv.measure.language.vocabulary import Statistics, add_rows, head_weight, no_rows, predict
 from jaxpriv.models import lora
 from jaxpriv.models.transformer import Architecture, Transformer
 from jaxpriv.tuning.batches import Pool
@@ -89,21 +89,15 @@ def _with_slope(hidden: jax.Array, head: jax.Array) -> tuple[jax.Array, jax.Arra
     """The slope is the mean of the head's rows under the softmax, so one pass gives it and no logits are kept."""
     tile = min(_tile(), len(head))
 
-    def add(sums: Any, start: jax.Array) -> tuple[Any, None]:
-        top, total, mean = sums
+    def add(sums: Statistics, start: jax.Array) -> tuple[Statistics, None]:
         # The last tile reaches back into the one before it, and leaves those rows out.
         first = jnp.minimum(start, len(head) - tile)
         rows = jax.lax.dynamic_slice_in_dim(head, first, tile).astype(hidden.dtype)
         logits = jnp.where((first + jnp.arange(tile) >= start)[None], _logits(hidden, rows), -jnp.inf)
-        higher = jnp.maximum(top, logits.max(axis=1, keepdims=True))
-        shares, fade = jnp.exp(logits - higher), jnp.exp(top - higher)
-        mean = fade * mean + jnp.matmul(shares.astype(rows.dtype), rows, preferred_element_type=jnp.float32)
-        return (higher, fade * total + shares.sum(axis=1, keepdims=True), mean), None
+        return add_rows(sums, logits, rows), None
 
-    column = jnp.zeros((len(hidden), 1))
-    start = (column - jnp.inf, column, jnp.zeros(hidden.shape))
-    top, total, mean = jax.lax.scan(add, start, jnp.arange(0, len(head), tile))[0]
-    return (top + jnp.log(total))[:, 0], (mean / total).astype(hidden.dtype)
+    sums = jax.lax.scan(add, no_rows(hidden), jnp.arange(0, len(head), tile))[0]
+    return (sums["top"] + jnp.log(sums["total"]))[:, 0], (sums["rows"] / sums["total"]).astype(hidden.dtype)
 
 
 _log_total.defvjp(_with_slope, lambda slope, change: ((change[:, None] * slope).astype(slope.dtype), None))

@@ -44,6 +44,7 @@ def audit_adapter(
     spv_samples: int = 1000,
     seed: int = 0,
     devices_per_model: DevicesPerModel = "auto",
+    base_cache: PathLike | None = None,
     progress: bool = True,
 ) -> Report:
     """Attacks a tuned language model with its base as the reference, and says whether it may be published.
@@ -71,6 +72,8 @@ def audit_adapter(
         spv_samples: How many of the target's texts SPV's reference is tuned on.
         seed: Picks the neighbours, that noise, and the prompts of ReCaLL and SPV.
         devices_per_model: How many devices share one copy of the base. By default as few as it needs.
+        base_cache: A folder that keeps the base's pass over these records, which halves the work for further
+            adapters. The records can be read from it, so guard it as you do them.
         progress: Whether to show progress on standard error.
 
     Raises:
@@ -100,7 +103,8 @@ def audit_adapter(
             probes=probes,
             devices=devices_per_model,
         )
-        measurements = prepare_measurements(plan, loaded, records, progress=progress)
+        cache = None if base_cache is None else FolderStore(as_path(base_cache))
+        measurements = prepare_measurements(plan, loaded, records, progress=progress, base_cache=cache)
     if folder is not None:
         own = any(as_path(name).resolve().parent == folder.resolve() for name in given.values())
         begin_run(folder, judges_its_weights=own)

@@ -60,7 +60,7 @@ def plan_attacks(settings: TextAttackSettings, records: Split, seed: int) -> Att
 
 
 def prepare_measurements(
-    plan: AttackPlan, loaded: Loaded, records: Split, *, progress: bool
+    plan: AttackPlan, loaded: Loaded, records: Split, *, progress: bool, base_cache: Store | None = None
 ) -> dict[str, TextMeasurement]:
     """The one pass that every audit makes, and then what the costly attacks need."""
     setting, samples = loaded.setting, plan.settings.spv_samples
@@ -84,7 +84,7 @@ def prepare_measurements(
         "base_gradient": lambda: gradients.embedding_gradients(setting, "base"),
         "prefix": lambda: prefix.prefixed_losses(setting, [loaded.texts[each] for each in plan.shots]),
     }
-    return {"tokens": tokens.one_pass(setting)} | {need: makers[need]() for need in plan.needs}
+    return {"tokens": tokens.one_pass(setting, base_cache)} | {need: makers[need]() for need in plan.needs}
 
 
 def run_audit(

@@ -23,23 +23,43 @@ def predict(
 ) -> list[Statistics]:
     """The fields of `Predictions` for each model, from its head's input [tokens, width].
 
-    Each also has `divergence`, the KL divergence from its predictions to the first model's. The compiler drops
-    whatever is not used.
+    Each also has `divergence`, the KL divergence from its predictions to the first model's. The first has `mean_row`,
+    its head's rows averaged under its predictions. The compiler drops whatever is not used.
     """
     vocabulary = len(head_weight(models[0]))
     tile = min(tile, vocabulary)
 
     @jax.checkpoint
-    def sums_of_tile(start: jax.Array) -> list[Statistics]:
+    def add_tile(running: Statistics, start: jax.Array) -> tuple[Statistics, list[Statistics]]:
         # The last tile reaches back into the one before it, and leaves those columns out.
         first = jnp.minimum(start, vocabulary - tile)
         fresh = (first + jnp.arange(tile) >= start)[None]
         logits = [jnp.where(fresh, _logits(*each, first, tile), _NEVER) for each in zip(models, hidden, strict=True)]
-        return [_sums(each, logits[0], targets - first) for each in logits]
+        rows = jax.lax.dynamic_slice_in_dim(head_weight(models[0]), first, tile)
+        running = add_rows(running, jax.lax.stop_gradient(logits[0]), jax.lax.stop_gradient(rows).astype(jnp.float32))
+        return running, [_sums(each, logits[0], targets - first) for each in logits]
 
-    tiles = jax.lax.map(sums_of_tile, jnp.arange(0, vocabulary, tile))
+    running, tiles = jax.lax.scan(add_tile, no_rows(hidden[0]), jnp.arange(0, vocabulary, tile))
     found = [_combine(each, targets // tile) for each in tiles]
+    found[0]["mean_row"] = running["rows"] / running["total"]
     return [each | {"divergence": each["lead"] - each["log_total"] + found[0]["log_total"]} for each in found]
+
+
+def no_rows(hidden: jax.Array) -> Statistics:
+    column = jnp.zeros((len(hidden), 1))
+    return {"top": column - jnp.inf, "total": column, "rows": jnp.zeros(hidden.shape)}
+
+
+def add_rows(running: Statistics, logits: jax.Array, rows: jax.Array) -> Statistics:
+    """Adds a tile to the sums of exp(logit - top), and of the head's rows under those weights."""
+    top = jnp.maximum(running["top"], logits.max(axis=1, keepdims=True))
+    shares, fade = jnp.exp(logits - top), jnp.exp(running["top"] - top)
+    return {
+        "top": top,
+        "total": fade * running["total"] + shares.sum(axis=1, keepdims=True),
+        "rows": fade * running["rows"]
+        + jnp.matmul(shares.astype(rows.dtype), rows, preferred_element_type=jnp.float32),
+    }
 
 
 def _logits(variables: lora.Variables, hidden: jax.Array, first: jax.Array, tile: int) -> jax.Array:
