@@ -19,11 +19,14 @@ def images() -> tuple[np.ndarray, np.ndarray]:
 
 
 def dp_step(batch: int, micro_batch: int) -> None:
-    from benchmarks.training import training_steps
+    from benchmarks.training import plan_study
+    from jaxpriv.shadows.work import prepare_work
 
     defense = {"name": "dp_sgd", "noise_multiplier": 5, "micro_batch_size": micro_batch}
     config = {"model": {"name": "vit", **VIT}, "train": {"batch_size": batch}, "defense": defense}
-    training_steps(config, images(), 1)[0]()
+    work = prepare_work(plan_study(config, images()).sweep)
+    (trainer,) = work.trainers.values()
+    trainer.train(work.groups[0].jobs, (), lambda _: None, steps=1)
 
 
 def pve_step(batch: int, micro_batch: int) -> None:

@@ -71,7 +71,7 @@ def audit() -> None:
 
     def predict(params: dict, adapter: dict, ids: jax.Array) -> object:
         models = [{"params": params, "lora": {"layers": adapter}}, {"params": params, "lora": {}}]
-        return scoring._predict((shape, shape), (*scoring._PREDICTIONS, "divergence"), TILE, models, ids, ids, ids, ids)
+        return scoring._predict((shape, shape), (*scoring.PREDICTIONS, "divergence"), TILE, models, ids, ids, ids, ids)
 
     for devices in (1, 2, 4, DEVICES):
         arguments = params, adapter, jax.ShapeDtypeStruct((ROWS, LENGTH), jnp.int32)

@@ -1,0 +1,73 @@
+"""The rows on attacking a stored sweep: from each model's logits to the written report, with every model a target."""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+from scipy import special
+
+import jaxpriv
+from benchmarks.speed.race import Row, Side
+from jaxpriv.attacks.catalog import choose_attacks
+from jaxpriv.attacks.settings import AttackSettings
+from jaxpriv.report.build import Records, build_report, run_attacks
+from jaxpriv.report.folder import write_report
+from jaxpriv.report.limits import Limits, ReportSettings
+from jaxpriv.signals.store import FolderStore
+from jaxpriv.signals.table import collect_signals
+
+RECORDS, CLASSES = 50_000, 10
+
+
+def all_targets(folder: Path, arguments: Namespace, *, models: int) -> Row:
+    random, store = np.random.default_rng(0), FolderStore(epath.Path(folder))
+    table, labels = jaxpriv.plan(RECORDS, models, population=0.1), random.integers(CLASSES, size=RECORDS)
+    ease = random.normal(2, 1, RECORDS)
+    for model, trained in enumerate(table["shadow_member"]):
+        logits = random.standard_normal((RECORDS, 1, CLASSES), np.float32)
+        logits[np.arange(RECORDS), 0, labels] += ease + 0.5 * trained
+        store.write(str(model), {"logits": logits, "gradnorm": random.exponential(1 - 0.2 * trained)})
+    np.savez(folder / "truth.npz", labels=labels, member=table["shadow_member"], population=table["population"])
+    ours, reading = Side("jaxpriv", f"{__name__}:attack", whole=True), Side("reading once", f"{__name__}:read")
+    target = "under 60 s" if models == 256 else "linear"
+    return Row(f"All attacks, {models} targets, {RECORDS:,} records", target, ours, [reading], None, 1e-6)
+
+
+def _pieces(folder: Path, models: int, name: str) -> Iterator[np.ndarray]:
+    return (FolderStore(epath.Path(folder)).read(str(model))[name] for model in range(models))
+
+
+def read(folder: Path) -> Callable:
+    """The answer is the first model's `loss` attack, from the plain formula."""
+    truth = dict(np.load(folder / "truth.npz"))
+
+    def run() -> Callable:
+        first, *_ = _pieces(folder, len(truth["member"]), "logits")
+        return lambda: special.log_softmax(first[:, 0], 1)[np.arange(RECORDS), truth["labels"]][~truth["population"]]
+
+    return run
+
+
+def attack(folder: Path) -> Callable:
+    labels, member, population = np.load(folder / "truth.npz").values()
+    records = Records(np.arange(RECORDS).astype(str), labels, None, np.zeros(RECORDS, bool), list("0123456789"))
+
+    def run() -> np.ndarray:
+        measured = {"gradnorm": np.stack([*_pieces(folder, len(member), "gradnorm")])}
+        logits = _pieces(folder, len(member), "logits")
+        signals = collect_signals(logits, labels, member, population, paired=True, measured=measured)
+        names, _ = choose_attacks(AttackSettings(), member, population, paired=True, has_weights=True)
+        guesses = run_attacks(signals, records, names, AttackSettings(), progress=False)
+        options = {"limits": Limits(), "settings": ReportSettings(), "notes": [], "provenance": {"command": "audit"}}
+        with tempfile.TemporaryDirectory() as out:
+            write_report(epath.Path(out), build_report(signals, records, guesses, **options))
+        return guesses.scores["loss"][0]
+
+    return run
+
+
+ROWS = {"attacks": partial(all_targets, models=256), "fewer-attacks": partial(all_targets, models=64)}

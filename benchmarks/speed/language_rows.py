@@ -1,0 +1,128 @@
+"""The rows on language models."""
+
+import json
+import subprocess
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from benchmarks.commands import JAXPRIV
+from benchmarks.speed.race import Command, Row, Side, relative_difference
+from jaxpriv.attacks.tokens import TOKEN_ATTACKS
+from jaxpriv.core.trees import count_entries
+from jaxpriv.hf.adapter_config import read_adapter_config
+from jaxpriv.hf.checkpoint import is_stacked, load_checkpoint, read_architecture
+from jaxpriv.hf.hub import find_folder
+from jaxpriv.hf.tokenizer import load_tokenizer
+from jaxpriv.models import lora
+from jaxpriv.models.transformer import parameter_shapes
+from jaxpriv.tuning.forms import lora_form
+from jaxpriv.tuning.settings import LoraSettings
+
+_OURS, _THEIRS = "benchmarks.speed.our_language", "benchmarks.speed.torch_language"
+
+
+def token_operations(base: Path) -> tuple[int, int]:
+    """Of one token's forward pass through the layers, and through the head."""
+    shape = read_architecture(base)[1]
+    return 2 * count_entries(parameter_shapes(shape)["layers"]), 2 * shape.vocabulary * shape.embedding_width
+
+
+def worst_attack(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return max(map(relative_difference, *(np.split(each, len(TOKEN_ATTACKS)) for each in (ours, theirs))))
+
+
+def lay_out_audit(folder: Path, arguments: Namespace) -> tuple[Path, list[str], float]:
+    """The base, the audit's arguments up to its adapter, and the operations of one model on all records."""
+    base = find_folder(read_adapter_config(Path(arguments.adapter)).base_model_name_or_path)
+    lines, split = Path(arguments.texts).read_text().splitlines(), json.loads(Path(arguments.split).read_text())
+    split = {side: split[side][:: arguments.every] for side in ("members", "non_members")}
+    texts = {number: json.loads(lines[number])["text"] for side in split.values() for number in side}
+    records = (json.dumps({"id": number, "text": texts[number]}) for number in sorted(texts))
+    (folder / "texts.jsonl").write_text("\n".join(records))
+    (folder / "split.json").write_text(json.dumps(split))
+    tokens = sum(len(ids) - 1 for ids, _ in load_tokenizer([base]).pieces(list(texts.values())))
+    files = ["--data", str(folder / "texts.jsonl"), "--split", str(folder / "split.json")]
+    return base, ["audit-adapter", "--base", str(base), *files, "--adapter"], tokens * sum(token_operations(base))
+
+
+def adapter_audit(folder: Path, arguments: Namespace) -> Row | None:
+    if not arguments.adapter:
+        return None
+    base, audit, operations = lay_out_audit(folder, arguments)
+    options = {"base": str(base), "adapter": arguments.adapter}
+    baselines = [
+        Side(f"PyTorch and PEFT, {size} a batch", f"{_THEIRS}:audit", options | {"batch_size": size}, whole=True)
+        for size in (1, 4)
+    ]
+    ours = Command("jaxpriv", arguments=[*audit, arguments.adapter], columns=list(TOKEN_ATTACKS))
+    # A gain within rounding of 0 can turn one of WBC's votes.
+    return Row("The whole `audit-adapter`", "2x, and 85%", ours, baselines, 2 * operations, 2e-3, worst_attack)
+
+
+def second_adapter(folder: Path, arguments: Namespace) -> Row | None:
+    if not arguments.adapter:
+        return None
+    _, audit, operations = lay_out_audit(folder, arguments)
+    (earlier := folder / "earlier").mkdir()
+    (earlier / "adapter_config.json").write_bytes(Path(arguments.adapter, "adapter_config.json").read_bytes())
+    weights = load_file(Path(arguments.adapter, "adapter_model.safetensors"))
+    save_file({key: 0.8 * values for key, values in weights.items()}, earlier / "adapter_model.safetensors")
+    cache = ["--base-cache", str(folder / "cache")]
+    subprocess.run([*JAXPRIV, *audit, earlier, *cache, "--out", folder / "first"], capture_output=True, check=False)
+    ours = Command("jaxpriv", arguments=[*audit, arguments.adapter, *cache], columns=list(TOKEN_ATTACKS))
+    alone = Command("jaxpriv without it", arguments=[*audit, arguments.adapter], columns=list(TOKEN_ATTACKS))
+    return Row("A second adapter, with `--base-cache`", "1.8x", ours, [alone], operations, 2e-3, worst_attack)
+
+
+def lay_out_tuning(folder: Path, arguments: Namespace) -> tuple[dict, float]:
+    """Each side draws its own dropout, at the usual cost, so that must be too rare to change the answer."""
+    home, random = find_folder(arguments.base), np.random.default_rng(0)
+    base, options = load_checkpoint(home), {"base": str(home), "steps": 2, "dropout": 2e-5}
+    ids = random.integers(base.architecture.vocabulary, size=(16, 65)).astype(np.int32)
+    start = lora.modules(lora_form(base, LoraSettings(), np.random.default_rng(0)).start["lora"])
+    downs = {
+        paths[0]: own["down"][layer] if is_stacked(module) else own["down"]
+        for module, own in sorted(start.items())
+        for layer, paths in enumerate(base.family.paths(module, base.architecture.depth))
+    }
+    np.savez(folder / "tuning.npz", ids=ids, **downs)
+    return options, options["steps"] * ids[:, 1:].size * 2 * sum(token_operations(home))
+
+
+def lora_steps(folder: Path, arguments: Namespace) -> Row:
+    options, operations = lay_out_tuning(folder, arguments)
+    ours, theirs = Side("jaxpriv", f"{_OURS}:tuning", options), Side("PEFT", f"{_THEIRS}:tuning", options)
+    return Row("LoRA steps", "1.5x", ours, [theirs], operations, 0.05)
+
+
+def private_lora_steps(folder: Path, arguments: Namespace) -> Row:
+    options, operations = lay_out_tuning(folder, arguments)
+    ours = Side("jaxpriv", f"{_OURS}:tuning", options | {"private": True})
+    return Row(
+        "DP LoRA steps", "0.83x", ours, [Side("jaxpriv's plain steps", ours.function, options)], operations, 0.05
+    )
+
+
+def generation(folder: Path, arguments: Namespace) -> Row:
+    home, rows, read, new = find_folder(arguments.base), 64, 16, 32
+    vocabulary, (layers, head) = read_architecture(home)[1].vocabulary, token_operations(home)
+    np.save(folder / "prompts.npy", np.random.default_rng(0).integers(vocabulary, size=(rows, read)))
+    options = {"base": str(home), "new": new}
+    ours, theirs = (
+        Side("jaxpriv", f"{_OURS}:generation", options),
+        Side("transformers", f"{_THEIRS}:generation", options),
+    )
+    operations = rows * ((read + new - 1) * layers + new * head)
+    return Row("Greedy generation", "1.5x", ours, [theirs], operations, 0, lambda *tokens: np.not_equal(*tokens).mean())
+
+
+ROWS = {
+    "adapter": adapter_audit,
+    "second-adapter": second_adapter,
+    "lora": lora_steps,
+    "dp-lora": private_lora_steps,
+    "generation": generation,
+}

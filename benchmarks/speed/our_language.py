@@ -1,0 +1,41 @@
+"""jaxpriv's side of the rows on language models, where that is not a whole command."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from jaxpriv.hf.checkpoint import load_checkpoint
+from jaxpriv.measure.language.generation import generate
+from jaxpriv.models import lora
+from jaxpriv.tuning.examples import Example
+from jaxpriv.tuning.forms import lora_form
+from jaxpriv.tuning.settings import LoraSettings, PrivacySettings, TuneSettings
+from jaxpriv.tuning.tuner import Tuning
+
+
+class _Harmless(Tuning):
+    """Does all of DP-SGD's work, with a bound and noise that leave the plain answer."""
+
+    def guarantee(self, steps: int) -> dict:
+        return super().guarantee(steps) | {"clip": 1e3, "noise_multiplier": 1e-15}
+
+
+def tuning(folder: Path, base: str, steps: int, dropout: float, private: bool = False) -> Callable:
+    """With as many records as a batch holds, Poisson sampling takes them all. The answer is the `up` factors."""
+    model, ids = load_checkpoint(Path(base)), np.load(folder / "tuning.npz")["ids"]
+    form = lora_form(model, LoraSettings(dropout=dropout), np.random.default_rng(0))
+    examples = [Example(row, np.ones(len(row) - 1, bool)) for row in ids]
+    given = model, form, examples, TuneSettings(steps, len(ids), max_grad_norm=None), 0
+    job = _Harmless(*given, PrivacySettings(noise_multiplier=1.0)) if private else Tuning(*given)
+
+    def run() -> np.ndarray:
+        modules = lora.modules(job.run(None).trained["lora"])
+        return np.concatenate([np.ravel(own["up"]) for _, own in sorted(modules.items())])
+
+    return run
+
+
+def generation(folder: Path, base: str, new: int) -> Callable:
+    model, prompts = load_checkpoint(Path(base)), list(np.load(folder / "prompts.npy"))
+    return lambda: np.array(generate(model, prompts, new))

@@ -1,0 +1,30 @@
+"""The process that holds one side of a row, so that its memory and threads are its own.
+
+A side is a function of the row's folder that prepares its work, and returns a function that does it once. That
+returns the answer, or a function that computes it off the clock.
+"""
+
+import json
+import os
+import pkgutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+
+def main() -> None:
+    function, folder, options, answer_file, core = json.loads(sys.argv[1])
+    if core is not None and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[core]])
+    signals, sys.stdout = sys.stdout, sys.stderr
+    run, answer = pkgutil.resolve_name(function)(Path(folder), **options), None
+    for _ in sys.stdin:
+        found = run()
+        answer = found if answer is None else answer
+        print(file=signals, flush=True)
+    np.save(answer_file, np.asarray(answer() if callable(answer) else answer))
+
+
+if __name__ == "__main__":
+    main()
