@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from scipy import special
@@ -47,8 +47,11 @@ class Tokenized(Protocol):
     def scored_text(self, view: View) -> str: ...
 
 
+_Text = TypeVar("_Text", bound=Tokenized)
+
+
 @dataclass(frozen=True)
-class Scored:
+class Scored(Generic[_Text]):
     """One view of the audited records. `measured` holds an entry per record, and `completions` one per token.
 
     Imported records may come without `completions`, or without their text.
@@ -56,7 +59,7 @@ class Scored:
 
     view: View
     split: Split
-    texts: Sequence[Tokenized]
+    texts: Sequence[_Text]
     measured: Mapping[str, np.ndarray]
     has_text: bool = True
 

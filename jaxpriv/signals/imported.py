@@ -12,12 +12,8 @@ from jaxpriv.data.labels import flat_labels
 from jaxpriv.errors import InputError, listing
 from jaxpriv.progress import Advance
 from jaxpriv.signals import outputs
+from jaxpriv.signals.evening import evened
 from jaxpriv.signals.table import Signals, collect_signals
-
-_EVENED = (
-    "Every record is a member of equally many models, so the number of shadows that trained on it gave the target's "
-    "side away, which skews the attacks. For each record, one shadow on the other side was left out."
-)
 
 
 @dataclass(frozen=True)
@@ -82,8 +78,13 @@ def import_signals(models: Models, advance: Advance) -> Imported:
         return logits
 
     signals = collect_signals(map(hashed, models.logits(usable)), truth.labels, member, truth.population, paired=False)
-    if _counts_tell(signals):
-        signals, notes = _evened(signals), [*notes, _EVENED]
+    if (even := evened(signals)) is not None:
+        notes.append(
+            "The number of shadows that trained on a record goes with the target's side, as when all the models come "
+            f"from one balanced table. That skews the attacks, so each record keeps {even.shadows} of the "
+            f"{signals.shadows} shadows, and every record as many that trained on it."
+        )
+        signals = even
     return Imported(signals, truth, notes, digest.hexdigest())
 
 
@@ -107,28 +108,3 @@ def read_truth(arrays: Arrays, prefix: str) -> tuple[Truth, str, outputs.Layout]
     groups = outputs.read_names(arrays, "groups", count) if "groups" in arrays.names else None
     class_names = tuple(outputs.read_names(arrays, "class_names", layout[1]).tolist())
     return Truth(labels, member, population, ids, groups, class_names), key, layout
-
-
-def _counts_tell(signals: Signals) -> bool:
-    """Whether the target is a row of a balanced table. Repeated outputs stay as they are, for the report to find."""
-    counts = signals.member[:, signals.audited].sum(axis=0)
-    if signals.shadows < 2 or counts.min() < counts.max():
-        return False
-    return len({hash(each.tobytes()) for each in signals.values["scaled_logit"]}) == len(signals.member)
-
-
-def _evened(signals: Signals) -> Signals:
-    """Leaves each record without its last shadow on the side opposite the target's, as a sweep leaves out a partner.
-
-    Otherwise a member's IN mean rests on one model fewer than a non-member's, and online LiRA ranks members too low.
-    Attacks only sum over a record's shadows, so the last model's entry can fill the gap, and its row go.
-    """
-    opposite = signals.member != signals.member[0]
-    gaps, records = len(opposite) - 1 - opposite[::-1].argmax(axis=0), np.arange(opposite.shape[1])
-
-    def closed(table: np.ndarray) -> np.ndarray:
-        table[gaps, records] = table[-1].copy()
-        return table[:-1]
-
-    values = {name: closed(signals.values[name]) for name in ("scaled_logit", "correct")}
-    return Signals(closed(signals.member), signals.population, False, {**signals.values, **values})

@@ -33,12 +33,13 @@ class ImportedText:
         tokens: [n], or zeros if they were not given.
         answer: [n] booleans.
         text: Empty if it was not given.
+        cut: Whether the same tokens on both sides count as copies, as for texts that differ only past a cut.
     """
 
     tokens: np.ndarray
     answer: np.ndarray
     text: str
-    cut = False
+    cut: bool
 
     @property
     def predicted(self) -> int:
@@ -101,7 +102,7 @@ class TokenReader:
                 target, base = _predictions(own, "target"), _predictions(own, "base")
             count = len(target.log_prob)
             tokens, answer = own.get("tokens", np.zeros(count, np.int8)), own.get("answer", np.ones(count, bool))
-            text = ImportedText(tokens, answer, self.split.records[place].written)
+            text = ImportedText(tokens, answer, self.split.records[place].written, "tokens" in own and count > 0)
             self._digest.update((hash_arrays(*own.values()) + text.text).encode())
             yield place, text, TokenSignals(target, base, own.get("divergence", np.full(count, np.nan)))
 

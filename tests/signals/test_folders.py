@@ -15,7 +15,9 @@ from jaxpriv.signals.experiments import models_in_experiments
 from jaxpriv.signals.imported import import_signals
 from jaxpriv.signals.model_files import models_in_files
 from jaxpriv.signals.one_file import models_in_arrays
+from jaxpriv.storage import as_path, copy_file, list_files
 from tests.cases import command, outputs, scores
+from tests.pods.test_bucket import bucket  # noqa: F401
 
 ARRAYS = outputs(records=60, shadows=4, leak=1, population=0.1)
 
@@ -181,18 +183,18 @@ def test_doubtful_experiments_are_refused(message, tmp_path):
         jaxpriv.attack(tmp_path)
 
 
-@pytest.mark.parametrize("leak", [0, 0.5])
-def test_a_balanced_table_does_not_bias_lira(leak):
-    """Three shadows a side either way. With the counts left uneven, the AUC is 0.04 to 0.06 lower."""
+@pytest.mark.parametrize(("leak", "planned", "trained"), [(0, 8, 8), (0.5, 8, 8), (0.5, 10, 9)])
+def test_a_balanced_table_does_not_bias_lira(leak, planned, trained):
+    """Three shadows a side either way. With the counts left uneven, the AUC is 0.02 or more too low."""
 
     def auc(arrays):
         found = signals(models_in_arrays(ArraysInMemory(arrays)))
         assert set(found.member[1:].sum(axis=0)) == {3} == {found.shadows / 2}
         return roc_auc_score(arrays["member"], lira.online(found, AttackSettings())[0])
 
-    labels, keep, logits = balanced(8, 20_000, leak, classes=2)
+    labels, keep, logits = balanced(planned, 20_000, leak, classes=2)
     paired = outputs(20_000, shadows=6, leak=leak, classes=2)
-    assert auc(as_arrays(labels, keep, logits[:, :, 0], 0)) == pytest.approx(auc(paired), abs=0.015)
+    assert auc(as_arrays(labels, keep[:trained], logits[:trained, :, 0], 0)) == pytest.approx(auc(paired), abs=0.015)
 
 
 def test_evening_a_table_keeps_each_value_with_its_side_and_hides_no_repeat():
@@ -201,6 +203,21 @@ def test_evening_a_table_keeps_each_value_with_its_side_and_hides_no_repeat():
     assert ((found.values["scaled_logit"][..., 0] > 50) == found.member).all()
     logits[7] = logits[6]
     assert signals(models_in_arrays(ArraysInMemory(as_arrays(labels, keep, logits, 0)))).shadows == 7
+
+
+def test_shadows_drawn_by_coin_are_all_kept():
+    labels, _, logits = balanced(25)
+    keep = np.random.default_rng(1).random((25, 60)) < 0.5
+    assert signals(models_in_arrays(ArraysInMemory(as_arrays(labels, keep, logits, 0)))).shadows == 24
+
+
+def test_both_kinds_of_folder_are_read_from_a_bucket(bucket, tmp_path):  # noqa: F811
+    save(model_files(), tmp_path / "files")
+    write_experiments(tmp_path / "experiments", *balanced())
+    for name in list_files(as_path(tmp_path)):
+        copy_file(as_path(tmp_path / name), as_path(bucket) / name)
+    for name in ("files", "experiments/experiment-1_4"):
+        assert jaxpriv.attack(f"{bucket}/{name}") == jaxpriv.attack(tmp_path / name)
 
 
 @pytest.mark.parametrize("read", [models_in_files, models_in_experiments])

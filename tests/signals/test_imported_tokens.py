@@ -139,21 +139,28 @@ def test_a_pass_takes_every_signal_and_says_what_it_assumed():
 
 @pytest.mark.parametrize("key", [key for key in FEW if key not in LEAST])
 def test_no_signal_can_be_spared(key):
-    report = jaxpriv.attack({name: values for name, values in FEW.items() if name != key})
-    assert "signals" in unmet(report)
-    assert f"Not run, for lack of '{key}'" in report.notes[0]
+    report = jaxpriv.attack({name: values for name, values in FEW.items() if name not in (key, "texts")})
+    assert f"'{key}'" in next(check.detail for check in report.checks if check.name == "signals" and not check.passed)
+    assert f"Not run, for lack of '{key}'" in " ".join(report.notes)
 
 
-def test_log_probabilities_alone_can_fail_and_never_pass(tmp_path):
+def test_log_probabilities_alone_can_fail_and_never_pass():
     assert jaxpriv.attack(only(token_arrays(leak=2), LEAST), **LOOSE).verdict == "fail"
-    report = jaxpriv.attack(only(SOUND, LEAST), tmp_path, **LOOSE)
+    report = jaxpriv.attack(only(SOUND, LEAST), **LOOSE)
     assert list(scores(report)) == ["loss", "mink", "ref", "mink_ref", "wbc"]
     assert (report.verdict, unmet(report)) == ("inconclusive", ["attacks", "signals"])
-    assert jaxpriv.gate(tmp_path) == report
-    assert jaxpriv.gate(tmp_path, max_auc=0.99, max_tpr="99%@10%").verdict == "inconclusive"
-    assert "extraction probe did not run" in (tmp_path / "report.html").read_text()
+    assert jaxpriv.gate(report, max_auc=0.99, max_tpr="99%@10%").verdict == "inconclusive"
     assert "--" not in " ".join(report.next_steps[:2])
     jsonschema.validate(report.to_dict(), SCHEMA)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [LEAST, FEW])
+def test_the_run_is_stored_without_its_texts(keys, tmp_path):
+    report = jaxpriv.attack(only(FEW, keys), tmp_path)
+    assert jaxpriv.gate(tmp_path) == report
+    assert ("extraction probe did not run" in (tmp_path / "report.html").read_text()) == (keys is LEAST)
+    assert not any(FEW["texts"][0].encode() in path.read_bytes() for path in tmp_path.iterdir())
 
 
 def test_a_leak_in_the_answers_alone_is_judged_on_them():
@@ -171,6 +178,9 @@ def test_mistakes_that_hide_a_leak_are_no_pass():
     )
     assert "padding" in unmet(jaxpriv.attack(FEW | {"tokens": tokens}))
     assert "signals" in unmet(jaxpriv.attack(FEW | {"texts": [""] * 12}))
+    cut_alike = {"lengths": [16] * 12, "tokens": np.tile(np.arange(16), 12), "texts": FEW["texts"]}
+    cut_alike |= {"member": FEW["member"]} | {key: FEW[key][:192] for key in LEAST[2:]}
+    assert "near_copies" in unmet(jaxpriv.attack(cut_alike))
     swapped = only(FEW, LEAST) | {"target_logprobs": FEW["base_logprobs"], "base_logprobs": FEW["target_logprobs"]}
     assert "learning" in unmet(jaxpriv.attack(swapped))
 
