@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+_LONGEST_QUOTE = 400
+
 
 class InputError(ValueError):
     """Something the user supplied cannot be used. The message gives the place, the cause and the remedy."""
@@ -28,9 +30,19 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def listing(items: Iterable[object], most: int = 5) -> str:
     """Joins the first few items and counts the rest."""
-    names = [str(item) for item in items]
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    items = list(items)
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(shortened(str(item)) for item in items[:most]) + rest
+
+
+def shortened(text: str) -> str:
+    """For quoting a user's value, which may be as long as its file."""
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE // 2]}...{text[-_LONGEST_QUOTE // 2 :]}"
+
+
+def printable(text: str) -> str:
+    """Spells out whatever could steer a terminal, so that a name from a user's file stays text."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from rich import progress as bars
 from rich.console import Console
 
+from jaxpriv.errors import printable
+
 Advance = Callable[[float], None]
 
 _LOG_INTERVAL_SECONDS = 10
@@ -18,14 +20,14 @@ _LOG_INTERVAL_SECONDS = 10
 @contextmanager
 def track(label: str, total: float | None, *, shown: bool) -> Iterator[Advance]:
     """Yields a function that any thread may call with the work it has just finished. None is an unknown total."""
-    console = Console(stderr=True, highlight=False, markup=False)
+    label, console = printable(label), Console(stderr=True, highlight=False, markup=False)
     if console.is_jupyter and not find_spec("ipywidgets"):  # Rich would warn, and draw nothing.
         console = Console(stderr=True, highlight=False, markup=False, force_jupyter=False, force_terminal=False)
     if not shown:
         yield lambda amount: None
     elif console.is_terminal or console.is_jupyter:
         columns = (
-            bars.TextColumn(label, markup=False),
+            bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),
             bars.TaskProgressColumn(),
             bars.TimeRemainingColumn(),
@@ -40,8 +42,7 @@ def track(label: str, total: float | None, *, shown: bool) -> Iterator[Advance]:
 
 def warn(text: str) -> None:
     """Shown even where progress is not."""
-    printable = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-    Console(stderr=True, highlight=False, markup=False).print(printable, soft_wrap=True, emoji=False)
+    Console(stderr=True, highlight=False, markup=False).print(printable(text), soft_wrap=True, emoji=False)
 
 
 def part_of(advance: Advance, share: float) -> Advance:
@@ -54,7 +55,7 @@ def clock(seconds: float) -> str:
 
 
 def _log_lines(console: Console, label: str, total: float) -> Advance:
-    console.print(label, soft_wrap=True)
+    console.print(label, soft_wrap=True, emoji=False)
     lock = threading.Lock()
     started = logged = time.monotonic()
     done = 0.0
@@ -68,6 +69,6 @@ def _log_lines(console: Console, label: str, total: float) -> Advance:
                 logged = now
                 left = (now - started) * max(total - done, 0) / done
                 state = f"{done / total:.0%}, {clock(left)} left" if total else f"{done:,.0f} steps"
-                console.print(f"{label}: {state}", soft_wrap=True)
+                console.print(f"{label}: {state}", soft_wrap=True, emoji=False)
 
     return advance

@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import io
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from jaxpriv import hosts
+from jaxpriv.errors import printable
 from jaxpriv.progress import clock
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ _MOST_ROWS = 12
 
 def say(text: str, *, style: str = "", error: bool = False) -> None:
     """Prints text as it is: a name from a user's file can neither style nor steer the terminal."""
-    _console(error).print(_inert(text), style=style, soft_wrap=True)
+    _console(error).print(printable(text), style=style, soft_wrap=True)
 
 
 def show_report(report: "Report", out: str | None = None) -> None:
@@ -180,17 +182,16 @@ def _show_findings(title: str, findings: Sequence["Finding"]) -> None:
 def _show_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in titles:
-        table.add_column(title, overflow="fold")
+        table.add_column(printable(title), overflow="fold")
     for row in rows:
-        table.add_row(*map(_inert, row))
+        table.add_row(*map(printable, row))
     if table.rows:
         _console(error=False).print(table)
 
 
-def _inert(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def _console(error: bool) -> Console:
+    # On Windows a redirected output has a code page, which lacks ε and most alphabets.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        sys.stdout.reconfigure(errors="backslashreplace")
     width = None if sys.stdout.isatty() else 200
     return Console(stderr=error, markup=False, highlight=False, emoji=False, width=width)

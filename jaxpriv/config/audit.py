@@ -1,14 +1,13 @@
 """The settings of a classifier's audit, checked."""
 
 import dataclasses
-import json
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from jaxpriv.attacks.settings import AttackSettings
-from jaxpriv.config.sections import as_mapping, check_keys, parse_section, parse_seed
+from jaxpriv.config.sections import as_document, as_mapping, check_keys, parse_optional, parse_section, parse_seed
 from jaxpriv.cwrf.settings import CwrfSettings
 from jaxpriv.data.plan import CanarySettings
 from jaxpriv.data.sources import DataSettings
@@ -53,12 +52,11 @@ def parse_audit_config(document: Mapping[str, Any]) -> AuditConfig:
     for key, owner in _OF_ONE_COMMAND.items():
         require(document.get(key) is None, f"`{key}` is for `jaxpriv {owner}`. Run that, or add --set {key}=null.")
     check_keys(document, [*kinds, *_OF_ONE_COMMAND], "")
-    cwrf = document.get("cwrf")
     special: dict[str, Any] = {
         "seed": parse_seed(document),
         "model": _model(document.get("model")),
         "defense": _defense(document.get("defense")),
-        "cwrf": None if cwrf is None else parse_section("cwrf", CwrfSettings, cwrf),
+        "cwrf": parse_optional(document, "cwrf", CwrfSettings),
     }
     plain = {name: parse_section(name, kind, document.get(name)) for name, kind in kinds.items() if name not in special}
     return AuditConfig(**special, **plain)
@@ -96,4 +94,4 @@ def describe(config: AuditConfig) -> dict[str, Any]:
     model = config.model
     options = {"name": model.name, **dataclasses.asdict(model.options)} if model.name else {"factory": model.factory}
     defense = {"name": config.defense.name, **dataclasses.asdict(config.defense.options)}
-    return json.loads(json.dumps(dataclasses.asdict(config) | {"model": options, "defense": defense}))
+    return as_document(config, model=options, defense=defense)

@@ -1,24 +1,18 @@
 """The entries that `defend` and `weights` compare."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 from jaxpriv.config.audit import AuditConfig, parse_audit_config
-from jaxpriv.config.sections import as_mapping, parse_section
+from jaxpriv.config.entries import common_sections, folder_name, listed_entries, wants_controls, within_entry
+from jaxpriv.config.sections import parse_section
 from jaxpriv.cwrf.recipes import Edit
 from jaxpriv.cwrf.settings import CwrfSettings, WeightsSettings
 from jaxpriv.defenses.catalog import Defense
-from jaxpriv.errors import listing, located, require, suggest
-
-CONTROLS_OFFER = (
-    "CWRF is compared here without all its controls: rate 0, a random mask, and the defence from scratch. Add "
-    "--controls, or `controls: true`, to see whether the scores are what helps."
-)
+from jaxpriv.errors import require
 
 _REPLACEABLE = ("defense", "cwrf", "train", "model")
-_LONGEST_NAME = 60
 _REAL_REFERENCE = "real reference"
 
 
@@ -47,15 +41,6 @@ class Entry:
         return folder_name(self.name)
 
 
-class Named(Protocol):
-    @property
-    def name(self) -> str: ...
-
-
-def folder_name(name: str) -> str:
-    return re.sub(r"[^\w+=.-]+", "-", name).strip(".-") or "entry"
-
-
 def sole_entry(config: AuditConfig) -> Entry:
     """The config as it stands, named for its defence."""
     parts = [config.defense.name] * (config.defense != Defense()) + ["cwrf"] * bool(config.cwrf)
@@ -68,40 +53,14 @@ def undefended(config: AuditConfig) -> Entry:
 
 def parse_comparison(document: Mapping[str, Any]) -> tuple[AuditConfig, list[Entry]]:
     """`defend`'s config and entries. Without `compare`, they are no defence and the config as it stands."""
-    common = {key: value for key, value in document.items() if key not in ("compare", "controls")}
+    common = common_sections(document)
     config, entries = parse_audit_config(common), []
     for name, sections in listed_entries(document, _REPLACEABLE):
-        with located(f"compare.{name}, whose sections replace the config's whole"):
+        with within_entry(name):
             entries.append(Entry(name, parse_audit_config(common | sections)))
     if not entries:
         entries = list({entry.name: entry for entry in (undefended(config), sole_entry(config))}.values())
     return config, _with_controls(entries, add=wants_controls(document, any(entry.config.cwrf for entry in entries)))
-
-
-def listed_entries(document: Mapping[str, Any], replaceable: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each name in `compare`, and the sections that it replaces."""
-    for name, given in as_mapping("compare", document.get("compare")).items():
-        require(not isinstance(name, bool), f"compare: YAML reads a name as the switch {name}. Put it in quotes.")
-        require(
-            given is not None,
-            f"compare.{name} is empty. Write {{}} for the config as it stands, or {{defense: null, cwrf: null}} for no "
-            "defence, or remove the entry.",
-        )
-        sections = as_mapping(f"compare.{name}", given)
-        for key in sections:
-            require(
-                key in replaceable,
-                f"compare.{name}: an entry cannot replace '{key}', since all share their splits and attacks. "
-                + suggest(str(key), replaceable),
-            )
-        yield str(name), sections
-
-
-def wants_controls(document: Mapping[str, Any], has_cwrf: bool) -> bool:
-    controls = document.get("controls") or False
-    require(isinstance(controls, bool), f"controls is {controls!r}. It must be true or false.")
-    require(not controls or has_cwrf, "controls are CWRF's, and no entry has `cwrf`.")
-    return controls
 
 
 def parse_weights_study(document: Mapping[str, Any]) -> tuple[AuditConfig, list[Entry]]:
@@ -130,18 +89,6 @@ def parse_weights_study(document: Mapping[str, Any]) -> tuple[AuditConfig, list[
         if config.defense != Defense():
             entries.append(Entry(f"{config.defense.name} from scratch", replace(config, cwrf=None)))
     return config, entries
-
-
-def check_names(entries: Sequence[Named]) -> None:
-    """Each names a folder, perhaps on a disk that ignores letter case."""
-    for entry in entries:
-        require(
-            len(entry.name.strip()) > 0 and len(entry.name.encode(errors="replace")) <= 2 * _LONGEST_NAME,
-            f"compare: the name '{entry.name[:_LONGEST_NAME]}' is empty or too long. Choose a short one.",
-        )
-        folder = folder_name(entry.name)
-        alike = [f"'{each.name}'" for each in entries if folder_name(each.name).casefold() == folder.casefold()]
-        require(len(alike) == 1, f"compare: {listing(alike)} would share the folder '{folder}'. Rename one.")
 
 
 def _with_controls(entries: list[Entry], *, add: bool) -> list[Entry]:

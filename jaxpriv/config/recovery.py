@@ -1,15 +1,13 @@
 """The settings of `recover`."""
 
-import dataclasses
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
-from jaxpriv.config.comparison import listed_entries
-from jaxpriv.config.sections import as_mapping, check_keys, convert, parse_section, parse_seed
+from jaxpriv.config.entries import listed_entries, within_entry
+from jaxpriv.config.sections import as_document, as_mapping, check_keys, convert, parse_section, parse_seed
 from jaxpriv.core.devices import check_devices_per_model
-from jaxpriv.errors import located, require
+from jaxpriv.errors import require
 from jaxpriv.hf.sizing import DevicesPerModel
 from jaxpriv.recovery.settings import (
     INVENTED,
@@ -121,7 +119,7 @@ class RecoverConfig:
         return [self.regap, *self.variants.values()]
 
     def describe(self) -> dict[str, Any]:
-        return json.loads(json.dumps(dataclasses.asdict(self)))
+        return as_document(self)
 
 
 def parse_recovery(document: Mapping[str, Any]) -> RecoverConfig:
@@ -182,6 +180,6 @@ def _variants(document: Mapping[str, Any], regap: Regap, *, has_disjoint_keys: b
             name not in (DIRECT, REGAP, CANDIDATES, RANDOM, GENUINE, DISJOINT) and not name.endswith(IN_CONTEXT),
             f"compare: '{name}' is the name of a built-in attack. Choose another.",
         )
-        with located(f"compare.{name}, whose sections replace the config's whole"):
+        with within_entry(name):
             variants[name] = _regap({**document, **sections})
     return variants

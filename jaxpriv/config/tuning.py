@@ -1,16 +1,24 @@
 """The settings of `tune`, and the entries that `defend` compares on a language model."""
 
 import dataclasses
-import json
+import math
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jaxpriv.config.comparison import folder_name, listed_entries, wants_controls
-from jaxpriv.config.sections import as_mapping, check_keys, convert, parse_section, parse_seed
+from jaxpriv.config.entries import common_sections, folder_name, listed_entries, wants_controls, within_entry
+from jaxpriv.config.sections import (
+    as_document,
+    as_mapping,
+    check_keys,
+    convert,
+    parse_optional,
+    parse_section,
+    parse_seed,
+)
 from jaxpriv.core.devices import check_devices_per_model
-from jaxpriv.errors import listing, located, require
+from jaxpriv.errors import listing, require
 from jaxpriv.hf.sizing import DevicesPerModel
 from jaxpriv.measure.language.setting import TextAttackSettings
 from jaxpriv.report.limits import Limits
@@ -29,7 +37,8 @@ from jaxpriv.tuning.settings import (
 
 _REPLACEABLE = ("method", "lora", "prompt", "train", "defense", "cwrf", "precurious")
 _READERS = {"lora": {"lora"}, "prompt": {"soft_prompt", "in_context"}}
-_OPTIONAL = {"cwrf": RewindSettings, "precurious": TrapSettings}
+_MOST_AUDITED_EPOCHS = 1_000
+_OPTIONAL: dict[str, type] = {"cwrf": RewindSettings, "precurious": TrapSettings}
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,10 @@ class TuneConfig:
                 self.method == "lora" or not getattr(self, key),
                 f"`{key}` applies only to the method lora, and this is {self.method}. Remove it.",
             )
+        require(
+            not self.each_epoch or self.train.epochs <= _MOST_AUDITED_EPOCHS,
+            f"each_epoch audits at most {_MOST_AUDITED_EPOCHS:,} epochs. Remove it, or lower train.epochs.",
+        )
         require(not (self.each_epoch and self.cwrf), "each_epoch cannot be combined with cwrf. Remove one.")
         require(
             self.method != "in_context" or not self.canaries.count,
@@ -72,7 +85,7 @@ class TuneConfig:
         """In the form of a config file."""
         defense = {"name": "dp_sgd", **dataclasses.asdict(self.defense)} if self.defense else None
         unread = {key: None for key, readers in _READERS.items() if self.method not in readers}
-        return json.loads(json.dumps(dataclasses.asdict(self) | {"defense": defense} | unread))
+        return as_document(self, defense=defense, **unread)
 
 
 @dataclass(frozen=True)
@@ -102,7 +115,7 @@ def parse_tuning(document: Mapping[str, Any]) -> list[TuneEntry]:
     """The whole tuning, and then its earlier epochs if they are to be audited."""
     for key in ("compare", "controls"):
         require(document.get(key) is None, f"`{key}` is for `jaxpriv defend`. Run that, or add --set {key}=null.")
-    config = _parse({key: value for key, value in document.items() if key not in ("compare", "controls")})
+    config = _parse(common_sections(document))
     _refuse_unread(document, [config])
     earlier = _earlier_epochs(config)
     return [TuneEntry(f"epoch {config.train.epochs:g}", config), *(TuneEntry(f"epoch {n}", config, n) for n in earlier)]
@@ -110,10 +123,10 @@ def parse_tuning(document: Mapping[str, Any]) -> list[TuneEntry]:
 
 def parse_remedies(document: Mapping[str, Any]) -> list[TuneEntry]:
     """The undefended tuning, one with fewer epochs, and those of `compare` or else the usual remedies."""
-    common = {key: value for key, value in document.items() if key not in ("compare", "controls")}
+    common = common_sections(document)
     config, entries = _parse(common), []
     for name, sections in listed_entries(document, _REPLACEABLE):
-        with located(f"compare.{name}, whose sections replace the config's whole"):
+        with within_entry(name):
             own = _parse(common | sections)
             require(
                 own.train.max_tokens in (None, config.train.max_tokens),
@@ -154,8 +167,7 @@ def _parse(document: Mapping[str, Any]) -> TuneConfig:
         "devices_per_model", DevicesPerModel, document.get("devices_per_model", "auto")
     )
     values |= {"seed": parse_seed(document), "defense": _defense(document.get("defense"))}
-    for key, kind in _OPTIONAL.items():
-        values[key] = None if document.get(key) is None else parse_section(key, kind, document[key])
+    values |= {key: parse_optional(document, key, kind) for key, kind in _OPTIONAL.items()}
     sections = {key: parse_section(key, kind, document.get(key)) for key, kind in kinds.items() if key not in values}
     return TuneConfig(**values, **sections)
 
@@ -180,7 +192,7 @@ def _refuse_unread(document: Mapping[str, Any], configs: list[TuneConfig]) -> No
 
 def _earlier_epochs(config: TuneConfig) -> list[int]:
     wanted = config.each_epoch and config.method != "in_context"
-    return [number for number in range(1, int(config.train.epochs) + 1) if wanted and number < config.train.epochs]
+    return list(range(1, math.ceil(config.train.epochs))) if wanted else []
 
 
 def _lasting(config: TuneConfig, epochs: float) -> TuneConfig:

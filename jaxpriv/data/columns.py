@@ -1,12 +1,13 @@
 """A table's columns into features, labels, ids and groups."""
 
-import math
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from jaxpriv.data.table import Table, column_key
+from jaxpriv.data.names import as_whole, column_key, plain_spelling
+from jaxpriv.data.numbers import decimal_mark, read_numbers
+from jaxpriv.data.table import Table
 from jaxpriv.errors import InputError, listing, require, suggest
 
 # The headers of a column of row numbers, which would let a model tell every record apart.
@@ -16,10 +17,7 @@ _USUAL_NAMES = {
     "id": ("id", "ids"),
     "group": ("group", "groups"),
 }
-_MISSING = {"", "nan", "na", "n/a", "#n/a", "null"}
 _MOST_CATEGORIES = 256
-_COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 
 
 def table_arrays(
@@ -41,14 +39,16 @@ def table_arrays(
         found["id"] = next((name for name in _ROW_NUMBERS if name in table.columns.keys() - dropped), None)
     features = [name for name in table.columns if name not in {*dropped, *found.values(), *_ROW_NUMBERS}]
     require(features, "no column is left to train on. Check data.label and data.drop.")
-    decimal = decimal or _decimal_mark(table, features)
+    decimal = decimal or decimal_mark(
+        {cell for name in features for cell in table.columns[name]}, semicolons=table.separator == ";"
+    )
     arrays = {
         "x": np.concatenate([_feature(table, name, decimal) for name in features], axis=1),
         "y": _label(table, found["label"], decimal),
     }
     for key, name in (("ids", found["id"]), ("groups", found["group"])):
         if name is not None:
-            arrays[key] = np.array(_complete(table, name, missing={""}))
+            arrays[key] = np.array(table.cells(name, missing={""}))
     return arrays
 
 
@@ -72,46 +72,10 @@ def _find(table: Table, role: str, name: str | None, dropped: set[str]) -> str |
     return present[0] if present else None
 
 
-def _complete(table: Table, name: str, missing: set[str] = _MISSING) -> list[str]:
-    cells = table.columns[name]
-    if gaps := {cell for cell in set(cells) if cell.lower() in missing}:
-        row = next(row for row, cell in enumerate(cells) if cell in gaps)
-        raise InputError(
-            f"line {table.lines[row]}, column '{name}': the value is missing ('{cells[row]}'). "
-            "Fill it in, or remove the row."
-        )
-    return cells
-
-
-def _decimal_mark(table: Table, names: list[str]) -> str:
-    cells = {cell for name in names for cell in table.columns[name] if "," in cell and _COMMA_NUMBER.fullmatch(cell)}
-    if cells and all(_THOUSANDS.fullmatch(cell) for cell in cells):
-        raise InputError(
-            f'the comma in \'{min(cells)}\' could mark decimals or thousands. Set data.decimal to "," or ".".'
-        )
-    return "," if cells else "."
-
-
-def _number(cell: str, decimal: str) -> float:
-    """The cell's value, or NaN if it is no number."""
-    if decimal == ",":
-        cell = "?" if "." in cell else cell.replace(",", ".")
-    elif "," in cell and _THOUSANDS.fullmatch(cell.partition(".")[0]):
-        cell = cell.replace(",", "")
-    try:
-        return float(cell.replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        return math.nan
-
-
-def _numbers(cells: list[str], decimal: str) -> np.ndarray:
-    values = {cell: _number(cell, decimal) for cell in set(cells)}
-    return np.array([values[cell] for cell in cells])
-
-
 def _label(table: Table, name: str, decimal: str) -> np.ndarray:
-    cells = _complete(table, name)
-    numbers = _numbers(cells, decimal)
+    cells = table.cells(name)
+    whole = {cell: as_whole(cell) for cell in set(cells)}
+    numbers = read_numbers([whole[cell] for cell in cells], decimal)
     words = np.flatnonzero(np.isnan(numbers))
     if 0 < len(words) <= len(cells) // 100:
         raise InputError(
@@ -123,8 +87,8 @@ def _label(table: Table, name: str, decimal: str) -> np.ndarray:
 
 def _feature(table: Table, name: str, decimal: str) -> np.ndarray:
     """A column of numbers as [N, 1], and one of words as one-hot [N, categories]."""
-    cells = _complete(table, name)
-    numbers = _numbers(cells, decimal)
+    cells = table.cells(name)
+    numbers = read_numbers(cells, decimal)
     unread = ~np.isfinite(numbers)
     if not unread.any():
         return numbers[:, None]
@@ -135,7 +99,8 @@ def _feature(table: Table, name: str, decimal: str) -> np.ndarray:
             f"line {table.lines[row]}, column '{name}': '{cells[row]}' is not a plain number with '{decimal}' as "
             "its decimal mark. Mend the cell, or list the column in data.drop."
         )
-    categories, codes = np.unique([cell.casefold() for cell in cells], return_inverse=True)
+    folded = {cell: plain_spelling(cell).casefold() for cell in set(cells)}
+    categories, codes = np.unique([folded[cell] for cell in cells], return_inverse=True)
     require(
         len(categories) <= min(_MOST_CATEGORIES, len(cells) / 2),
         f"column '{name}' holds {len(categories)} different texts, too many for a category. "

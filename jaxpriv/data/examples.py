@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from jaxpriv.data.arrays import as_names, check_finite, check_unique
-from jaxpriv.data.labels import flat_labels, number_classes
+from jaxpriv.data.labels import flat_labels, name_classes, number_classes
 from jaxpriv.errors import require
 
 Scale = Literal["auto", "none", "standard"]
@@ -80,12 +80,8 @@ def make_examples(arrays: Mapping[str, np.ndarray], scale: Scale = "auto") -> Ex
     require(count >= _FEWEST_RECORDS, f"there are only {count} records. An audit needs hundreds.")
     y, class_names = number_classes(arrays["y"])
     given = arrays.get("class_names")
-    if given is not None and given.ndim == 1 and all(name.isdigit() and int(name) < len(given) for name in class_names):
-        texts = as_names(given, "class_names", len(given))
-        class_names = tuple(str(texts[int(name)]) for name in class_names)
-    elif given is not None and sorted(order := given.astype(str).ravel().tolist()) == sorted(class_names):
-        # A model that was trained elsewhere has its outputs in this order.
-        y, class_names = np.array([order.index(name) for name in class_names], np.int32)[y], tuple(order)
+    if given is not None:
+        y, class_names = name_classes(y, class_names, given)
     ids = arrays.get("ids", np.arange(count).astype(str))
     check_unique(ids)
     return Examples(_model_inputs(arrays["x"], scale), y, ids, arrays.get("groups"), class_names)

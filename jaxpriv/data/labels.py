@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jaxpriv.data.arrays import check_finite
+from jaxpriv.data.arrays import as_names, as_texts, check_finite
+from jaxpriv.data.names import plain_spellings
 from jaxpriv.errors import require
 
 
@@ -11,12 +12,13 @@ def flat_labels(labels: np.ndarray, name: str) -> np.ndarray:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim == 1 and labels.dtype.kind in "USO":
-        return labels.astype(str)
+        return as_texts(labels, name)
     check_finite(labels, name, "Give every record a label.")
-    if labels.ndim == 2 and ((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all():
+    if labels.ndim == 2 and labels.size and ((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all():
         return labels.argmax(axis=1)
     require(labels.ndim == 1, f"{name} has shape {list(labels.shape)}. Give one class per record, or one-hot rows.")
-    whole = labels.astype(np.int64)
+    with np.errstate(invalid="ignore"):
+        whole = labels.astype(np.int64)
     require((whole == labels).all(), f"{name} holds fractions. jaxpriv audits classifiers: give whole class numbers.")
     return whole
 
@@ -28,7 +30,7 @@ def number_classes(labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     a model trained elsewhere. Any other labels are numbered in sorted order.
     """
     if labels.dtype.kind == "U":
-        spellings = np.char.strip(labels)
+        spellings = plain_spellings(labels)
         # "Yes" and "yes" are one class, but "A" and "a" may well be two.
         folded = np.where(np.char.str_len(spellings) > 1, np.char.lower(spellings), spellings)
         _, first, numbers = np.unique(folded, return_index=True, return_inverse=True)
@@ -43,3 +45,14 @@ def number_classes(labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
         f"there are {len(names)} different labels among {len(labels)} records. Is this the right column?",
     )
     return numbers.astype(np.int32), tuple(str(name) for name in names)
+
+
+def name_classes(y: np.ndarray, names: tuple[str, ...], given: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The result of `number_classes` under a file's `class_names`, which name numbered labels or order the others."""
+    texts = as_names(given.ravel(), "class_names", given.size)
+    if given.ndim == 1 and all(name.isdecimal() and int(name) < len(texts) for name in names):
+        return y, tuple(str(texts[int(name)]) for name in names)
+    if sorted(order := plain_spellings(texts).tolist()) == sorted(names):
+        # A model that was trained elsewhere has its outputs in this order.
+        return np.array([order.index(name) for name in names], np.int32)[y], tuple(order)
+    return y, names

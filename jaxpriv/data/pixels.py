@@ -1,16 +1,15 @@
 """Encoded images into arrays, with pillow."""
 
 import io
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import psutil
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from jaxpriv.errors import InputError, blamed_on, require
+from jaxpriv.data.bounds import check_memory
+from jaxpriv.errors import InputError, blamed_on
 
 # Pillow goes by content, not by suffix, and hands some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
@@ -34,13 +33,9 @@ def refusing_bombs() -> Iterator[None]:
 
 
 def room_for(count: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty [count, *shape] array. Too large a one is refused here, as filling it would get the process killed."""
-    needed = count * math.prod(shape) * (dtype.itemsize + 4)  # The model's float32 copy comes on top.
-    require(
-        needed < psutil.virtual_memory().total,
-        f"{count} records of shape {list(shape)} need {needed / 2**30:.1f} GiB, more than this machine's memory. "
-        "Use fewer or smaller ones.",
-    )
+    """An empty [count, *shape] array, if there is room for it and for the model's float32 copy."""
+    what = f"{count} records of shape {list(shape)}"
+    check_memory((count, *shape), dtype.itemsize + 4, what, "Use fewer or smaller ones.")
     return np.empty((count, *shape), dtype)
 
 

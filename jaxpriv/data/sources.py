@@ -13,6 +13,7 @@ from jaxpriv.data.arrays import Arrays, ArraysInMemory, open_npz
 from jaxpriv.data.columns import table_arrays
 from jaxpriv.data.examples import Examples, Scale, check_records, make_examples
 from jaxpriv.data.image_folder import read_image_folder
+from jaxpriv.data.names import column_key
 from jaxpriv.data.table import Table, parse_table, split_rows
 from jaxpriv.data.tfds_records import read_tfds
 from jaxpriv.errors import InputError, listing, located, require
@@ -170,9 +171,9 @@ def _read_tables(paths: list[epath.Path], settings: DataSettings) -> dict[str, n
     tables = []
     for path in paths:
         with located(path.name) if len(paths) > 1 else nullcontext():
-            tables.append(parse_table(split_rows(read_text(path))))
+            tables.append(parse_table(*split_rows(read_text(path)), [column_key(settings.label or "label")]))
             require(set(tables[-1].columns) == set(tables[0].columns), "its columns differ from the first table's.")
     columns = {name: [cell for table in tables for cell in table.columns[name]] for name in tables[0].columns}
-    joined = Table(columns, [line for table in tables for line in table.lines])
+    joined = Table(columns, [line for table in tables for line in table.lines], tables[0].separator)
     roles = {"label": settings.label, "id": settings.id, "group": settings.group}
     return check_records(table_arrays(joined, roles=roles, drop=settings.drop, decimal=settings.decimal))

@@ -1,12 +1,13 @@
 """A PEFT `adapter_config.json`. Each option is honoured, known to be harmless, or refused by name."""
 
+import json
 import math
 import re
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from jaxpriv.errors import InputError, blamed_on, listing, located, require
+from jaxpriv.errors import InputError, blamed_on, listing, located, require, shortened
 from jaxpriv.hf.hub import read_settings
 
 # These act only in training or at its start, or their effect is already in the tensors.
@@ -16,6 +17,8 @@ _HARMLESS = {
     "peft_type", "peft_version", "qalora_group_size", "revision", "runtime_config", "task_type",
 }  # fmt: skip
 _STARTS_THAT_LEAVE_THE_BASE = (True, False, None, "gaussian", "eva", "orthogonal", "mica", "nora")
+_RESTORE = "Restore the file that PEFT saved."
+_LARGEST = 2**31
 _MERGE = "Merge the adapter in PEFT, and give the result as --model."
 
 
@@ -75,6 +78,7 @@ def read_adapter_config(folder: Path) -> AdapterConfig:
     values = read_settings(path)
     with located(path):
         kind, task, start = (values.get(key) for key in ("peft_type", "task_type", "init_lora_weights"))
+        require(kind, f"it gives no peft_type. {_RESTORE}")
         require(kind == "LORA", f"its peft_type is {kind}, and only LORA and PROMPT_TUNING are supported. {_MERGE}")
         require(task in (None, "CAUSAL_LM"), f"its task_type is {task}, and only CAUSAL_LM is supported.")
         require(
@@ -94,19 +98,19 @@ def _check_values(config: AdapterConfig) -> None:
     import pydantic
 
     try:
-        pydantic.TypeAdapter(AdapterConfig).validate_json(
-            pydantic.TypeAdapter(dict).dump_json(vars(config)), strict=True
-        )
+        pydantic.TypeAdapter(AdapterConfig).validate_json(json.dumps(vars(config)), strict=True)
     except pydantic.ValidationError as error:
-        key = str(error.errors()[0]["loc"][0])
-        raise InputError(f"'{key}' cannot be {getattr(config, key)!r}. Restore the file that PEFT saved.") from None
+        key = next(map(str, error.errors()[0]["loc"]), None)
+        cause = f"'{key}' cannot be {shortened(repr(getattr(config, key)))}" if key else "it holds a damaged text"
+        raise InputError(f"{cause}. {_RESTORE}") from None
     require(config.bias in ("none", "lora_only", "all"), f"'bias' cannot be '{config.bias}'.")
-    require(min([config.r, *(config.rank_pattern or {}).values()]) > 0, "every rank must be above 0.")
+    ranks = [config.r, *(config.rank_pattern or {}).values()]
+    require(all(0 < rank < _LARGEST for rank in ranks), f"every rank must be above 0 and below {_LARGEST:,}.")
     alphas = [config.lora_alpha, *(config.alpha_pattern or {}).values()]
-    require(all(map(math.isfinite, alphas)), "every alpha must be a finite number.")
+    require(all(abs(alpha) < _LARGEST for alpha in alphas), f"every alpha must be a number below {_LARGEST:,}.")
     patterns = [each for each in (config.target_modules, config.exclude_modules) if isinstance(each, str)]
     for pattern in (*patterns, *(config.rank_pattern or {}), *(config.alpha_pattern or {})):
-        with blamed_on(f"'{pattern}' is no regular expression", "Restore the file that PEFT saved."):
+        with blamed_on(f"'{pattern}' is no regular expression", _RESTORE):
             re.compile(rf"(.*\.)?({pattern})" if pattern not in patterns else pattern)
 
 

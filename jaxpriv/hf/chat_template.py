@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from jaxpriv.data.bounds import bounded_json
 from jaxpriv.errors import located, require
-from jaxpriv.storage import PathLike, as_path, parse_json, read_text
+from jaxpriv.storage import PathLike, as_path, read_text
 
 _FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
 
@@ -25,7 +26,7 @@ def _template_in(path: PathLike) -> str | None:
         text = read_text(as_path(path)).replace("\r\n", "\n")
         if Path(path).suffix.lower() != ".json":
             return text
-        content = parse_json(text)
+        content = bounded_json(text)
     template = content.get("chat_template") if isinstance(content, dict) else None
     if isinstance(template, list):
         named = {str(each.get("name")): each.get("template") for each in template if isinstance(each, dict)}

@@ -9,9 +9,10 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from jaxpriv.data.bounds import bounded_json
 from jaxpriv.errors import InputError, located, require
 from jaxpriv.report.folder import RELEASE_FILE
-from jaxpriv.storage import PathLike, as_path, parse_json, read_text
+from jaxpriv.storage import PathLike, as_path, read_text
 
 TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
@@ -40,7 +41,7 @@ def find_folder(name: PathLike) -> Path:
 
 def read_settings(path: PathLike) -> dict[str, Any]:
     with located(path):
-        content = parse_json(read_text(as_path(path)))
+        content = bounded_json(read_text(as_path(path)))
         require(isinstance(content, dict), "it must hold one JSON object.")
     return content
 

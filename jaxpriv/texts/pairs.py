@@ -1,17 +1,14 @@
 """Private pairs, such as a name and its address, and the rule by which one counts as recovered."""
 
-import math
-import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jaxpriv.data.table import column_key
+from jaxpriv.data.names import by_column_key, column_key
 from jaxpriv.errors import located, require, suggest
-from jaxpriv.storage import as_path
-from jaxpriv.texts.files import Entry, read_entries
-from jaxpriv.texts.records import Source, as_name, as_text, entries_in_memory
+from jaxpriv.texts.files import Source, located_in, read_entries
+from jaxpriv.texts.values import Entry, as_name, as_text
 
 _ROLES = ("key", "value", "id")
 
@@ -39,12 +36,12 @@ def is_recovered(value: str, output: str) -> bool:
 def read_pairs(source: Source, name: str, fields: Mapping[str, str]) -> list[Pair]:
     """Reads a file, or pairs in memory, which messages then call `name`. `fields` renames `key`, `value` and `id`."""
     named = _field_names(fields)
-    with located(source if isinstance(source, str | os.PathLike) else name):
+    with located_in(source, name):
         pairs, keys, ids = [], dict[str, str](), dict[str, str]()
         for row, (place, entry) in enumerate(_entries(source, [named["key"], named["value"]], _lacks(named))):
             with located(place):
                 require(isinstance(entry, Mapping), _lacks(named))
-                present = _present(entry)
+                present = by_column_key(entry, named.values())
                 key, value = (_field(present, named[role], _lacks(named)) for role in ("key", "value"))
                 pairs.append(Pair(as_name(present.get(named["id"]), "id") or str(row), key, value))
             first = keys.setdefault(normalised(key), place)
@@ -58,10 +55,10 @@ def read_pairs(source: Source, name: str, fields: Mapping[str, str]) -> list[Pai
 def read_keys(source: Source, name: str, fields: Mapping[str, str]) -> list[str]:
     """A key a line, or the keys of a file of pairs."""
     named, keys = _field_names(fields), []
-    with located(source if isinstance(source, str | os.PathLike) else name):
+    with located_in(source, name):
         for place, entry in _entries(source, [named["key"]], _lacks(named)):
             with located(place):
-                present = _present(entry) if isinstance(entry, Mapping) else {named["key"]: entry}
+                present = by_column_key(entry, named.values()) if isinstance(entry, Mapping) else {named["key"]: entry}
                 keys.append(_field(present, named["key"], _lacks(named)))
     return list(dict.fromkeys(keys))
 
@@ -88,18 +85,9 @@ def _gives_away(pair: Pair) -> bool:
 
 
 def _entries(source: Source, fields: Sequence[str], lacks: str) -> list[Entry]:
-    if isinstance(source, str | os.PathLike):
-        entries = read_entries(as_path(source), fields, lambda _: lacks)
-    else:
-        entries = entries_in_memory(source)
+    entries = read_entries(source, fields, lambda _: lacks)
     require(entries, "there are no pairs in it.")
     return entries
-
-
-def _present(entry: Mapping[Any, Any]) -> dict[str, Any]:
-    # pandas writes a missing value as NaN.
-    values = (None if isinstance(value, float) and math.isnan(value) else value for value in entry.values())
-    return {column_key(str(key)): value for key, value in zip(entry, values, strict=True) if key != ""}
 
 
 def _field(present: Mapping[str, Any], name: str, lacks: str) -> str:

@@ -1,20 +1,15 @@
 """What a text record is, and how one is found among a file's fields."""
 
-import math
-import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
-from jaxpriv.data.table import column_key
-from jaxpriv.errors import InputError, listing, located, require, suggest
-from jaxpriv.storage import PathLike, as_path, parse_json
-from jaxpriv.texts.files import Entry, is_name, read_entries, unknown_layout
-
-Source = PathLike | Sequence[str | Mapping[str, Any]]
+from jaxpriv.data.bounds import RECORD_CHARACTERS, check_length
+from jaxpriv.data.names import by_column_key, column_key, plain_spelling
+from jaxpriv.errors import InputError, located, require, suggest
+from jaxpriv.texts.chats import Chat, holds_messages, read_chat
+from jaxpriv.texts.files import Source, located_in, read_entries
+from jaxpriv.texts.values import as_id, as_list, as_name, as_text, is_name, shown_names
 
 # The fields that each layout must have, and those that it may have.
 _LAYOUTS = {
@@ -26,9 +21,6 @@ _LAYOUTS = {
 _ROLES = (*(role for needed, optional in _LAYOUTS.values() for role in (*needed, *optional)), "id", "group")
 _ANSWER_FIELDS = ("completion", "output", "response", "answer")
 _LONGEST_LABEL = 12
-_USUAL_SPEAKERS = {"system", "developer", "user", "tool"}
-# The keys of a message that hold what was said, unlike its time or id.
-_SPOKEN = ("reasoning", "reasoning_content", "thinking", "content", "tool_calls", "function_call")
 
 
 @dataclass(frozen=True)
@@ -50,12 +42,6 @@ class Instruction:
     instruction: str
     input: str
     output: str
-
-
-@dataclass(frozen=True)
-class Chat:
-    messages: tuple[dict[str, Any], ...]
-    tools: list[Any] | None = None
 
 
 Content = Text | Prompt | Instruction | Chat
@@ -80,8 +66,8 @@ class Record:
                 return prompt + completion
             case Instruction(instruction, given, output):
                 return "\n".join((instruction, given, output))
-            case Chat(messages):
-                return "\n".join(str(turn[key]) for turn in messages for key in _SPOKEN if turn.get(key))
+            case Chat():
+                return self.content.spoken
 
 
 def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
@@ -97,12 +83,8 @@ def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, s
 def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[Record]:
     """Reads a file, or records in memory, which messages then call `name`."""
     named = {role: role for role in _ROLES if role not in fields.values()} | dict(fields)
-    with located(source if isinstance(source, str | os.PathLike) else name):
-        if isinstance(source, str | os.PathLike):
-            header = {named[role] for role in named if role not in ("id", "group")}
-            entries = read_entries(as_path(source), header, unknown_layout)
-        else:
-            entries = entries_in_memory(source)
+    with located_in(source, name):
+        entries = read_entries(source, {named[role] for role in named if role not in ("id", "group")}, _unknown_layout)
         require(entries, "there are no records in it.")
         records = []
         for place, entry in entries:
@@ -112,49 +94,26 @@ def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[R
         return records
 
 
-def entries_in_memory(source: Any) -> list[Entry]:
-    require(
-        isinstance(source, Sequence | np.ndarray),
-        f"it is a {type(source).__name__}. Give a file, or a list of texts or of mappings, such as a DataFrame's "
-        "to_dict('records') or a Dataset's to_list().",
-    )
-    return [(f"item {number}", value) for number, value in enumerate(source)]
-
-
 def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> Record:
     if isinstance(entry, str):
         return Record(None, None, Text(as_text(entry, "text")))
     require(isinstance(entry, Mapping), "a record must be a text, or an object with fields such as 'text'.")
-    # pandas writes a missing value as NaN.
-    present = {
-        column_key(str(key)): None if isinstance(value, float) and math.isnan(value) else value
-        for key, value in entry.items()
-    }
+    present = by_column_key(entry, named.values())
     for role in picked.keys() & {"id", "group"}:
-        require(picked[role] in present, f"it has no field '{picked[role]}'. {suggest(picked[role], present)}")
+        if picked[role] not in present:
+            raise InputError(f"it has no field '{picked[role]}'. {suggest(picked[role], filter(is_name, present))}")
     values = {role: present[key] for role, key in named.items() if present.get(key) is not None}
+    chosen = picked.keys() - {"id", "group"}
+    layout = _layout(values.keys(), chosen, named, present)
+    group = as_name(values.get("group"), "group")
+    record = Record(as_id(values.get("id")), group and plain_spelling(group), _content(layout, values))
+    written = record.written
+    check_length(len(written), RECORD_CHARACTERS, "the record")
 
-    layouts = [name for name, (needed, _) in _LAYOUTS.items() if values.keys() >= set(needed)]
-    if chosen := picked.keys() - {"id", "group"}:
-        layouts = [name for name in layouts if chosen <= {*_LAYOUTS[name][0], *_LAYOUTS[name][1]}]
-    if not layouts:
-        null = [key for key in named.values() if key in present and present[key] is None]
-        raise InputError(
-            f"'{null[0]}' is null. Fill it in, or remove the record." if null else unknown_layout(present or ["none"])
-        )
-    flags = " or ".join(f"--field {(role := _LAYOUTS[name][0][0])}={named[role]}" for name in layouts)
-    require(
-        len(layouts) == 1,
-        f"its fields ({listing(present, 12)}) hold the record in more than one layout. "
-        f"Pick the one that was trained on, with {flags}.",
-    )
-    record = Record(
-        as_name(values.get("id"), "id"), as_name(values.get("group"), "group"), _content(layouts[0], values)
-    )
-    used = {named.get(role) for roles in (*_LAYOUTS[layouts[0]], ("id", "group", "tools")) for role in roles}
-    others = {key: value for key, value in present.items() if key not in used and _adds_text(value, record)}
+    used = {named.get(role) for roles in (*_LAYOUTS[layout], ("id", "group", "tools")) for role in roles}
+    others = [key for key, value in present.items() if key not in used and _adds_text(value, written)]
     answer = next((key for key in _ANSWER_FIELDS if key in others), None)
-    if answer and layouts == ["text"] and not chosen:
+    if answer and layout == "text" and not chosen:
         raise InputError(
             f"its field '{answer}' would go unaudited. If the tuning used it, give --field prompt=text --field "
             f"completion={answer}; if not, --field text=text."
@@ -162,78 +121,58 @@ def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> 
     return replace(record, unscored=tuple(key if is_name(key) else "(unnamed)" for key in others))
 
 
-def _adds_text(value: Any, record: Record) -> bool:
+def _layout(filled: Collection[str], chosen: set[str], named: Mapping[str, str], present: Mapping[str, Any]) -> str:
+    """The one layout whose needed roles are `filled`, and which has all that the user has `chosen`."""
+    layouts = [
+        name
+        for name, (needed, optional) in _LAYOUTS.items()
+        if all(role in filled for role in needed) and chosen <= {*needed, *optional}
+    ]
+    if not layouts:
+        null = [key for key in named.values() if key in present and present[key] is None]
+        raise InputError(
+            f"'{null[0]}' is null. Fill it in, or remove the record." if null else _unknown_layout(present or ["none"])
+        )
+    if len(layouts) > 1:
+        flags = " or ".join(f"--field {(role := _LAYOUTS[name][0][0])}={named[role]}" for name in layouts)
+        raise InputError(
+            f"its fields ({shown_names(present)}) hold the record in more than one layout. "
+            f"Pick the one that was trained on, with {flags}."
+        )
+    return layouts[0]
+
+
+def _unknown_layout(names: Collection[str]) -> str:
+    if not names:
+        return (
+            "it has no header that jaxpriv knows. Name the column of texts 'text', or pick it with --field text=NAME."
+        )
+    return (
+        f"its fields ({shown_names(names)}) are no known layout: text; prompt and completion; instruction, input and "
+        "output; or messages. Say which field holds each part of one, as in --field text=NAME, --field messages=NAME, "
+        "or --field prompt=NAME --field completion=NAME."
+    )
+
+
+def _adds_text(value: Any, written: str) -> bool:
     """A single short word is taken for a label."""
     if isinstance(value, str):
-        return (len(value.split()) > 1 or len(value) > _LONGEST_LABEL) and value.strip() not in record.written
+        return (len(value.split()) > 1 or len(value) > _LONGEST_LABEL) and value.strip() not in written
     return isinstance(value, list | dict) and bool(value)
 
 
 def _content(layout: str, values: Mapping[str, Any]) -> Content:
-    tools = _list(values["tools"], "tools") if values.get("tools") else None
+    tools = as_list(values["tools"], "tools") if values.get("tools") else None
     if layout == "text":
-        neighbours = _list(values.get("neighbours") or [], "neighbours")
+        neighbours = as_list(values.get("neighbours") or [], "neighbours")
         return Text(as_text(values["text"], "text"), tuple(as_text(each, "neighbours") for each in neighbours))
     if layout == "instruction":
         return Instruction(*(as_text(values.get(role, ""), role) for role in ("instruction", "input", "output")))
     if layout == "chat":
-        return _chat(_list(values["messages"], "messages"), tools)
-    if _holds_messages(values["prompt"]):
-        return _chat(_list(values["prompt"], "prompt") + _list(values["completion"], "completion"), tools)
+        return read_chat(as_list(values["messages"], "messages"), tools)
+    if holds_messages(values["prompt"]):
+        return read_chat(as_list(values["prompt"], "prompt") + as_list(values["completion"], "completion"), tools)
     return Prompt(as_text(values["prompt"], "prompt"), as_text(values["completion"], "completion"))
-
-
-def _holds_messages(value: Any) -> bool:
-    if isinstance(value, str):  # A table's cell.
-        return re.match(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""", value) is not None
-    return isinstance(value, list)
-
-
-def _chat(messages: list[Any], tools: list[Any] | None) -> Chat:
-    turns = tuple(map(_turn, messages))
-    speakers = dict.fromkeys(turn["role"] for turn in turns)
-    require(
-        "assistant" in speakers or speakers.keys() <= _USUAL_SPEAKERS,
-        f"its roles are {listing(speakers)}, so no answer can be found. Name the role that answers 'assistant'.",
-    )
-    return Chat(turns, tools)
-
-
-def _turn(message: Any) -> dict[str, Any]:
-    remedy = "Each must be an object with 'role' and 'content'."
-    require(isinstance(message, Mapping), f"a message is not an object. {remedy}")
-    turn = {column_key(str(key)): value for key, value in message.items() if value is not None}
-    require("role" in turn and turn.keys() & _SPOKEN, f"a message has the fields {listing(turn)}. {remedy}")
-    content = turn.get("content", "")
-    if isinstance(content, list):
-        texts = [part.get("text") if isinstance(part, Mapping) else None for part in content]
-        require(None not in texts, "a message has a part that is not text. Only text can be audited.")
-        content = "".join(as_text(text, "content") for text in texts)
-    return turn | {"role": as_text(turn["role"], "role").strip().lower(), "content": as_text(content, "content")}
-
-
-def as_text(value: Any, role: str) -> str:
-    if type(value) is int:
-        return str(value)
-    require(isinstance(value, str), f"'{role}' must be text, not {type(value).__name__}. Put it in quotes.")
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"'{role}' holds half of a surrogate pair, which is no character. Remove it.") from None
-    return value
-
-
-def _list(value: Any, role: str) -> list[Any]:
-    if isinstance(value, str):  # A table's cell.
-        with located(f"'{role}'"):
-            value = parse_json(value)
-    require(isinstance(value, list | tuple), f"'{role}' must be a list.")
-    return list(value)
-
-
-def as_name(value: Any, role: str) -> str | None:
-    whole = int(value) if isinstance(value, float) and value.is_integer() else value
-    return None if value is None else as_text(whole, role).strip() or None
 
 
 def _check_ids(records: list[Record], places: list[str]) -> None:

@@ -12,12 +12,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from jaxpriv.data.table import column_key
+from jaxpriv.data.bounds import bounded_json
+from jaxpriv.data.names import by_column_key, match_ids
 from jaxpriv.errors import listing, located, require
-from jaxpriv.storage import PathLike, as_path, parse_json, read_text
+from jaxpriv.storage import PathLike, as_path, read_text
 from jaxpriv.texts.records import Record, Source, read_records
 
 Ids = PathLike | Mapping[str, Sequence[Any]]
+
+_SIDES = ("members", "non_members")
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,12 @@ def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str]) -> Split
     """Records without ids go by their number from 0."""
     by_id = {record.id or str(row): record for row, record in enumerate(read_records(data, "data", fields))}
     with located("split" if isinstance(split, Mapping) else split):
-        content = split if isinstance(split, Mapping) else parse_json(read_text(as_path(split)))
-        lists = {column_key(str(key)): ids for key, ids in content.items()} if isinstance(content, Mapping) else {}
+        content = split if isinstance(split, Mapping) else bounded_json(read_text(as_path(split)))
+        lists = by_column_key(content, _SIDES) if isinstance(content, Mapping) else {}
         require("members" in lists, 'it lists no members. Write {"members": [ids], "non_members": [ids]}.')
         strays = [key for key in lists if key != "non_members" and key.replace("_", "").startswith("nonmember")]
         require(not strays, f"it has the key '{listing(strays)}'. Name it 'non_members'.")
-        members, non_members = (_listed(lists.get(key, []), key, by_id) for key in ("members", "non_members"))
+        members, non_members = (_listed(lists.get(key, []), key, by_id) for key in _SIDES)
         require(members, "'members' is empty. List the records that the adapter was tuned on.")
         both = sorted(set(members) & set(non_members))
         require(not both, f"these ids are both members and non-members: {listing(both)}. Keep each on one side.")
@@ -84,7 +87,8 @@ def normalised(text: str) -> str:
 def _listed(values: Any, key: str, known: Mapping[str, Record]) -> list[str]:
     values = values.tolist() if isinstance(values, np.ndarray) else values
     require(isinstance(values, list | tuple | range), f"'{key}' must be a list of ids.")
-    ids = [str(int(each) if isinstance(each, float) and each.is_integer() else each).strip() for each in values]
+    names = (str(int(each) if isinstance(each, float) and each.is_integer() else each).strip() for each in values)
+    ids = match_ids(names, known)
     # One with a space in it may be a record's text.
     unknown = [each if len(each.split()) == 1 else "a text" for each in ids if each not in known]
     require(

@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from etils import epath
 
-from jaxpriv.config.comparison import CONTROLS_OFFER, Entry, check_names, parse_comparison, undefended
+from jaxpriv.config.comparison import Entry, parse_comparison, undefended
+from jaxpriv.config.entries import CONTROLS_OFFER, check_names
 from jaxpriv.config.tuning import is_tuning, parse_remedies
 from jaxpriv.core.model import PyTree
 from jaxpriv.errors import listing, require

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from jaxpriv.config.comparison import folder_name
+from jaxpriv.config.entries import folder_name
 from jaxpriv.config.recovery import RecoverConfig, parse_recovery
 from jaxpriv.errors import listing, require
 from jaxpriv.hf.export import model_files

@@ -12,7 +12,7 @@ import numpy as np
 from etils import epath
 
 from jaxpriv import hosts
-from jaxpriv.config.comparison import CONTROLS_OFFER, check_names
+from jaxpriv.config.entries import CONTROLS_OFFER, check_names
 from jaxpriv.config.tuning import TuneConfig, TuneEntry
 from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
 from jaxpriv.errors import located, require

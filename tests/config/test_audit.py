@@ -2,8 +2,9 @@ import pytest
 from etils import epath
 
 from jaxpriv.config.audit import describe, parse_audit_config
-from jaxpriv.config.comparison import check_names, parse_comparison, parse_weights_study
+from jaxpriv.config.comparison import parse_comparison, parse_weights_study
 from jaxpriv.config.document import apply_overrides, parse_overrides, read_document
+from jaxpriv.config.entries import check_names
 from jaxpriv.config.recovery import parse_recovery
 from jaxpriv.config.tuning import is_tuning, parse_remedies, parse_tuning
 from jaxpriv.errors import InputError
@@ -33,6 +34,17 @@ def test_overrides_are_typed():
     config = parse("train.learning_rate=1e-2", "model.hidden=[4, 5]", "attacks.names=loss", "report.fprs=[5%, 0.1]")
     assert (config.train.learning_rate, config.model.options.hidden, config.attacks.names) == (0.01, (4, 5), ("loss",))
     assert config.report.rates(config.limits) == [0.1, 0.05, 0.01, 0.001]
+
+
+def test_the_decimal_comma_can_be_set_from_a_shell():
+    assert parse("data.decimal=,").data.decimal == ","
+
+
+def test_a_huge_number_of_epochs_is_not_counted_through():
+    document = {"base": "b", "train": {"epochs": 1e300}}
+    assert len(parse_tuning(document)) == 1
+    with pytest.raises(InputError, match="at most 1,000 epochs"):
+        parse_tuning(document | {"each_epoch": True})
 
 
 @pytest.mark.parametrize(
@@ -73,6 +85,17 @@ def test_overrides_are_typed():
         ("compare={a: {}}", "is for `jaxpriv defend`"),
         ("train=5", "section"),
         ("epochs", "KEY=VALUE"),
+        ("train.learning_rate=0,01", "decimals with a point"),
+        ("train={learning_rate: 0,05}", "decimals with a point"),
+        ("data.label=2024", "in quotes"),
+        ('data.source="C:\\data.csv"', "single quotes"),
+        ("train=a:\n\tb: 1", "not tabs"),
+        ("train=a:\u00a01\nb: 1", "no-break"),
+        ('compare={"\\ud800": {}}', "no character"),
+        ("seed=!!bool 3", "not valid YAML"),
+        ("seed=!!int ''", "not valid YAML"),
+        ("seed=!!set 3", "not valid YAML"),
+        pytest.param("seed=0x" + "f" * 5000, "the limit is 200", id="huge number"),
         ("seed=[1", "not valid YAML"),
         ("train={epochs: 1, epochs: 2}", "there twice"),
     ],

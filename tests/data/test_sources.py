@@ -35,6 +35,9 @@ SAVED = {
     "padded title": "Patients,,,\n" + CLEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "read and saved by pandas": "".join(f"{n or 'Unnamed: 0'},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+    "two rows of headers": "Who,Body,Home,Outcome\n" + CLEAN,
+    "joined by cat": CLEAN.replace("p6,", "\ufeffid,size,town,label\np6,"),
+    "an accent stored apart": CLEAN.replace("Köln", "Ko\u0308ln", 1),
     "plural": CLEAN.replace("id,", "ids,"),
     "row numbers": "".join(f"{n - 1 if n else ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
 }
@@ -58,6 +61,32 @@ def test_unusual_but_valid_utf8_is_not_taken_for_another_encoding(tmp_path):
     assert load(tmp_path, CLEAN.replace(",1.25", ",\N{MINUS SIGN}1.25")).x[1, 0] == -1.25
 
 
+@pytest.mark.parametrize("amount", ["1.234,5", "1 234,5", "1\u202f234,5", "1'234.5", "1,234.5"])
+def test_marks_between_thousands_are_read(amount, tmp_path):
+    rows = "amount;label\n" + "".join(f"{amount if n else 7};{n % 2},0\n" for n in range(8))
+    examples = load(tmp_path, rows)
+    assert (examples.x[:2, 0].tolist(), examples.class_names) == ([7, 1234.5], ("0", "1"))
+
+
+def test_invisible_differences_make_no_new_person_class_or_id(tmp_path):
+    spellings = ["Zo\u00e9 L", "Zoe\u0301 L", "Zo\u00e9\u00a0L", "Bo"]
+    rows = "id,group,size,label\n" + "".join(f"e\u0301{n},{name},{n},{name}\n" for n, name in enumerate(spellings * 2))
+    examples = load(tmp_path, rows)
+    assert sorted(set(examples.groups)) == list(examples.class_names) == ["Bo", "Zo\u00e9 L"]
+    assert np.flatnonzero(member_mask(np.array(["\u00e93"]), examples.ids)).tolist() == [3]
+
+
+def test_an_id_that_could_mean_two_records_is_not_guessed():
+    with pytest.raises(InputError, match="not in the data"):
+        member_mask(np.array(["1.1e+01"]), np.array(["11", "11.0", "12"]))
+
+
+def test_a_record_without_a_group_is_not_put_with_the_others_that_lack_one(tmp_path):
+    (tmp_path / "g.csv").write_text("id,group\n1,ann\n2,\n")
+    with pytest.raises(InputError, match="line 3, column 'group': the value is missing"):
+        read_list(epath.Path(tmp_path / "g.csv"), "group")
+
+
 BAD_TABLES = {
     "line 4, column 'size': the value is missing": CLEAN.replace(",2.25", ",NaN"),
     "line 4, column 'size': 'tall' is not": CLEAN.replace(",2.25", ",tall"),
@@ -65,6 +94,10 @@ BAD_TABLES = {
     "could mark decimals or thousands": CLEAN.replace(",", ";").replace(".25", ",250").replace(";0,", ";1,"),
     "Set data.label": CLEAN.replace("label", "outcome"),
     "too many for a category": CLEAN.replace("id,", "name,"),
+    "the point in '1.250' could mark": CLEAN.replace(",", ";").replace(".25", ".250").replace(";0.", ";1."),
+    "line 4, column 'size': '2.250' is not": CLEAN.replace(",", ";").replace(".", ",").replace(";2,25", ";2.250"),
+    "line 12 has a stray or unclosed quote": CLEAN.replace("10.25,Köln,", '10.25,Köln,"'),
+    "line 5, column 'id': the value has 1,001 characters": CLEAN.replace("p3", "p" * 1001),
     "occurs 2 times": CLEAN.replace("p3", "p2"),
     "Add a header": "1,2,0\n" * 12,
     "no records": "",
@@ -81,7 +114,7 @@ def test_a_bad_table_is_named_with_its_cause(message, tmp_path):
 @given(st.text(',;"\n\r\t a1.', max_size=60))
 def test_any_text_gives_a_rectangular_table_or_a_message(text):
     try:
-        table = parse_table(split_rows(text))
+        table = parse_table(*split_rows(text))
     except InputError:
         return
     assert {len(cells) for cells in table.columns.values()} == {len(table.lines)}
@@ -125,6 +158,9 @@ def test_bad_arrays_are_named_with_their_cause(arrays, message, tmp_path):
         ("m.txt", "False\nFalse\nTrue\nFalse\nTrue\nFalse\n"),
         ("m.csv", "id,split\n2,train\n4,train\n"),
         ("m.json", "[2, 4]"),
+        ("m.json", '{"Members": [2, 4]}'),
+        ("m.csv", "Members, as of May\nid\n2\n4\n"),
+        ("m.csv", "Who;Side\nid;member\n1;0,0\n2,0;1,0\n4;1e+00\n"),
         ("m.json", '{"members": ["2", "4"]}'),
         ("m.csv", "Id;Member\n1;0\n2;1\n4;TRUE\n"),
     ],

@@ -41,6 +41,8 @@ FORMS = {
     "lines.json": lambda rows: lines(rows).encode(),
     "windows.JSONL": lambda rows: ("\n" + lines(rows).replace("\n", "\r\n \r\n")).encode("utf-8-sig"),
     "array.json": lambda rows: json.dumps(rows, indent=1).encode("utf-16"),
+    "joined.jsonl": lambda rows: b"".join(lines([row]).encode("utf-8-sig") for row in rows),
+    "joined.csv": lambda rows: b"".join(table([row]).encode("utf-8-sig") for row in rows),
     "commas.csv": lambda rows: table(rows).encode(),
     "excel.csv": lambda rows: table(rows, ";", "sep=;\r\nTickets, May;;\r\n;;\r\n").encode("utf-8-sig"),
     "shouted.csv": lambda rows: (table(rows, header=[f" {key.upper()} " for key in rows[0]]) + ",,\r\n\r\n").encode(),
@@ -87,6 +89,17 @@ def test_any_text_survives_a_table(tmp_path_factory, texts, separator, alone):
     rows = [{"text": text} | ({} if alone else {"label": 1}) for text in texts]
     found = read(tmp_path_factory.mktemp("table"), "any.csv", table(rows, separator))
     assert [record.content.text for record in found] == texts
+
+
+def test_spaces_after_separators_go_only_if_the_header_has_them(tmp_path):
+    rows = '1, "a, b"\n2, c\n'
+    assert [each.written for each in read(tmp_path, "typed.csv", "id, text\n" + rows)] == ["a, b", "c"]
+    assert [each.written for each in read(tmp_path, "saved.csv", "id,text\n2, c\n")] == [" c"]
+
+
+def test_invisible_differences_make_no_new_person():
+    rows = [{"text": "a", "group": name} for name in ("Zo\u00e9 L", "Zoe\u0301\u00a0L")]
+    assert {each.group for each in read_records(rows, "records", {})} == {"Zo\u00e9 L"}
 
 
 def test_tabs_without_quoting_and_very_long_cells_are_read(tmp_path):
@@ -140,6 +153,9 @@ def test_fields_are_picked(row, fields, record, tmp_path):
         ("a.csv", "id,question,reply\n1,secret,a\n2,what type,text\n3,b,c\n", r"its fields \(id, question, reply\)"),
         ("a.txt", "Müller\nsecret Köln".encode()[:-3], "line 2 is not UTF-8"),
         ("a.txt", "secret Петров".encode("cp1251"), "line 1 is not UTF-8"),
+        ("a.jsonl", '{"text": "secret", "Text": "b"}', "two of its fields are named 'text'"),
+        ("a.jsonl", '{"messages": [{"What is the secret?": "b"}]}', "has the fields ..."),
+        ("a.jsonl", r'{"messages": [{"role": "assistant", "tool_calls": ["secret \ud83d"]}]}', "surrogate"),
         ("a.jsonl", "\n", "no records"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.csv", "text,label\na,1\nsecret, with a comma,2\n", "line 3 has 3 cells"),
