@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
 
-.PHONY: demo test test-slow lint parity bench notebooks
+.PHONY: demo test test-slow lint parity bench docs notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/jaxpriv demo --out runs/demo
@@ -25,7 +25,11 @@ lint: $(VENV)/.dev
 parity: $(VENV)/.peers
 	$(BIN)/pytest -q parity
 
-# Runs them without saving their output.
+# Runs the manual's commands and the notebooks, on tiny stand-ins.
+docs: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/docs
+
+# Runs them at full size, without saving their output.
 notebooks: $(VENV)/.notebooks
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute notebooks/*.ipynb
 
