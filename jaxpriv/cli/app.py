@@ -205,6 +205,10 @@ def audit_adapter(
     devices_per_model: Annotated[
         int | None, typer.Option(help="How many devices share a copy of the base. By default as few as it needs.")
     ] = None,
+    base_cache: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Keeps the base's pass for later adapters. Reveals the records."),
+    ] = None,
 ) -> None:
     """Say whether a LoRA adapter may be published, and exit with 0 (pass), 3 (fail) or 4 (inconclusive)."""
     report = jaxpriv.audit_adapter(
@@ -230,6 +234,7 @@ def audit_adapter(
         spv_samples=spv_samples,
         seed=seed,
         devices_per_model="auto" if devices_per_model is None else devices_per_model,
+        base_cache=base_cache,
     )
     show_report(report, out)
     raise typer.Exit(_VERDICT_CODES[report.verdict])

@@ -31,8 +31,9 @@ def _plain_attention(query: jax.Array, key: jax.Array, value: jax.Array, visible
 
 
 def _fused_attention(query: jax.Array, key: jax.Array, value: jax.Array, visible: jax.Array) -> jax.Array:
-    narrow = (each.astype(jnp.bfloat16) for each in (query, key, value))
-    return jax.nn.dot_product_attention(*narrow, mask=visible, scale=1.0, implementation="cudnn").astype(query.dtype)
+    queries, keys, values = (each.astype(jnp.bfloat16) for each in (query, key, value))
+    mixed = jax.nn.dot_product_attention(queries, keys, values, mask=visible, scale=1.0, implementation="cudnn")
+    return mixed.astype(query.dtype)
 
 
 @cache

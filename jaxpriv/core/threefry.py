@@ -5,6 +5,7 @@ On a CPU, JAX runs Threefry (Salmon et al., SC 2011) as a loop that writes out e
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,8 @@ _PARITY = np.uint32(0x1BD11BDA)
 _FEWEST = 2**14
 
 
-def applies(keys: jax.ShapeDtypeStruct, bit_width: int, shape: Sequence[int]) -> bool:
-    usual = jax.config.jax_threefry_partitionable and str(keys.dtype) == "key<fry>"
+def applies(keys: Any, bit_width: int, shape: Sequence[int]) -> bool:
+    usual = jax.threefry_partitionable.value and str(keys.dtype) == "key<fry>"
     return usual and bit_width <= 32 and _FEWEST <= math.prod((*keys.shape, *shape)) < 2**32
 
 

@@ -79,7 +79,7 @@ def _check_alignment(whole: Scored, tokens: Sequence[np.ndarray]) -> Check:
     """Log-probabilities read off one position early or late hide any leak, and predict worse than counting does."""
     kept = whole.split.member & (whole.counts > 0)
     loss = float(np.average(whole.measured["target_loss"][kept], weights=whole.counts[kept]))
-    counts = np.unique(np.concatenate([tokens[row] for row in np.flatnonzero(kept)]), return_counts=True)[1]
+    counts = np.unique_counts(np.concatenate([tokens[row] for row in np.flatnonzero(kept).tolist()])).counts
     guessing = float(special.entr(counts / counts.sum()).sum())
     detail = f"The target's loss on the members is {loss:.3g} nats a token, and token counts alone give {guessing:.3g}."
     doubt = " So its log-probabilities may be those of the wrong position, which hides a leak."

@@ -29,7 +29,7 @@ class Predictions:
 class TokenSignals:
     """`divergence` [n] is KL(base || target).
 
-    These are never stored: with the public base at hand, its log-probabilities spell out the text.
+    No run's folder holds these: with the public base at hand, its log-probabilities spell out the text.
     """
 
     target: Predictions
