@@ -1,6 +1,7 @@
 """The errors that users see."""
 
 import difflib
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -19,6 +20,18 @@ def require(condition: object, message: str) -> None:
     """Raises `InputError` with `message` unless `condition` holds."""
     if not condition:
         raise InputError(message)
+
+
+def require_positive(settings: object, *keys: str) -> None:
+    for key in keys:
+        value = getattr(settings, key)
+        require(value is None or 0 < value < math.inf, f"{key} is {value}. It must be a finite number above 0.")
+
+
+def require_not_negative(settings: object, *keys: str) -> None:
+    for key in keys:
+        value = getattr(settings, key)
+        require(value is None or 0 <= value < math.inf, f"{key} is {value}. It must be a finite number, 0 or more.")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -26,15 +26,6 @@ def _flags(
 ) -> None: ...
 
 
-def _note_attempt(out: str | None) -> None:
-    """Before joining, so that processes which never meet do not leave an earlier pass standing."""
-    from jaxpriv.report.folder import note_attempt
-    from jaxpriv.storage import as_path
-
-    if out:
-        note_attempt(as_path(out))
-
-
 def on_several_hosts(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the flags. Without any of them, nothing is detected and no connection is made."""
     flags = inspect.signature(_flags).parameters
@@ -44,7 +35,10 @@ def on_several_hosts(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: value for name, flag in flags.items() if (value := arguments.pop(name)) is not flag.default}
         if not given:
             return command(**arguments)
-        _note_attempt(arguments.get("out"))
+        from jaxpriv.report.folder import attempted
+
+        # Before joining, so that processes which never meet do not leave an earlier pass standing.
+        attempted(arguments.get("out") or None)
         require(not arguments.get("shard"), "--shard is for workers that run apart. Give it with no coordinator.")
         with jaxpriv.distributed(**given):
             try:

@@ -26,7 +26,7 @@ class _Loader(yaml.SafeLoader):
         # Each finished node's characters and levels, with its aliases written out.
         self._extents: dict[yaml.Node, tuple[int, int]] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()
         place = f"line {event.start_mark.line + 1}"
         with located(place):

@@ -21,28 +21,10 @@ _BAD_INPUT = 2
 
 
 @contextmanager
-def distributed(
-    coordinator: str | None = None,
-    processes: int | None = None,
-    process_id: int | None = None,
-    *,
-    cluster: bool = False,
-    peer_timeout: float = 120,
+def joined(
+    coordinator: str | None, processes: int | None, process_id: int | None, *, cluster: bool, peer_timeout: float
 ) -> Iterator[None]:
-    """Makes the commands inside share their work among several processes, which must all call the same ones.
-
-    Use it once, in the main thread, and before anything else uses JAX.
-
-    Args:
-        coordinator: `HOST:PORT`, where process 0 will listen.
-        processes: How many there are.
-        process_id: This one's number, from 0.
-        cluster: Lets JAX find those three, on TPU VMs and under Slurm.
-        peer_timeout: After how many seconds a process that is absent or silent ends this one.
-
-    Raises:
-        InputError: If the arguments cannot be used, or another process refuses its input.
-    """
+    """`jaxpriv.distributed` describes the arguments."""
     given = [each is not None for each in (coordinator, processes, process_id)]
     require(cluster or all(given), "give --coordinator, --processes and --process-id together, or else --cluster.")
     require(0 < peer_timeout <= 86400, f"--peer-timeout is {peer_timeout:g}. Give seconds, up to a day's.")

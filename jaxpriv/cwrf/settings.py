@@ -11,6 +11,11 @@ from jaxpriv.training.settings import TrainSettings
 _SHARE_OF_EPOCHS = 0.4
 
 
+def fine_tuning_epochs(trained: float) -> int:
+    """The default, after so many epochs of training."""
+    return math.ceil(round(_SHARE_OF_EPOCHS * trained, 6))
+
+
 @dataclass(frozen=True)
 class CwrfSettings:
     """Which weights are rewound, how they are scored, and the fine-tuning.
@@ -73,7 +78,7 @@ class CwrfSettings:
         """`train`, for the fine-tuning."""
         return replace(
             train,
-            epochs=math.ceil(round(_SHARE_OF_EPOCHS * train.epochs, 6)) if self.epochs is None else self.epochs,
+            epochs=fine_tuning_epochs(train.epochs) if self.epochs is None else self.epochs,
             batch_size=self.batch_size or train.batch_size,
             learning_rate=train.learning_rate if self.learning_rate is None else self.learning_rate,
             warmup_epochs=None,

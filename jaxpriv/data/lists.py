@@ -42,7 +42,7 @@ def read_list(path: epath.Path, name: str) -> np.ndarray:
 
 def _from_json(content: Any, name: str) -> np.ndarray:
     is_split = isinstance(content, dict) and name == "id"
-    values = by_column_key(content, ["members"]).get("members") if is_split else content
+    values: Any = by_column_key(content, ["members"]).get("members") if is_split else content
     require(
         isinstance(values, list) and all(isinstance(value, str | int | float) for value in values),
         f"it must hold one array of {name}s.",

@@ -15,7 +15,7 @@ from jaxpriv.core.model import PyTree, Weights
 from jaxpriv.core.rows import take
 from jaxpriv.core.trees import by_path, count_entries, split_like
 from jaxpriv.defenses import accounting
-from jaxpriv.errors import blamed_on, listing, require
+from jaxpriv.errors import blamed_on, listing, require, require_positive
 from jaxpriv.training.loop import Batch, TrainState
 from jaxpriv.training.method import Course
 
@@ -39,9 +39,7 @@ class Settings:
             (self.epsilon is None) != (self.noise_multiplier is None),
             "dp_sgd needs either epsilon or noise_multiplier, and not both. Try epsilon: 8.",
         )
-        for key in ("epsilon", "noise_multiplier", "clip", "micro_batch_size"):
-            value = getattr(self, key)
-            require(value is None or 0 < value < math.inf, f"{key} is {value}. It must be a finite number above 0.")
+        require_positive(self, "epsilon", "noise_multiplier", "clip", "micro_batch_size")
         require(self.delta is None or 0 < self.delta < 1, f"delta is {self.delta}. It must lie between 0 and 1.")
 
 
@@ -72,9 +70,8 @@ class PrivateDescent:
         loss = _example_loss(self.course, state.weights.state)
         rows = batch.rows.reshape(-1, self.micro_batch_size)
         total_loss, total = clipped_sum(loss, params, batch_at, rows, clip)
-        noise = split_like(jax.random.normal(noise_key, (count_entries(total),)), total)
-        spread, expected = clip * self.dp["noise_multiplier"], self.course.batch_size
-        grads = jax.tree.map(lambda leaf, draw: (leaf + spread * draw) / expected, total, noise)
+        expected = self.course.batch_size
+        grads = noisy_mean(total, noise_key, clip * self.dp["noise_multiplier"], expected)
         return (total_loss / expected, state.weights.state), optax.tree.cast_like(grads, params)
 
 
@@ -95,6 +92,12 @@ def clipped_sum(
 
     zeros = jnp.float32(0), optax.tree.zeros_like(params, jnp.float32)
     return jax.lax.fori_loop(0, (rows[:, 0] != _PADDING).sum(), add, zeros)
+
+
+def noisy_mean(total: PyTree, key: jax.Array, spread: float, expected: float) -> PyTree:
+    """It divides by the `expected` batch size, since the true one is private."""
+    noise = split_like(jax.random.normal(key, (count_entries(total),)), total)
+    return jax.tree.map(lambda leaf, draw: (leaf + spread * draw) / expected, total, noise)
 
 
 def guarantee(settings: Settings, units: float, batch_size: int, steps: int, taken: int) -> dict[str, Any]:

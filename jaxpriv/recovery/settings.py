@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jaxpriv.errors import InputError, require
+from jaxpriv.errors import InputError, require, require_not_negative, require_positive
 from jaxpriv.models.sampling import Sampling
 from jaxpriv.texts.invented import is_reserved
 from jaxpriv.texts.passages import Passage
-from jaxpriv.tuning.settings import LoraSettings, TuneSettings, require_not_negative, require_positive
+from jaxpriv.tuning.settings import LoraSettings, TuneSettings
 
 INVENTED = "invented"
 

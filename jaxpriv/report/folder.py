@@ -1,12 +1,9 @@
 """A run's folder: writing the report into it, and reading a finished one back."""
 
-import csv
 import hashlib
-import io
 import json
-import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +14,8 @@ from jaxpriv.hosts import by_the_first, team
 from jaxpriv.report.decoding import decode_report
 from jaxpriv.report.guesses import Guesses, decode_guesses, encode_guesses
 from jaxpriv.report.report import REPORT_SCHEMA, Report
-from jaxpriv.storage import check_format, write_whole
+from jaxpriv.report.spreadsheet import table_bytes
+from jaxpriv.storage import PathLike, as_path, check_format, write_whole
 
 RUN_FORMAT = 1
 
@@ -29,7 +27,7 @@ WEIGHT_FOLDERS, RELEASE_FILE = ("adapter", "model", "base"), "jaxpriv.json"
 CHECKPOINT_FILE = "checkpoint.json"
 
 _STATE = "run.json"
-_STATE_OPENING = b'{\n "jaxpriv_run_format": 1,'
+_STATE_OPENING = f'{{\n "jaxpriv_run_format": {RUN_FORMAT},'.encode()
 # Tells this process from any other that writes into the same folder.
 _WRITER = uuid.uuid4().hex
 _NO_WRITER = "none"
@@ -84,6 +82,14 @@ def _end_export(run: epath.Path, home: epath.Path) -> None:
         # Nobody can tell whose weights these are, so the other run must not report on them either.
         _write_state(home, finished=False, files=state["files"], writer=_NO_WRITER)
         raise InputError(f"{home}: {_CROSSED}")
+
+
+def attempted(out: PathLike | None) -> epath.Path | None:
+    """A command's folder, if it has one, after `note_attempt`."""
+    if out is None:
+        return None
+    note_attempt(folder := as_path(out))
+    return folder
 
 
 @by_the_first
@@ -211,19 +217,3 @@ def _scores_csv(guesses: Guesses) -> bytes:
     """The first target's scores, at full precision."""
     scores = {attack: values[0].tolist() for attack, values in guesses.scores.items()}
     return table_bytes(guesses.ids.tolist(), {"member": guesses.member[0].astype(int).tolist()} | scores)
-
-
-def table_bytes(ids: Sequence[str], columns: Mapping[str, Sequence[float]]) -> bytes:
-    text = io.StringIO()
-    # A spreadsheet that splits at semicolons or tabs would start a new cell, perhaps a formula, inside a bare id.
-    splits = any(";" in name or "\t" in name for name in ids)
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL)
-    writer.writerow(["id", *map(_inert, columns)])
-    writer.writerows(zip(map(_inert, ids), *columns.values(), strict=True))
-    return text.getvalue().encode(errors="replace")
-
-
-def _inert(cell: str) -> str:
-    """Keeps a spreadsheet from running an id as a formula."""
-    risky = re.match(r"\s*[-=+@\t\r\n\uff0b\uff0d\uff1d\uff20]", cell) and not re.fullmatch(r"-\d+", cell)
-    return f"'{cell}" if risky else cell

@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from jaxpriv.data.arrays import as_flags
+from jaxpriv.data.arrays import as_flags, read_npy
 from jaxpriv.data.labels import flat_labels
-from jaxpriv.data.lists import read_list
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.signals import outputs
 from jaxpriv.signals.imported import Models, Truth
@@ -148,7 +147,7 @@ def _check_is_latest(target: _Experiment) -> None:
 def _read_logits(experiment: _Experiment) -> np.ndarray:
     """[N, A, K]. Ports of the script leave out the axis of length 1, or that of the queries too."""
     with located(experiment.place):
-        values = read_list(experiment.logits, "logit")
+        values = read_npy(experiment.logits)
         shape = values.shape
         values = values[:, 0] if values.ndim == 4 and shape[1] == 1 else values
         if values.ndim not in (2, 3) or 0 in shape:
@@ -167,7 +166,7 @@ def _labels(root: epath.Path, shape: tuple[int, ...]) -> np.ndarray:
         f"there is no {_LABELS} beside the experiments. Save each record's class there, in the order of {_KEEP}.",
     )
     with located(_LABELS):
-        labels = flat_labels(read_list(root / _LABELS, "label"), "it")
+        labels = flat_labels(read_npy(root / _LABELS), "it")
         require(len(labels) >= shape[0], f"it has {len(labels)} labels for {shape[0]} records. Give one each.")
         outputs.check_labels(labels[: shape[0]], "the labels", classes=shape[-1])
     return labels[: shape[0]]
@@ -175,7 +174,7 @@ def _labels(root: epath.Path, shape: tuple[int, ...]) -> np.ndarray:
 
 def _members(experiment: _Experiment, records: int) -> np.ndarray:
     with located(f"{experiment.folder.name}/{_KEEP}"):
-        keep = read_list(experiment.folder / _KEEP, "member")
+        keep = read_npy(experiment.folder / _KEEP)
         require(
             keep.ndim == 1 and len(keep) >= records,
             f"it has shape {list(keep.shape)}, but there are logits for {records} records. Give a flag for each.",

@@ -115,3 +115,8 @@ class MemoryStore:
 
     def remove(self, name: str) -> None:
         self.pieces.pop(name, None)
+
+
+def pieces_of(run: epath.Path | None) -> Store:
+    """A run's finished work. Without a folder, none is kept."""
+    return MemoryStore() if run is None else FolderStore(run / "pieces")

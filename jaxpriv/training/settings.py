@@ -1,12 +1,11 @@
 """The `train` section of a config, and the optimizer that it describes."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 import optax
 
-from jaxpriv.errors import require, suggest
+from jaxpriv.errors import require, require_not_negative, suggest
 
 _LEARNING_RATES = {"adam": 1e-3, "adamw": 1e-3, "sgd": 0.05}
 _AUGMENTATIONS = ("crop", "mirror")
@@ -39,11 +38,7 @@ class TrainSettings:
                 self.optimizer in _LEARNING_RATES,
                 f"there is no optimizer '{self.optimizer}'. {suggest(self.optimizer, _LEARNING_RATES)}",
             )
-        for key in ("learning_rate", "weight_decay", "warmup_epochs"):
-            require(
-                0 <= (getattr(self, key) or 0) < math.inf,
-                f"{key} is {getattr(self, key)}. It must be a finite number, 0 or more.",
-            )
+        require_not_negative(self, "learning_rate", "weight_decay", "warmup_epochs")
         require(
             self.momentum is None or self.optimizer == "sgd", "momentum applies only to the optimizer sgd. Remove it."
         )

@@ -9,7 +9,7 @@ import optax
 
 from jaxpriv.core.model import PyTree
 from jaxpriv.core.rows import take
-from jaxpriv.core.trees import count_entries, split_like
+from jaxpriv.defenses.dp_sgd import noisy_mean
 from jaxpriv.models import lora
 from jaxpriv.tuning.batches import Pool
 from jaxpriv.tuning.forms import joined
@@ -52,9 +52,7 @@ def private_gradient(
     """For LoRA. The loss is the units' mean, which has no noise and only serves to notice divergence."""
     batch_key, noise_key = jax.random.split(update.key)
     loss, total = clipped_sum(network, trained, fixed, update._replace(key=batch_key), noise.clip)
-    draws = split_like(jax.random.normal(noise_key, (count_entries(total),)), total)
-    spread = noise.clip * noise.multiplier
-    grads = jax.tree.map(lambda leaf, draw: (leaf + spread * draw) / noise.expected, total, draws)
+    grads = noisy_mean(total, noise_key, noise.clip * noise.multiplier, noise.expected)
     return loss / jnp.maximum(update.pool.weights.sum(), 1), grads
 
 

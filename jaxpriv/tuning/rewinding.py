@@ -1,6 +1,5 @@
 """CWRF on an adapter's own entries. Its start computes what the base does, and so is the initial model."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from jaxpriv.core.placement import place
 from jaxpriv.core.trees import by_path, from_paths
 from jaxpriv.cwrf.masks import rewind, top_mask
 from jaxpriv.cwrf.scores import begin_tally, tally_step
+from jaxpriv.cwrf.settings import fine_tuning_epochs
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.progress import track
 from jaxpriv.signals.store import FolderStore
@@ -27,15 +27,13 @@ from jaxpriv.tuning.settings import RewindSettings, TuneSettings
 from jaxpriv.tuning.step import by_rows, within_memory
 from jaxpriv.tuning.tuner import Tuning
 
-_SHARE_OF_EPOCHS = 0.4
-
 _gradient = jax.jit(plain_gradient, static_argnums=(0, 4))
 _tally_step = jax.jit(tally_step)
 
 
 def fine_tuning(settings: RewindSettings, train: TuneSettings) -> TuneSettings | None:
     """None for no fine-tuning at all."""
-    epochs = math.ceil(round(_SHARE_OF_EPOCHS * train.epochs, 6)) if settings.epochs is None else settings.epochs
+    epochs = fine_tuning_epochs(train.epochs) if settings.epochs is None else settings.epochs
     rate = settings.learning_rate or train.learning_rate
     return replace(train, epochs=epochs, learning_rate=rate, warmup_epochs=0) if epochs else None
 

@@ -5,21 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jaxpriv.defenses import dp_sgd
-from jaxpriv.errors import require
+from jaxpriv.errors import require, require_not_negative, require_positive
 
 Method = Literal["lora", "full", "soft_prompt", "in_context"]
-
-
-def require_positive(settings: object, *keys: str) -> None:
-    for key in keys:
-        value = getattr(settings, key)
-        require(value is None or 0 < value < math.inf, f"{key} is {value}. It must be a finite number above 0.")
-
-
-def require_not_negative(settings: object, *keys: str) -> None:
-    for key in keys:
-        value = getattr(settings, key)
-        require(value is None or 0 <= value < math.inf, f"{key} is {value}. It must be a finite number, 0 or more.")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from jaxpriv.errors import located, require
 from jaxpriv.progress import track
 from jaxpriv.report.build import Records, build_report, run_attacks
 from jaxpriv.report.checks import Check
-from jaxpriv.report.folder import begin_run, note_attempt, write_report
+from jaxpriv.report.folder import attempted, begin_run, write_report
 from jaxpriv.report.imported_tokens import PROBE_NEEDS, check_imported, choose_imported_attacks, not_run
 from jaxpriv.report.language import Scored, build_language_report, check_measured
 from jaxpriv.report.limits import Limits, ReportSettings
@@ -58,8 +58,7 @@ def attack(
     Raises:
         InputError: If the arrays or the settings cannot be used.
     """
-    if out is not None:
-        note_attempt(as_path(out))
+    folder = attempted(out)
     limits = Limits().replaced(max_auc, max_tpr)
     shown = ReportSettings(tuple(fprs)) if len(fprs) else ReportSettings()
     settings = AttackSettings(attack_names(attacks))
@@ -68,9 +67,9 @@ def attack(
             report = _judge_classifier(source, settings, limits, shown, progress)
         else:
             report = _judge_language_model(source, settings, limits, shown, progress)
-    if out is not None:
-        begin_run(as_path(out))
-        write_report(as_path(out), report)
+    if folder is not None:
+        begin_run(folder)
+        write_report(folder, report)
     return report
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from jaxpriv.core.model import PyTree
 from jaxpriv.models.catalog import ModelSource
-from jaxpriv.report.folder import note_attempt, write_report
+from jaxpriv.report.folder import attempted, write_report
 from jaxpriv.report.report import Report
-from jaxpriv.storage import PathLike, as_path
+from jaxpriv.storage import PathLike
 from jaxpriv.training.augment import Augment
 from jaxpriv.training.method import Loss
 from jaxpriv.training.own import TrainFunction
@@ -51,9 +51,7 @@ def audit(
     Raises:
         InputError: If the input cannot be used, or a model diverges.
     """
-    folder = None if out is None else as_path(out)
-    if folder is not None:
-        note_attempt(folder)
+    folder = attempted(out)
     objects = Objects(data, model, optimizer, loss, augment, recipe, target, members)
     study = prepare_audit(load_inputs(config, overrides, objects), folder)
 

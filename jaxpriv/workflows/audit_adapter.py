@@ -9,10 +9,10 @@ from jaxpriv.errors import require
 from jaxpriv.hf.sizing import DevicesPerModel
 from jaxpriv.measure.language.setting import TextAttackSettings
 from jaxpriv.progress import track
-from jaxpriv.report.folder import begin_run, note_attempt, write_report
+from jaxpriv.report.folder import attempted, begin_run, write_report
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.report import Report
-from jaxpriv.signals.store import FolderStore, MemoryStore
+from jaxpriv.signals.store import FolderStore, pieces_of
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.texts.records import Source, parse_fields
 from jaxpriv.texts.split import Ids
@@ -79,9 +79,7 @@ def audit_adapter(
     Raises:
         InputError: If the input cannot be used, or the adapter does not fit its base or changes nothing.
     """
-    folder = None if out is None else as_path(out)
-    if folder is not None:
-        note_attempt(folder)
+    folder = attempted(out)
     given = {role: str(name) for role, name in (("adapter", adapter), ("model", model)) if name is not None}
     require(
         len(given) + in_context == 1, "give the tuned weights as either --adapter or --model, or else --in-context."
@@ -113,7 +111,7 @@ def audit_adapter(
         measurements,
         loaded,
         records,
-        MemoryStore() if folder is None else FolderStore(folder / "pieces"),
+        pieces_of(folder),
         limits=limits,
         provenance={"command": "audit-adapter", "base": str(base), **given},
         show_text=show_text,

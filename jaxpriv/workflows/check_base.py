@@ -16,10 +16,10 @@ from jaxpriv.hf.tokenizer import has_tokenizer, load_tokenizer
 from jaxpriv.measure.language.scoring import mean_losses
 from jaxpriv.progress import track
 from jaxpriv.report.base_check import BaseCheck, TextLoss
-from jaxpriv.report.folder import begin_run, note_attempt, write_report
+from jaxpriv.report.folder import attempted, begin_run, write_report
 from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import Report, report_without_attacks
-from jaxpriv.storage import PathLike, as_path
+from jaxpriv.storage import PathLike
 from jaxpriv.texts.records import Record, Source, parse_fields, read_records
 from jaxpriv.workflows.adapter_inputs import encode_records
 
@@ -51,9 +51,7 @@ def check_base(
     Raises:
         InputError: If either cannot be loaded, or they are not two copies of one architecture.
     """
-    folder = None if out is None else as_path(out)
-    if folder is not None:
-        note_attempt(folder)
+    folder = attempted(out)
     sources = {"own": (data, parse_fields(fields)), "general": (general, {})}
     texts = {name: read_records(own, name, named) for name, (own, named) in sources.items() if own is not None}
     with track("Comparing", None, shown=progress):

@@ -13,10 +13,10 @@ from jaxpriv.config.tuning import is_tuning, parse_remedies
 from jaxpriv.core.model import PyTree
 from jaxpriv.errors import listing, require
 from jaxpriv.models.catalog import ModelSource
-from jaxpriv.report.folder import MODELS, exporting, note_attempt, write_report
+from jaxpriv.report.folder import MODELS, attempted, exporting, write_report
 from jaxpriv.report.report import Report
 from jaxpriv.shadows.export import check_replaceable, write_checkpoint
-from jaxpriv.storage import PathLike, as_path
+from jaxpriv.storage import PathLike
 from jaxpriv.texts.records import Source
 from jaxpriv.training.augment import Augment
 from jaxpriv.training.method import Loss
@@ -62,9 +62,7 @@ def defend(
     Raises:
         InputError: If the input cannot be used, or a model diverges.
     """
-    folder = None if out is None else as_path(out)
-    if folder is not None:
-        note_attempt(folder)
+    folder = attempted(out)
     objects = Objects(cast(Data, data), model, optimizer, loss, augment, recipe, target, members, initial)
     overrides = {**(overrides or {}), **({"controls": True} if controls else {})}
     config = read_once(config)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jaxpriv.core import cluster as joining
-from jaxpriv.report.folder import note_attempt
-from jaxpriv.storage import PathLike, as_path
+from jaxpriv.core.cluster import joined
+from jaxpriv.report.folder import attempted
+from jaxpriv.storage import PathLike
 
 
 @contextmanager
@@ -33,7 +33,6 @@ def distributed(
     Raises:
         InputError: If the arguments cannot be used, or another process refuses its input.
     """
-    if out is not None:
-        note_attempt(as_path(out))
-    with joining.distributed(coordinator, processes, process_id, cluster=cluster, peer_timeout=peer_timeout):
+    attempted(out)
+    with joined(coordinator, processes, process_id, cluster=cluster, peer_timeout=peer_timeout):
         yield

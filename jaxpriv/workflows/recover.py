@@ -16,12 +16,13 @@ from jaxpriv.hf.release import Release, check_replaceable, write_release
 from jaxpriv.progress import track
 from jaxpriv.recovery.attacks import Attacker
 from jaxpriv.recovery.stages import Stages
-from jaxpriv.report.folder import MODELS, begin_run, exporting, note_attempt, table_bytes, write_report
+from jaxpriv.report.folder import MODELS, attempted, begin_run, exporting, write_report
 from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.recovery import Alignment, Recovery, Stage, Trial
 from jaxpriv.report.recovery_verdict import Outcomes
 from jaxpriv.report.report import Report, report_without_attacks
-from jaxpriv.signals.store import FolderStore, MemoryStore
+from jaxpriv.report.spreadsheet import table_bytes
+from jaxpriv.signals.store import pieces_of
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.texts.pairs import Pair
 from jaxpriv.texts.records import Source
@@ -58,16 +59,14 @@ def recover(
     Raises:
         InputError: If the input cannot be used, a tuning does not fit in memory, or it diverges.
     """
-    folder = None if out is None else as_path(out)
-    if folder is not None:
-        note_attempt(folder)
+    folder = attempted(out)
     require(folder is not None or not show_text, "show_text writes a file into `out`. Give that folder.")
     settings, start = read_config(config, overrides, parse_recovery)
     with track("Loading", None, shown=progress):
         pairs = load_pairs(settings, start, data, control)
         subjects = load_subjects(settings, pairs, start)
     homes = _begin(folder, settings, subjects)
-    store = MemoryStore() if folder is None else FolderStore(folder / "pieces")
+    store = pieces_of(folder)
     attacker = Attacker(subjects.asker, settings.query, settings.answer_tokens, store, [] if show_text else None)
 
     model, exposed, twin, workshop = subjects.model, subjects.model, subjects.twin, None

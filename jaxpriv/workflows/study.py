@@ -17,7 +17,7 @@ from jaxpriv.report.folder import begin_run, report_once
 from jaxpriv.report.report import Report
 from jaxpriv.shadows.run import run_sweep
 from jaxpriv.shadows.sweep import Order, Sweep, ancestry, plan_sweep
-from jaxpriv.signals.store import FolderStore, MemoryStore, Store
+from jaxpriv.signals.store import Store, pieces_of
 from jaxpriv.training.recipe import Training
 from jaxpriv.training.settings import TrainSettings
 from jaxpriv.workflows.auto_rate import RATES, Choice, pilot_orders, read_choice
@@ -136,7 +136,7 @@ def prepare_study(
                 pilots[entry.name] = pilot_orders(stages, entry)
             variants.append(_variant(stages, entry, RATES[-1], compared=compared, export=export))
     more = [order for orders in pilots.values() for order in orders] + (scoring(stages) if scoring else [])
-    store = MemoryStore() if out is None else FolderStore(out / "pieces")
+    store = pieces_of(out)
     return Study(stages, variants, _plan(stages, variants, more, store), pilots)
 
 

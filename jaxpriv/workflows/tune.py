@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxpriv.config.tuning import parse_tuning
-from jaxpriv.report.folder import note_attempt
+from jaxpriv.report.folder import attempted
 from jaxpriv.report.report import Report
-from jaxpriv.storage import PathLike, as_path
+from jaxpriv.storage import PathLike
 from jaxpriv.texts.records import Source
 from jaxpriv.workflows.inputs import Config, read_config
 from jaxpriv.workflows.tuning_run import run_entries
@@ -32,8 +32,6 @@ def tune(
     Raises:
         InputError: If the input cannot be used, the tuning does not fit in memory, or it diverges.
     """
-    folder = None if out is None else as_path(out)
-    if folder is not None:
-        note_attempt(folder)
+    folder = attempted(out)
     entries, start = read_config(config, overrides, parse_tuning)
     return run_entries("tune", entries, start, data, folder, progress)

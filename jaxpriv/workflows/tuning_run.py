@@ -27,7 +27,7 @@ from jaxpriv.report.folder import MODELS, WEIGHT_FOLDERS, begin_run, exporting, 
 from jaxpriv.report.join import join_reports
 from jaxpriv.report.remedies import Remedy
 from jaxpriv.report.report import Report
-from jaxpriv.signals.store import FolderStore
+from jaxpriv.signals.store import Store, pieces_of
 from jaxpriv.storage import as_path, downloaded
 from jaxpriv.texts.records import Source
 from jaxpriv.texts.split import Split
@@ -37,6 +37,8 @@ from jaxpriv.workflows.language_audit import plan_attacks, prepare_measurements,
 from jaxpriv.workflows.releases import check_release, is_tuned
 from jaxpriv.workflows.tuning_entries import Made, check_entry, exports, make
 from jaxpriv.workflows.tuning_inputs import Material, load_material
+
+SPLIT_FORMAT = 1
 
 _NO_EPSILON = "CWRF starts from weights that were tuned without noise, so its DP-SGD gives no ε."
 
@@ -50,8 +52,8 @@ class _Run:
     progress: bool
 
     @property
-    def store(self) -> FolderStore:
-        return FolderStore(self.folder / "pieces")
+    def store(self) -> Store:
+        return pieces_of(self.folder)
 
     @property
     def states(self) -> epath.Path:
@@ -198,4 +200,4 @@ def _notes(config: TuneConfig, material: Material, made: Made) -> Iterator[str]:
 
 def _split_file(split: Split) -> dict[str, bytes]:
     sides = {"members": split.ids[split.member].tolist(), "non_members": split.ids[~split.member].tolist()}
-    return {"split.json": json.dumps({"jaxpriv_split_format": 1} | sides, indent=1).encode()}
+    return {"split.json": json.dumps({"jaxpriv_split_format": SPLIT_FORMAT} | sides, indent=1).encode()}

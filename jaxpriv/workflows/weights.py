@@ -14,11 +14,11 @@ from jaxpriv.core.trees import by_path
 from jaxpriv.cwrf.masks import top_mask
 from jaxpriv.cwrf.settings import CwrfSettings
 from jaxpriv.models.catalog import ModelSource
-from jaxpriv.report.folder import note_attempt, write_report
+from jaxpriv.report.folder import attempted, write_report
 from jaxpriv.report.report import Report
 from jaxpriv.report.weight_scores import encode_scores, study_scores
 from jaxpriv.shadows.sweep import Order
-from jaxpriv.storage import PathLike, as_path
+from jaxpriv.storage import PathLike
 from jaxpriv.training.augment import Augment
 from jaxpriv.training.method import Loss
 from jaxpriv.workflows.comparing import compare_variants
@@ -50,9 +50,7 @@ def weights(
     Raises:
         InputError: If the input cannot be used, or a model diverges.
     """
-    folder = None if out is None else as_path(out)
-    if folder is not None:
-        note_attempt(folder)
+    folder = attempted(out)
     objects = Objects(data, model, optimizer, loss, augment, None, target, members, initial)
     study = prepare_weights(config, overrides or {}, objects, folder)
     return run_study(study, folder, functools.partial(_conclude, folder, progress), progress=progress)

@@ -11,7 +11,7 @@ import pytest
 import jaxpriv
 from jaxpriv.cli.summary import say, show_report
 from jaxpriv.progress import track, warn
-from jaxpriv.report.folder import table_bytes
+from jaxpriv.report.spreadsheet import table_bytes
 from tests.cases import ROOT
 
 NAME = "[red]a[/b] :smile: {0} \x1b]0;t\x07\x9b2J\u202e\r"
