@@ -13,9 +13,9 @@ from sklearn.datasets import load_digits
 
 from benchmarks.speed.race import Command, Row, Side
 from benchmarks.training import plan_study
-from jaxpriv.core.devices import core_count
 from jaxpriv.core.model import Weights
 from jaxpriv.core.trees import by_path
+from jaxpriv.threads import core_count
 from jaxpriv.training.recipe import fresh_weights
 
 _OURS, _THEIRS = "benchmarks.speed.our_classifiers", "benchmarks.speed.torch_classifiers"

@@ -1,6 +1,5 @@
 """Running one function for a group of models at once, over the local devices."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -24,10 +23,6 @@ _QUICK_COMPILE = (("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_em
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def free_device_bytes() -> int:

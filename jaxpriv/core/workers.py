@@ -16,11 +16,9 @@ from jaxpriv.core.accelerated import exact_precision
 from jaxpriv.core.model import PyTree
 from jaxpriv.core.placement import devices_of, local_copies, place
 from jaxpriv.storage import npz_bytes
+from jaxpriv.threads import thread_count
 
 Work = TypeVar("Work")
-
-# On a CPU, batches side by side fill the gaps between one batch's matrix products. More would only take memory.
-_CPU_THREADS = 4
 
 
 class Workers:
@@ -28,14 +26,15 @@ class Workers:
 
     def __init__(self, weights: PyTree) -> None:
         if devices.on_cpu() and devices_of(weights) == 1:
-            self._copies = [weights] * _threads()
+            # Batches side by side fill the gaps between one batch's matrix products.
+            self._copies = [weights] * thread_count()
         else:
             self._copies = [place(weights, mesh) for mesh in local_copies(devices_of(weights))]
 
     @staticmethod
     def count() -> int:
         """The most that all processes have together."""
-        return sum(hosts.gather(_threads() if devices.on_cpu() else jax.local_device_count(), "workers"))
+        return sum(hosts.gather(thread_count() if devices.on_cpu() else jax.local_device_count(), "workers"))
 
     def map(self, function: Callable[[PyTree, Work], PyTree], work: Sequence[Work]) -> Iterator[PyTree]:
         """Yields `function(weights, each)` in order, as NumPy arrays. Matrix products keep all of float32's digits."""
@@ -68,10 +67,6 @@ class Workers:
             yield from pool.map(run, work)
         finally:
             pool.shutdown(cancel_futures=True)
-
-
-def _threads() -> int:
-    return min(devices.core_count(), _CPU_THREADS)
 
 
 def _exchanged(result: PyTree, team: hosts.Team) -> list[Any]:

@@ -19,6 +19,7 @@ from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import Report, Subject
 from jaxpriv.report.verdict import judge
 from jaxpriv.signals.table import Signals
+from jaxpriv.threads import in_threads
 
 _DELTA = 1e-5
 
@@ -39,8 +40,9 @@ def run_attacks(
 ) -> Guesses:
     scores = {}
     with track("Attacking", len(names), shown=progress) as advance:
-        for name in names:
-            scores[name] = ATTACKS[name].score(signals, settings)
+        scored = in_threads(lambda name: ATTACKS[name].score(signals, settings), names)
+        for name, own in zip(names, scored, strict=True):
+            scores[name] = own
             advance(1)
     audited = signals.audited
     groups = group_numbers(records.groups, len(records.ids))[audited]

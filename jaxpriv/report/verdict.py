@@ -16,6 +16,7 @@ from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
 from jaxpriv.report.needs import RecordsNeeded, records_needed
 from jaxpriv.report.wording import SUBJECTS
+from jaxpriv.threads import in_threads
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -73,7 +74,11 @@ def judge(
             "On canaries: " if canaries else prefixes[name],
             canaries,
             own,
-            [assess(name, attack, own, fprs, level, candidates) for attack in own.scores],
+            [
+                *in_threads(
+                    partial(assess, name, guesses=own, fprs=fprs, strict_level=level, candidates=candidates), own.scores
+                )
+            ],
         )
         for name, canaries, own in records
     ]

@@ -11,13 +11,14 @@ from typing import TypeVar
 import jax
 import numpy as np
 
-from jaxpriv.core.devices import Layout, core_count, free_device_bytes, on_cpu
+from jaxpriv.core.devices import Layout, free_device_bytes, on_cpu
 from jaxpriv.core.model import PyTree
 from jaxpriv.core.recipe import Job, Recipe, Trainer
 from jaxpriv.core.rows import OnHost
 from jaxpriv.core.trees import count_bytes, shapes
 from jaxpriv.shadows.settings import ShadowSettings
 from jaxpriv.stopping import held_back
+from jaxpriv.threads import core_count
 
 T = TypeVar("T")
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxpriv.signals.logits import entropies, scaled_logit
+from jaxpriv.threads import in_threads
 
 
 @dataclass(frozen=True)
@@ -76,15 +77,20 @@ def collect_signals(
     paired: bool,
     measured: Mapping[str, np.ndarray] | None = None,
 ) -> Signals:
-    """Reduces each model's [N, A, K] logits as it arrives, so that only one model's are in memory."""
+    """Reduces each model's [N, A, K] logits as it arrives, so that only a few models' are in memory."""
     targets = len(member) if paired else 1
     values = {name: np.empty((targets, len(labels))) for name in ("entropy", "modified_entropy")}
-    for model, outputs in zip(range(len(member)), logits, strict=True):
-        if model == 0:
-            shape = (len(member), *outputs.shape[:2])
-            values |= {"scaled_logit": np.empty(shape), "correct": np.empty(shape, bool)}
-        values["scaled_logit"][model] = scaled_logit(outputs, labels)
-        values["correct"][model] = outputs.argmax(axis=-1) == labels[:, None]
+
+    def reduce(numbered: tuple[int, np.ndarray]) -> dict[str, np.ndarray]:
+        model, outputs = numbered
+        own = {"scaled_logit": scaled_logit(outputs, labels), "correct": outputs.argmax(axis=-1) == labels[:, None]}
         if model < targets:
-            values["entropy"][model], values["modified_entropy"][model] = entropies(outputs[:, 0], labels)
+            own["entropy"], own["modified_entropy"] = entropies(outputs[:, 0], labels)
+        return own
+
+    for model, own in enumerate(in_threads(reduce, zip(range(len(member)), logits, strict=True))):
+        for name, found in own.items():
+            if name not in values:
+                values[name] = np.empty((len(member), *found.shape), found.dtype)
+            values[name][model] = found
     return Signals(member, population, paired, values | dict(measured or {}))
