@@ -24,7 +24,7 @@ from jaxpriv.texts.split import split_from_ids
 from jaxpriv.training import recipe
 from jaxpriv.tuning.checkpoints import Checkpoints
 from jaxpriv.tuning.step import first_state
-from tests.cases import ROOT, blobs
+from tests.cases import ROOT, blobs, scores
 from tests.language import made_up_texts
 
 SAMPLES = ROOT / "tests/report"
@@ -32,12 +32,14 @@ SAMPLES = ROOT / "tests/report"
 FORMATS = {
     "CHECKPOINT_FORMAT": ("format-1-defend/models/dp/checkpoint.json", "jaxpriv_checkpoint_format"),
     "GUESSES_FORMAT": ("format-1/guesses.npz", "format_version"),
+    "OUTPUTS_FORMAT": ("format-1-outputs/outputs.npz", "format_version"),
     "PIECE_FORMAT": ("format-1-sweep/pieces/*/weights.done", "format"),
     "PLAN_FORMAT": ("format-1-plan/plan.npz", "format_version"),
     "RELEASE_FORMAT": ("format-1-remedies/models/b-dp/adapter/jaxpriv.json", "jaxpriv_release_format"),
     "REPORT_SCHEMA": ("format-1/report.json", "schema"),
     "RUN_FORMAT": ("format-1/run.json", "jaxpriv_run_format"),
     "SCORES_FORMAT": ("format-1-weights/weight_scores.npz", "format_version"),
+    "SPLIT_FORMAT": ("format-1-remedies/models/b-dp/split.json", "jaxpriv_split_format"),
     "STATE_FORMAT": ("format-1-tuning/checkpoints/*/*.json", "format"),
     "TEXTS_FORMAT": ("format-1-texts/texts.json", "jaxpriv_texts_format"),
 }
@@ -100,6 +102,13 @@ def test_a_plan_is_drawn_again_as_it_was_and_may_be_replaced(tmp_path):
     stored, longer = dict(np.load(path)), jaxpriv.plan(12, 6, path, population=0.25)
     np.testing.assert_array_equal(longer["shadow_member"][:4], stored["shadow_member"])
     np.testing.assert_array_equal(longer["population"], stored["population"])
+
+
+def test_outputs_that_a_user_saved_are_attacked():
+    path = sample("format-1-outputs/outputs.npz")
+    stored, report = np.load(path), jaxpriv.attack(path, attacks="loss")
+    expected = special.log_softmax(stored["target_logits"], axis=1)[np.arange(40), stored["labels"]]
+    np.testing.assert_allclose(scores(report)["loss"][0], expected, atol=1e-5)
 
 
 def test_a_models_pieces_and_the_tables_of_scores_agree():

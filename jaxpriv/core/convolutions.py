@@ -6,6 +6,7 @@ every gradient, falls to a kernel ten to twenty times slower. Some kinds have a 
 
 import itertools
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from jaxpriv.core import winograd
 # With fewer, Winograd's transforms cost more to run or to compile than they save.
 _FEWEST_CHANNELS, _FEWEST_PRODUCTS = 32, 2**28
 _LARGEST_WINDOW = 49
+_SPACINGS = ("window_strides", "lhs_dilation", "rhs_dilation")
 
 
 def convolve(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> jax.Array:
@@ -35,7 +37,7 @@ def convolve(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> jax.Arr
 
 
 def _channels_last(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> jax.Array:
-    out = jax.eval_shape(lambda *arrays: _direct(*arrays, params), x, kernel)
+    out = jax.eval_shape(partial(_direct, params=params), x, kernel)
     groups, padding = params["feature_group_count"], params["padding"]
     strided, spread, dilated = (max(params[name], default=1) > 1 for name in _SPACINGS)
     if x.ndim != 4 or strided or params["batch_group_count"] > 1 or {x.dtype, out.dtype} != {np.dtype(np.float32)}:
@@ -53,9 +55,6 @@ def _channels_last(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> j
             found = winograd.kernel_gradient(x.transpose(3, 1, 2, 0), kernel.transpose(2, 0, 1, 3), padding)
             return found.transpose(2, 0, 1, 3)
     return _direct(x, kernel, params)
-
-
-_SPACINGS = ("window_strides", "lhs_dilation", "rhs_dilation")
 
 
 def _direct(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> jax.Array:
@@ -86,7 +85,7 @@ def _by_group(x: jax.Array, kernel: jax.Array, params: dict[str, Any], out: jax.
     groups, (down, across) = params["feature_group_count"], params["rhs_dilation"]
     rows, columns, inner, _ = kernel.shape
     x = x.reshape(*x.shape[:3], groups, inner).transpose(3, 4, 1, 2, 0)
-    x = lax.pad(x, np.float32(0), [(0, 0, 0), (0, 0, 0), *((*pads, 0) for pads in params["padding"]), (0, 0, 0)])
+    x = lax.pad(x, np.float32(0), [(low, high, 0) for low, high in ((0, 0), (0, 0), *params["padding"], (0, 0))])
     patches = [
         x[:, :, row::down, column::across][:, :, :rows, :columns]
         for row, column in itertools.product(*map(range, out.shape[1:3]))

@@ -60,7 +60,7 @@ def kernel_gradient(x: jax.Array, change: jax.Array, padding: Padding) -> jax.Ar
 
     zeros = jnp.zeros((_TILE**2, x.shape[-1], features))
     total = lax.scan(add, zeros, (_parts(x, grid), _parts(change, grid)))[0]
-    return (_OF_WINDOW.T @ total.reshape(_TILE**2, -1)).reshape(3, 3, -1, features)
+    return jnp.matmul(_OF_WINDOW.T, total.reshape(_TILE**2, -1)).reshape(3, 3, -1, features)
 
 
 def _parts(x: jax.Array, grid: tuple[int, int]) -> jax.Array:

@@ -69,17 +69,12 @@ def judge(
     records = [(name, False, own.ordinary) for name, own in subjects.items() if own.two_sided]
     records += [(name, True, own.canaries) for name, own in subjects.items() if own.canaries]
     level = _FALSE_ALARMS / max(sum(len(own.scores) for _, _, own in records), 1)
+
+    def assessed(name: str, own: Guesses) -> list[Assessment]:
+        return list(in_threads(lambda attack: assess(name, attack, own, fprs, level, candidates), own.scores))
+
     parts = [
-        _Part(
-            "On canaries: " if canaries else prefixes[name],
-            canaries,
-            own,
-            [
-                *in_threads(
-                    partial(assess, name, guesses=own, fprs=fprs, strict_level=level, candidates=candidates), own.scores
-                )
-            ],
-        )
+        _Part("On canaries: " if canaries else prefixes[name], canaries, own, assessed(name, own))
         for name, canaries, own in records
     ]
     recited = [prefixes[each.subject] + reason for each in extraction for reason in extraction_breaches(each, level)]

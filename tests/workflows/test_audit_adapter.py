@@ -296,3 +296,14 @@ def test_the_command_exits_with_the_verdict_and_the_gate_knows_of_a_refusal(mode
     result = command(*line, cwd=tmp_path)
     assert (result.returncode, result.stderr.count("\n"), "--field" in result.stderr) == (2, 1, True)
     assert "from an earlier one" in command("gate", "run", cwd=tmp_path).stdout
+
+
+def test_a_base_cache_that_another_adapter_filled_changes_no_score(models, tmp_path):
+    records = FEW, HELD_OUT[:40]
+    audit(models, "sound", *records, base_cache=tmp_path)
+    (piece,) = tmp_path.rglob("base.npz")
+    written = piece.stat().st_mtime_ns
+    cached, alone = (scores(audit(models, "leaky", *records, base_cache=each)) for each in (tmp_path, None))
+    assert (list(tmp_path.rglob("base.npz")), piece.stat().st_mtime_ns) == ([piece], written)
+    for name, expected in alone.items():
+        np.testing.assert_allclose(cached[name], expected, rtol=1e-3, atol=1e-3, err_msg=name)

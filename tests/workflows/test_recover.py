@@ -2,7 +2,6 @@ import csv
 import json
 import re
 import shutil
-from contextlib import contextmanager
 
 import jax
 import jsonschema
@@ -20,7 +19,7 @@ from jaxpriv.tuning import tuner
 from jaxpriv.tuning.examples import make_example
 from jaxpriv.tuning.forms import full_form
 from jaxpriv.tuning.settings import TuneSettings
-from tests.cases import ROOT, command
+from tests.cases import ROOT, command, compilations
 from tests.language import FIXTURES, copy_of, load, made_up_texts
 
 pytestmark = pytest.mark.usefixtures("one_device")
@@ -87,21 +86,6 @@ def attempts(report, trial=0):
 
 def written(folder):
     return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
-
-
-@contextmanager
-def compilations():
-    names = []
-
-    def listen(event, _, **details):
-        if event.endswith("backend_compile_duration"):
-            names.append(details["fun_name"])
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield names
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @pytest.mark.optimised
