@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
 
-.PHONY: demo test test-slow lint parity bench docs notebooks
+.PHONY: demo test test-slow lint parity bench bench-size docs notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/jaxpriv demo --out runs/demo
@@ -35,23 +35,14 @@ notebooks: $(VENV)/.notebooks
 
 # docs/results.md says where to get the data.
 bench: $(VENV)/.peers
-ifdef LOCATION30
-	$(BIN)/python -m benchmarks.sweep "$(LOCATION30)"
-	$(BIN)/python -m benchmarks.scaling "$(LOCATION30)"
-else
-	@echo "Skipping the sweep: add LOCATION30=path/to/location30.npz to run it."
-endif
-	$(BIN)/python -m benchmarks.cnn_step
-	$(BIN)/python -m benchmarks.dp_step
+	$(BIN)/python -m benchmarks.speed $(ROWS) $(if $(LOCATION30),--location30 "$(LOCATION30)") \
+		$(if $(ADAPTER),--adapter "$(ADAPTER)" --texts "$(TEXTS)" --split "$(SPLIT)")
+
+bench-size: $(VENV)/.dev
+	$(if $(LOCATION30),$(BIN)/python -m benchmarks.scaling "$(LOCATION30)")
 	$(BIN)/python -m benchmarks.per_example_memory
 	$(BIN)/python -m benchmarks.attack
-ifdef ADAPTER
-	$(BIN)/python -m benchmarks.adapter "$(ADAPTER)" "$(TEXTS)" "$(SPLIT)"
-else
-	@echo "Skipping the adapter: add ADAPTER=folder TEXTS=records.jsonl SPLIT=split.json to run it."
-endif
 	$(BIN)/python -m benchmarks.adapter_memory
-	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.sizing
 
 $(VENV)/.base: pyproject.toml

@@ -12,7 +12,6 @@ from jax.extend import core
 
 from jaxpriv.core.devices import on_cpu
 from jaxpriv.core.model import PyTree
-from jaxpriv.core.rewriting import has_convolution
 from jaxpriv.core.trees import count_entries
 
 ExampleLoss = Callable[[PyTree, PyTree], jax.Array]
@@ -101,11 +100,7 @@ def factored_grads(loss: ExampleLoss, params: PyTree, batch: PyTree) -> Factored
 def micro_batch_size(loss: ExampleLoss, params: PyTree, batch: PyTree) -> int:
     """How many examples' gradients to hold at once. Only the shapes of one example matter."""
     pair = jax.tree.map(lambda column: jax.ShapeDtypeStruct((2, *column.shape[1:]), column.dtype), batch)
-    traced, factors = jax.make_jaxpr(
-        lambda params, pair: [leaf.factors for leaf in factored_grads(loss, params, pair).leaves], return_shape=True
-    )(params, pair)
-    if on_cpu() and has_convolution(traced.jaxpr):
-        return 1  # Under vmap a weight gradient is a grouped convolution, which is slower there.
+    factors = jax.eval_shape(lambda *given: [leaf.factors for leaf in factored_grads(loss, *given).leaves], params, pair)
     entries, most = (2**23, 320) if on_cpu() else (2**28, 512)
     return int(np.clip(2 * entries // count_entries(factors), 1, most))
 

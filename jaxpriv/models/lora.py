@@ -30,6 +30,8 @@ TRAINED = ("down", "up", "shift", "magnitude")
 
 # XLA's CPU kernel adds a row's terms one by one, so its rounding grows with the width. Parts this long cost no time.
 _LONGEST_SUM = 768
+# Turning a result back is only cheap while it fits the cache.
+_FEW_TOKENS, _MOST_TURNED = 128, 2**19
 
 
 def linear(x: jax.Array, weight: jax.Array, bias: jax.Array | None, factors: Factors | None) -> jax.Array:
@@ -115,9 +117,15 @@ def _stretch(factors: Factors) -> jax.Array:
 
 
 def _product(x: jax.Array, weight: jax.Array) -> jax.Array:
-    size = _LONGEST_SUM if devices.on_cpu() else x.shape[1]
-    first, *rest = (
-        jax.lax.dot_general(x[:, at : at + size], weight[:, at : at + size].astype(x.dtype), (((1,), (1,)), ((), ())))
-        for at in range(0, x.shape[1], size)
-    )
-    return sum(rest, first)
+    # The CPU kernel repacks its right side on every call, so the few tokens of a generation step go there.
+    turned = devices.on_cpu() and len(x) <= _FEW_TOKENS < len(weight) and len(x) * len(weight) <= _MOST_TURNED
+    size = _LONGEST_SUM if devices.on_cpu() and not turned else x.shape[1]
+
+    def part(columns: slice) -> jax.Array:
+        sides = x[:, columns], weight[:, columns].astype(x.dtype)
+        left, right = reversed(sides) if turned else sides
+        return jnp.einsum("ik,jk->ij", left, right, preferred_element_type=jnp.promote_types(x.dtype, jnp.float32))
+
+    first, *rest = (part(slice(at, at + size)) for at in range(0, x.shape[1], size))
+    total = sum(rest, first).astype(x.dtype)
+    return jax.lax.optimization_barrier(total).T if turned else total

@@ -24,7 +24,7 @@ GREEDY = Sampling()
 def pick(logits: jax.Array, seen: jax.Array, keys: jax.Array, options: Sampling) -> jax.Array:
     """A token for each row. `logits` and the booleans `seen` are [rows, vocabulary], and each row has its own key."""
     if not options.temperature:
-        return _penalised(logits, seen, options).argmax(axis=1)
+        return _first_highest(_penalised(logits, seen, options))
     return jax.vmap(_draw)(keys, chances(logits, seen, options))
 
 
@@ -43,6 +43,12 @@ def _penalised(logits: jax.Array, seen: jax.Array, options: Sampling) -> jax.Arr
     return (
         logits if penalty == 1 else jnp.where(seen, jnp.where(logits < 0, logits * penalty, logits / penalty), logits)
     )
+
+
+def _first_highest(logits: jax.Array) -> jax.Array:
+    """`argmax` as two plain reductions, which a CPU runs on vectors."""
+    columns = jax.lax.broadcasted_iota(jnp.int32, logits.shape, 1)
+    return jnp.where(logits < logits.max(axis=1, keepdims=True), logits.shape[1], columns).min(axis=1)
 
 
 def _least_kept(shares: jax.Array, mass: float) -> jax.Array:

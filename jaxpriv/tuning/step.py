@@ -16,6 +16,7 @@ from rich.filesize import decimal
 from jaxpriv.core import devices
 from jaxpriv.core.model import PyTree, Weights
 from jaxpriv.core.placement import devices_of, local_copies, place, put, shardings
+from jaxpriv.core.rewriting import for_cpu
 from jaxpriv.core.trees import count_entries
 from jaxpriv.cwrf.masks import FrozenState, freeze
 from jaxpriv.errors import InputError
@@ -96,7 +97,8 @@ def take_step(
 
     frozen = state.optimizer.mask if isinstance(state.optimizer, FrozenState) else None
     assert network.mesh
-    after = run_steps(gradient, _optimizer(knobs, frozen), state, pool, parts[None], 1)
+    tuned = for_cpu(gradient) if devices.on_cpu() else gradient
+    after = run_steps(tuned, _optimizer(knobs, frozen), state, pool, parts[None], 1)
     return jax.lax.with_sharding_constraint(after, shardings(after, network.mesh))
 
 

@@ -91,9 +91,10 @@ def _padded(ids: Sequence[int] | np.ndarray, length: int) -> np.ndarray:
 def batch_rows(shape: Architecture, prompts: int, tokens: int) -> int:
     """Batches of one size, small enough that every worker gets some."""
     row_bytes = 8 * shape.depth * shape.key_heads * shape.head_width * tokens
-    room, most = (_CACHE_BYTES, 64) if devices.on_cpu() else (devices.free_device_bytes() // 4, 1024)
+    room, most = (_CACHE_BYTES, 128) if devices.on_cpu() else (devices.free_device_bytes() // 4, 1024)
     batches = math.ceil(prompts / np.clip(room // row_bytes, 1, most))
-    workers = Workers.count() if prompts >= 16 * Workers.count() else 1
+    # Every batch reads all weights at each step, and one batch alone can use all of a CPU's cores.
+    workers = Workers.count() if prompts >= (64 if devices.on_cpu() else 16) * Workers.count() else 1
     return max(math.ceil(prompts / max(workers * math.ceil(batches / workers), 1)), 1)
 
 
