@@ -22,7 +22,8 @@ def test_a_sweep_of_more_models_and_steps_compiles_no_more():
         config = small_config(shadows={"count": models}, train={"epochs": epochs, "batch_size": 32})
         return lambda: jaxpriv.audit(config, data=blobs(), progress=False)
 
-    assert 0 < count(sweep(12, 90)) <= count(sweep(4, 2)) <= 0
+    sweep(4, 2)()  # A process asks the compiler once which options it knows.
+    assert 0 < count(sweep(12, 90)) <= count(sweep(4, 2)) <= 6
 
 
 def test_an_audit_of_many_lengths_compiles_few_programs_and_a_second_one_none(tmp_path):
@@ -33,7 +34,7 @@ def test_an_audit_of_many_lengths_compiles_few_programs_and_a_second_one_none(tm
     def audit():
         jaxpriv.audit_adapter(base, FIXTURES / "gpt2-lora", texts[::2], texts[1::2], progress=False)
 
-    assert 0 < count(audit) <= 0
+    assert 0 < count(audit) <= 5
     with compilations() as again:
         audit()
     assert again == []

@@ -84,12 +84,15 @@ def _by_group(x: jax.Array, kernel: jax.Array, params: dict[str, Any], out: jax.
     """For a small output in groups, as in each record's own gradient: one product of patches for each group."""
     groups, (down, across) = params["feature_group_count"], params["rhs_dilation"]
     rows, columns, inner, _ = kernel.shape
-    x = x.reshape(*x.shape[:3], groups, inner).transpose(3, 4, 1, 2, 0)
-    x = lax.pad(x, np.float32(0), [(low, high, 0) for low, high in ((0, 0), (0, 0), *params["padding"], (0, 0))])
+    x = x.reshape(*x.shape[:3], groups, inner).transpose(3, 0, 4, 1, 2)
+    x = lax.pad(x, np.float32(0), [(low, high, 0) for low, high in ((0, 0), (0, 0), (0, 0), *params["padding"])])
+    # Laid out once in the product's own order, so that each patch is a copy of whole rows.
+    x = lax.optimization_barrier(x)
     patches = [
-        x[:, :, row::down, column::across][:, :, :rows, :columns]
+        x[..., row::down, column::across][..., :rows, :columns]
         for row, column in itertools.product(*map(range, out.shape[1:3]))
     ]
     change = kernel.reshape(rows, columns, inner, groups, -1).transpose(3, 2, 0, 1, 4)
-    found = jnp.einsum("gihwpc,gihwo->gpco", jnp.stack(patches, 4), change)
-    return found.transpose(2, 1, 0, 3).reshape(out.shape)
+    summed = inner * rows * columns
+    found = jnp.concatenate(patches, 1).reshape(groups, -1, summed) @ change.reshape(groups, summed, -1)
+    return found.reshape(groups, len(patches), out.shape[0], -1).transpose(2, 1, 0, 3).reshape(out.shape)

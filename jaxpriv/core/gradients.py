@@ -12,6 +12,7 @@ from jax.extend import core
 
 from jaxpriv.core.devices import on_cpu
 from jaxpriv.core.model import PyTree
+from jaxpriv.core.rewriting import for_cpu, has_convolution
 from jaxpriv.core.trees import count_entries
 
 ExampleLoss = Callable[[PyTree, PyTree], jax.Array]
@@ -100,9 +101,16 @@ def factored_grads(loss: ExampleLoss, params: PyTree, batch: PyTree) -> Factored
 def micro_batch_size(loss: ExampleLoss, params: PyTree, batch: PyTree) -> int:
     """How many examples' gradients to hold at once. Only the shapes of one example matter."""
     pair = jax.tree.map(lambda column: jax.ShapeDtypeStruct((2, *column.shape[1:]), column.dtype), batch)
-    factors = jax.eval_shape(lambda *given: [leaf.factors for leaf in factored_grads(loss, *given).leaves], params, pair)
+
+    def factors(params: PyTree, pair: PyTree) -> PyTree:
+        return [leaf.factors for leaf in factored_grads(loss, params, pair).leaves]
+
+    traced, shapes = jax.make_jaxpr(for_cpu(factors) if on_cpu() else factors, return_shape=True)(params, pair)
     entries, most = (2**23, 320) if on_cpu() else (2**28, 512)
-    return int(np.clip(2 * entries // count_entries(factors), 1, most))
+    if on_cpu() and has_convolution(traced.jaxpr):
+        # A few images' activations fit the cache. A grouped convolution that has no faster form loses to a loop.
+        most = 1 if has_convolution(traced.jaxpr, grouped=True) else 16
+    return int(np.clip(2 * entries // count_entries(shapes), 1, most))
 
 
 def _outer_product(leaf: Any, makers: dict[Any, core.JaxprEqn]) -> tuple[list[tuple[Any, Any, Any]], list[int]]:

@@ -15,8 +15,9 @@ from jaxpriv.core import convolutions, threefry
 _CONVOLUTION = core.primitives.conv_general_dilated_p
 
 
-def has_convolution(jaxpr: core.Jaxpr) -> bool:
-    return any(eqn.primitive is _CONVOLUTION for eqn in _equations(jaxpr))
+def has_convolution(jaxpr: core.Jaxpr, *, grouped: bool = False) -> bool:
+    found = (eqn.params for eqn in _equations(jaxpr) if eqn.primitive is _CONVOLUTION)
+    return any(not grouped or each["feature_group_count"] * each["batch_group_count"] > 1 for each in found)
 
 
 def for_cpu(function: Callable[..., Any], if_convolution: Callable[[], None] = lambda: None) -> Callable[..., Any]:

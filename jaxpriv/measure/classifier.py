@@ -1,13 +1,15 @@
 """What is measured on a classifier, always in evaluation mode."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from jaxpriv.core.devices import on_cpu
-from jaxpriv.core.gradients import factored_grads
+from jaxpriv.core.gradients import factored_grads, micro_batch_size
 from jaxpriv.core.model import Model, PyTree, Weights
 from jaxpriv.core.rewriting import has_convolution
 from jaxpriv.core.trees import count_entries
@@ -50,18 +52,19 @@ def donor_logits(model: Model, queries: int, x: np.ndarray) -> Measurement:
 def gradient_norms(model: Model, shapes: Weights, x: np.ndarray) -> Measurement:
     """[N], the length of the gradient of each record's cross-entropy."""
 
-    def measure(weights: Weights, x: jax.Array, y: jax.Array) -> jax.Array:
-        def loss(params: PyTree, example: PyTree) -> jax.Array:
-            own = model.logits(Weights(params, weights.state), example[0][None])[0]
-            is_label = jnp.arange(len(own)) == example[1]
-            # Softmax would round p to 1 for a confident record, and lose most of its gradient.
-            return jax.nn.softplus(jax.nn.logsumexp(own, where=~is_label) - jnp.where(is_label, own, 0).sum())
+    def loss(state: PyTree, params: PyTree, example: PyTree) -> jax.Array:
+        own = model.logits(Weights(params, state), example[0][None])[0]
+        is_label = jnp.arange(len(own)) == example[1]
+        # Softmax would round p to 1 for a confident record, and lose most of its gradient.
+        return jax.nn.softplus(jax.nn.logsumexp(own, where=~is_label) - jnp.where(is_label, own, 0).sum())
 
-        return factored_grads(loss, weights.params, (x, y)).norms()
+    def measure(weights: Weights, x: jax.Array, y: jax.Array) -> jax.Array:
+        return factored_grads(partial(loss, weights.state), weights.params, (x, y)).norms()
 
     batch_size = int(np.clip((2**24 if on_cpu() else 2**27) // count_entries(shapes.params), 1, 128))
     if on_cpu() and has_convolution(jax.make_jaxpr(model.logits)(shapes, x[:1]).jaxpr):
-        batch_size = 1  # Under vmap a weight gradient is a grouped convolution, which is slower there.
+        stateless = partial(loss, optax.tree.zeros_like(shapes.state))
+        batch_size = min(batch_size, micro_batch_size(stateless, shapes.params, (x, np.zeros(1, np.int32))))
     return Measurement("gradnorm", measure, batch_size, 4)
 
 

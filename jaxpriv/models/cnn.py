@@ -1,9 +1,11 @@
 """A small convolutional network: 3x3 convolutions, each with 2x2 max-pooling, then one hidden layer."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from jaxpriv.errors import require
 from jaxpriv.models.images import as_images
@@ -49,4 +51,24 @@ def _max_pool(x: jax.Array) -> jax.Array:
     """As a reshape, because the gradient of `nn.max_pool` is slow on CPU."""
     batch, rows, columns, channels = x.shape
     x = x[:, : rows // 2 * 2, : columns // 2 * 2]
-    return x.reshape(batch, rows // 2, 2, columns // 2, 2, channels).max(axis=(2, 4))
+    return _highest(x.reshape(batch, rows // 2, 2, columns // 2, 2, channels))
+
+
+def _corners(windows: jax.Array) -> list[jax.Array]:
+    return [windows[:, :, row, :, column] for row in (0, 1) for column in (0, 1)]
+
+
+@jax.custom_jvp
+def _highest(windows: jax.Array) -> jax.Array:
+    return reduce(jnp.maximum, _corners(windows))
+
+
+@_highest.defjvp
+def _through_first_highest(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """A tie goes to the first corner, as in `nn.max_pool`. `max` would take two more passes to share it out."""
+    top = _highest(*primals)
+    winner = jnp.full(top.shape, 3, jnp.int8)
+    for number, corner in reversed(list(enumerate(_corners(*primals)[:3]))):
+        winner = jnp.where(corner == top, number, winner)
+    won = winner[:, :, None, :, None] == jnp.arange(4, dtype=jnp.int8).reshape(1, 1, 2, 1, 2, 1)
+    return top, jnp.where(won, tangents[0], 0).sum(axis=(2, 4))
