@@ -70,7 +70,7 @@ def sweep_steps(folder: Path, arguments: Namespace) -> Row | None:
         Side(f"PyTorch, {size} batched by hand on each core", f"{_THEIRS}:batched", {"size": size}, processes=cores)
         for size in (2, 8)
     ]
-    return Row("Their steps alone", "1.4x", Side("jaxpriv", f"{_OURS}:steps", options), baselines, operations, 0.05)
+    return Row("Their steps alone", "1.4x", Side("jaxpriv", f"{_OURS}:steps", options), baselines, operations, 0.01)
 
 
 def digits_steps(folder: Path, arguments: Namespace) -> Row:
@@ -110,7 +110,7 @@ def private_steps(folder: Path, arguments: Namespace, *, model: str, target: str
         for name, mode, last in (("ghost clipping", "ghost", False), ("hooks", "hooks", False))[: 1 + (model != "mlp")]
     ]
     ours = Side("jaxpriv", f"{_OURS}:steps", options)
-    return Row(f"DP-SGD steps, {model.upper()}s", target, ours, baselines, operations, 0.05)
+    return Row(f"DP-SGD steps, {model.upper()}s", target, ours, baselines, operations, 0.01)
 
 
 def per_example_pve(folder: Path, arguments: Namespace) -> Row:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 import jaxpriv
+from benchmarks.speed.side import COMPARED_STEPS
 from benchmarks.training import plan_study
 from jaxpriv.core.model import Weights
 from jaxpriv.core.trees import by_path, from_paths
@@ -23,21 +24,28 @@ def steps(folder: Path, models: int, noise: float | None = None) -> Callable:
     work, count = prepare_work(replace(sweep, orders=sweep.orders[:models])), len(given["0/batches"])
     (trainer,) = work.trainers.values()
 
-    def run() -> Callable:
+    def train_all(steps: int) -> dict:
         trained = {}
 
         def train(number: int, check: object) -> None:
-            weights = trainer.train(work.groups[number].jobs, (), lambda _: None, steps=count)
+            weights = trainer.train(work.groups[number].jobs, (), lambda _: None, steps=steps)
             trained[number] = jax.block_until_ready(weights.params)
 
         run_in_lanes(train, range(models), work.lanes)
-        return lambda: np.concatenate(
+        return trained
+
+    def answer(trained: dict) -> np.ndarray:
+        return np.concatenate(
             [
                 (leaf[0] - given[f"{number}/{path}"]).ravel()
                 for number in range(models)
                 for path, leaf in sorted(by_path(jax.device_get(trained[number])).items())
             ]
         )
+
+    def run() -> Callable:
+        train_all(count)
+        return lambda: answer(train_all(min(count, COMPARED_STEPS)))
 
     return run
 

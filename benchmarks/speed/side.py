@@ -12,6 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+# Long training magnifies rounding, so the rows on steps compare the weights after this many.
+COMPARED_STEPS = 10
+
 
 def main() -> None:
     function, folder, options, answer_file, core = json.loads(sys.argv[1])

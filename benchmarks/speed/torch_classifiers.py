@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks.speed.side import COMPARED_STEPS
 from benchmarks.speed.torch_networks import Network, as_flax, torch_name
 
 torch.set_num_threads(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
@@ -35,8 +36,8 @@ class Given:
         return torch.tensor(self.arrays[f"{model}/batches"]).long()
 
 
-def train(given: Given, model: int, sgd: float | None = None, **privacy: object) -> Network:
-    network, loss, batches = given.network(model), functional.cross_entropy, given.batches(model)
+def train(given: Given, model: int, steps: int | None = None, sgd: float | None = None, **privacy: object) -> Network:
+    network, loss, batches = given.network(model), functional.cross_entropy, given.batches(model)[:steps]
     if sgd:
         optimizer = torch.optim.SGD(network.parameters(), sgd, momentum=0.9, fused=True)
     else:
@@ -69,8 +70,9 @@ def steps(folder: Path, models: int, channels_last: bool = False, **options: obj
     given = Given(folder, channels_last)
 
     def run() -> Callable:
-        networks = [train(given, model, **options) for model in range(models)]
-        return lambda: np.concatenate([network.movement() for network in networks])
+        for model in range(models):
+            train(given, model, **options)
+        return lambda: np.concatenate([train(given, n, COMPARED_STEPS, **options).movement() for n in range(models)])
 
     return run
 
@@ -94,11 +96,11 @@ def batched(folder: Path, size: int, process: int) -> Callable:
     given = Given(folder)
     paths = sorted(given.weights(0))
 
-    def train_together(models: range) -> list[np.ndarray]:
+    def train_together(models: range, steps: int | None = None) -> list[np.ndarray]:
         start = [torch.tensor(np.stack([given.weights(model)[path] for model in models])) for path in paths]
         weights = [each.clone().requires_grad_() for each in start]
         optimizer = torch.optim.Adam(weights, 1e-3, fused=True)
-        for rows in torch.stack([given.batches(model) for model in models], dim=1):
+        for rows in torch.stack([given.batches(model) for model in models], dim=1)[:steps]:
             optimizer.zero_grad()
             x = given.x[rows]
             for layer in range(0, len(weights), 2):
@@ -108,8 +110,10 @@ def batched(folder: Path, size: int, process: int) -> Callable:
         return [(now.detach() - before).flatten(1) for now, before in zip(weights, start, strict=True)]
 
     def run() -> Callable:
-        moved = [train_together(range(first, first + size)) for first in range(8 * process, 8 * process + 8, size)]
-        return lambda: torch.cat([torch.cat(each, dim=1) for each in moved]).numpy()
+        groups = [range(first, first + size) for first in range(8 * process, 8 * process + 8, size)]
+        for models in groups:
+            train_together(models)
+        return lambda: torch.cat([torch.cat(train_together(each, COMPARED_STEPS), dim=1) for each in groups]).numpy()
 
     return run
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxpriv.core import convolutions, winograd
+from jaxpriv.core.gradients import micro_batch_size
 from jaxpriv.core.rewriting import for_cpu
 
 
@@ -68,3 +69,13 @@ def test_random_bits_are_jaxs_own(kind):
     keys = jax.random.split(jax.random.key(5), 3)
     assert "random_bits[" not in str(jax.make_jaxpr(for_cpu(draw))(keys)).replace("name=random_bits", "")
     jax.tree.map(np.testing.assert_array_equal, jax.jit(for_cpu(draw))(keys), jax.jit(draw)(keys))
+
+
+@pytest.mark.parametrize(("groups", "expected"), [(1, 16), (8, 1)])
+def test_records_go_alone_only_through_convolutions_with_no_fast_form(groups, expected, monkeypatch):
+    def loss(kernel, image):
+        options = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "feature_group_count": groups}
+        return jnp.sin(jax.lax.conv_general_dilated(image[None], kernel, (1, 1), "SAME", **options)).sum()
+
+    monkeypatch.setattr("jaxpriv.core.gradients.on_cpu", lambda: True)
+    assert micro_batch_size(loss, jnp.zeros((3, 3, 8 // groups, 8)), jnp.zeros((4, 9, 9, 8))) == expected

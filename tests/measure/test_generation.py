@@ -49,3 +49,8 @@ def test_draws_follow_the_shares_across_blocks():
     logits[:, tokens] = np.log(shares)
     drawn = jax.jit(pick, static_argnums=3)(logits, logits > 0, jax.random.split(jax.random.key(0), 4000), Sampling(1))
     assert stats.chisquare(np.bincount(drawn)[tokens], 4000 * shares).pvalue > 0.01
+
+
+def test_a_greedy_pick_takes_the_first_of_equal_logits():
+    logits = np.random.default_rng(0).integers(4, size=(20, 9)).astype(np.float32)
+    np.testing.assert_array_equal(pick(logits, logits < 0, None, Sampling()), logits.argmax(axis=1))

@@ -65,6 +65,13 @@ def test_the_cnn_is_the_usual_one_with_the_usual_weights():
     x = examples((9, 10, 3)).x
     variables = jax.tree.map(lambda leaf: leaf + 0.05, Usual().init(jax.random.key(0), x))
     np.testing.assert_allclose(MODELS["cnn"].apply(variables, x), Usual().apply(variables, x), rtol=1e-5)
+    # A flat image ties the corners of its windows.
+    x = np.concatenate([x[:4], np.ones_like(x[:1])])
+    ours, usual = (
+        jax.jit(jax.grad(lambda *given, model=model: jax.numpy.sin(model.apply(*given)).sum(), (0, 1)))(variables, x)
+        for model in (MODELS["cnn"], Usual())
+    )
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-5), ours, usual)
 
 
 class Wrapped(nn.Module):
