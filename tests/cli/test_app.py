@@ -29,9 +29,8 @@ def project(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize(
-    ("stop", "code"), [pytest.param(signal.SIGINT, 130, marks=pytest.mark.slow), (signal.SIGTERM, 143)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_stopped_audit_resumes_on_other_devices(project, stop, code, tmp_path):
     arguments = ["audit", project / "audit.yaml", "--out", tmp_path / "run", "--set", "train.epochs=1500"]
     # A background job ignores SIGINT, and its children would inherit that.

@@ -21,6 +21,7 @@ from tests.pods import jobs
 from tests.pods.jobs import DEFENDED, SWEEP, assert_alike, sweep, three_steps
 
 
+@pytest.mark.slow
 def test_every_layout_gives_the_results_of_one_device(tmp_path):
     """One test, since the results on one device are most of its cost."""
     base, address = copy_of("gpt2", tmp_path), jobs.free_address()

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import jsonschema
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import jaxpriv
 from jaxpriv.attacks.language import LANGUAGE_ATTACKS
@@ -168,6 +169,7 @@ def test_a_masked_model_with_another_models_tokenizer_is_refused(models, tmp_pat
         audit(models, "leaky", FEW, HELD_OUT[:29], attacks="neighbour", mask_model=copy_of("bert", tmp_path))
 
 
+@pytest.mark.slow
 def test_each_costly_attack_scores_members_higher(models):
     report = audit(
         models, "leaky", FEW, HELD_OUT[:29], attacks="all", mask_model=FIXTURES / "bert", mope_noise=0.02, spv_samples=8
@@ -298,12 +300,19 @@ def test_the_command_exits_with_the_verdict_and_the_gate_knows_of_a_refusal(mode
     assert "from an earlier one" in command("gate", "run", cwd=tmp_path).stdout
 
 
-def test_a_base_cache_that_another_adapter_filled_changes_no_score(models, tmp_path):
-    records = FEW, HELD_OUT[:40]
-    audit(models, "sound", *records, base_cache=tmp_path)
+def test_a_base_cache_that_another_adapter_filled_changes_no_score(models, tmp_path, capsys):
+    records, headless = (FEW, HELD_OUT[:40]), SimpleNamespace(base=models.base)
+    audit(models, "leaky", *records, base_cache=tmp_path)
+    assert ("changed the model's head" in capsys.readouterr().err, list(tmp_path.rglob("base.npz"))) == (True, [])
+
+    for name in ("sound", "leaky"):
+        setattr(headless, name, folder := shutil.copytree(getattr(models, name), tmp_path / name))
+        tensors = load_file(file := folder / "adapter_model.safetensors")
+        save_file({key: values.copy() for key, values in tensors.items() if "lm_head" not in key}, file)
+    audit(headless, "sound", *records, base_cache=tmp_path)
     (piece,) = tmp_path.rglob("base.npz")
     written = piece.stat().st_mtime_ns
-    cached, alone = (scores(audit(models, "leaky", *records, base_cache=each)) for each in (tmp_path, None))
+    cached, alone = (scores(audit(headless, "leaky", *records, base_cache=each)) for each in (tmp_path, None))
     assert (list(tmp_path.rglob("base.npz")), piece.stat().st_mtime_ns) == ([piece], written)
     for name, expected in alone.items():
         np.testing.assert_allclose(cached[name], expected, rtol=1e-3, atol=1e-3, err_msg=name)

@@ -89,6 +89,7 @@ def written(folder):
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_the_true_values_change_neither_the_pool_nor_the_selection_nor_the_adapter(owned, tmp_path, monkeypatch):
     adapters, adapt = [], steps.adapt
     monkeypatch.setattr(steps, "adapt", lambda *given: adapters.append(adapt(*given)) or adapters[-1])
@@ -167,6 +168,7 @@ def test_unlearning_is_a_remedy_with_its_own_weights_verdict_and_cost(owned, tmp
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_the_study_runs_on_qwen3_and_goes_on_where_it_was_stopped(tmp_path, monkeypatch):
     config, taken, step = STUDY | {"base": str(with_an_end_token("qwen3", tmp_path))}, [], tuner.take_step
 
