@@ -18,6 +18,9 @@ from jaxpriv.errors import require
 
 # On CPU, the library kernel that XLA prefers computes a convolution's weight gradient at a tenth of its own's speed.
 _OWN_KERNELS = (("xla_cpu_experimental_ynn_fusion_type", ""),)
+# For gradients that run side by side. On a busy CPU, the pieces of split elementwise work fill XLA's queue, and a large
+# convolution or transposed product that finds it full gets its first rows wrong (jaxlib 0.10.2).
+UNSPLIT = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _QUICK_COMPILE = (("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_emitters", False))
 
 
@@ -121,7 +124,7 @@ def compile_for_group(
         mapped, donate_argnums=(0,) if donate else (), out_shardings=NamedSharding(layout.mesh, P("models"))
     )
     lowered = jitted.lower(placed(own, P("models"), (layout.size,)), placed(shared, P(), ()))
-    compiled = lowered.compile(options)
+    compiled = lowered.compile(options | UNSPLIT if on_cpu() else options)
     memory = compiled.memory_analysis()
     return Program(compiled, memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0)
 

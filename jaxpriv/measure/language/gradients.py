@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
+from jaxpriv.core.devices import UNSPLIT
 from jaxpriv.core.gradients import per_example_grads
 from jaxpriv.core.workers import Workers
 from jaxpriv.hf.checkpoint import LanguageModel
@@ -84,7 +85,7 @@ def _measure(
     return {name: lengths}
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=UNSPLIT)
 def _lengths(shape: Architecture, variables: lora.Variables, trained: Trained | None, batch: Example) -> jax.Array:
     model, leaves = Transformer(shape), traverse_util.flatten_dict(variables)
     rows, length = batch[1].shape
