@@ -8,16 +8,16 @@ from jaxpriv.signals.table import Signals
 
 
 def loss(signals: Signals, settings: AttackSettings) -> np.ndarray:
-    return log_confidence(signals.values["scaled_logit"][: signals.targets, signals.audited, 0])
+    return log_confidence(signals.of_targets(signals.values["scaled_logit"][..., 0]))
 
 
 def entropy(signals: Signals, settings: AttackSettings) -> np.ndarray:
-    return signals.values["entropy"][:, signals.audited]
+    return signals.of_targets(signals.values["entropy"])
 
 
 def modified_entropy(signals: Signals, settings: AttackSettings) -> np.ndarray:
-    return signals.values["modified_entropy"][:, signals.audited]
+    return signals.of_targets(signals.values["modified_entropy"])
 
 
 def gradnorm(signals: Signals, settings: AttackSettings) -> np.ndarray:
-    return -signals.values["gradnorm"][:, signals.audited].astype(np.float64)
+    return -signals.of_targets(signals.values["gradnorm"]).astype(np.float64)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from jaxpriv.metrics.dependence import Side, variance
-from jaxpriv.metrics.roc import Ranking
+from jaxpriv.metrics.roc import Curve, Ranking
 
 LEVEL_95 = 0.025
 
@@ -54,32 +54,32 @@ def auc_interval(ranking: Ranking, sides: Sides, level: float = LEVEL_95) -> Int
     return Interval(auc, low, high)
 
 
-def tpr_interval(ranking: Ranking, sides: Sides, fpr: float, level: float = LEVEL_95) -> Interval:
+def tpr_interval(curve: Curve, sides: Sides, fpr: float, level: float = LEVEL_95) -> Interval:
     """Bounds that allow for the threshold being estimated too.
 
     The number J of non-members above the true threshold is binomial, and given J that threshold lies between
     the non-members in places J and J + 1. Each bound is a quantile of the Clopper-Pearson distribution at the
     less favourable of the two places, mixed over J.
     """
-    flagged = ranking.scores > ranking.threshold(fpr)
+    flagged = curve.scores > curve.threshold(fpr)
     found, false = sides.members.mean(flagged), sides.non_members.mean(flagged)
     # A pair of models that flags more on both sides only moves along the curve, which is no error.
-    members = found.effective_size(level, found.pair_errors - roc_slope(ranking, fpr) * false.pair_errors)
+    members = found.effective_size(level, found.pair_errors - roc_slope(curve, fpr) * false.pair_errors)
     non_members = math.floor(false.effective_size(level) + 1e-9)
     fewest, most, weights = _binomial_bins(non_members, fpr)
-    guesses_per_place = len(ranking.non_member_scores) / non_members
+    guesses_per_place = len(curve.non_member_scores) / non_members
     # The middle of a place's guesses: at its end, rounding could reach the next record.
-    strict = ranking.highest_non_member(np.floor((fewest - 0.5) * guesses_per_place + 0.5).astype(int))
-    lenient = ranking.highest_non_member(np.ceil((most + 1) * guesses_per_place).astype(int))
-    low = _lower_bound(members * ranking.members_above(strict), members, weights, level)
-    high = 1 - _lower_bound(members * (1 - ranking.members_above(lenient)), members, weights, level)
-    tpr = ranking.tpr(fpr)
+    strict = curve.highest_non_member(np.floor((fewest - 0.5) * guesses_per_place + 0.5).astype(int))
+    lenient = curve.highest_non_member(np.ceil((most + 1) * guesses_per_place).astype(int))
+    low = _lower_bound(members * curve.members_above(strict), members, weights, level)
+    high = 1 - _lower_bound(members * (1 - curve.members_above(lenient)), members, weights, level)
+    tpr = curve.tpr(fpr)
     return Interval(tpr, min(low, tpr), max(high, tpr))
 
 
-def roc_slope(ranking: Ranking, fpr: float) -> float:
+def roc_slope(curve: Curve, fpr: float) -> float:
     above = min(2 * fpr, 1)
-    return (ranking.tpr(above) - ranking.tpr(fpr / 2)) / (above - fpr / 2)
+    return (curve.tpr(above) - curve.tpr(fpr / 2)) / (above - fpr / 2)
 
 
 def _newcombe(auc: float, members: float, non_members: float, z: float) -> tuple[float, float]:

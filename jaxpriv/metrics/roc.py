@@ -19,7 +19,7 @@ def non_members_needed(fpr: float) -> int:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class Curve:
     """Scores of N records under T target models, pooled. Tied guesses always move together.
 
     Attributes:
@@ -33,19 +33,6 @@ class Ranking:
     member: np.ndarray
     member_scores: np.ndarray
     non_member_scores: np.ndarray
-
-    @cached_property
-    def wins(self) -> np.ndarray:
-        """[T, N], the share of the other side that each guess is rightly ordered against. A tie is half."""
-        wins, (members, others) = np.empty(self.scores.size), (self.member_scores, self.non_member_scores)
-        wins[_ascending(self.scores, self.member)] = _share_below(members, others)
-        wins[_ascending(self.scores, ~self.member)] = 1 - _share_below(others, members)
-        return wins.reshape(self.scores.shape)
-
-    @cached_property
-    def auc(self) -> float:
-        """P(a member outscores a non-member) + P(they tie) / 2. Never flipped when below 0.5."""
-        return float(_on_side(self.wins, self.member).mean())
 
     def threshold(self, fpr: float) -> float:
         """The lowest score that at most the share `fpr` of non-members exceed."""
@@ -68,13 +55,40 @@ class Ranking:
         return (count - np.searchsorted(self.member_scores, threshold, side="right")) / count
 
 
+@dataclass(frozen=True)
+class Ranking(Curve):
+    """Adds `wins` [T, N], the share of the other side that each guess is rightly ordered against. A tie is half."""
+
+    wins: np.ndarray
+
+    @cached_property
+    def auc(self) -> float:
+        """P(a member outscores a non-member) + P(they tie) / 2. Never flipped when below 0.5."""
+        return float(_on_side(self.wins, self.member).mean())
+
+
 def rank(scores: np.ndarray, member: np.ndarray) -> Ranking:
     """Sorts the guesses once. Both arguments are [N], or [T, N] for several targets."""
-    scores = np.atleast_2d(np.asarray(scores, np.float64))
-    member = np.atleast_2d(np.asarray(member, bool))
+    scores, member = _checked(scores, member)
+    (member_places, members), (other_places, others) = _ascending(scores, member), _ascending(scores, ~member)
+    wins = np.empty(scores.size)
+    wins[member_places] = _share_below(members, others)
+    wins[other_places] = 1 - _share_below(others, members)
+    return Ranking(scores, member, members, others, wins.reshape(scores.shape))
+
+
+def trace_curve(scores: np.ndarray, member: np.ndarray) -> Curve:
+    """Quicker than `rank`, where no AUC is wanted."""
+    scores, member = _checked(scores, member)
+    return Curve(scores, member, np.sort(_on_side(scores, member)), np.sort(_on_side(scores, ~member)))
+
+
+def _checked(scores: np.ndarray, member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scores = np.atleast_2d(np.ascontiguousarray(scores, np.float64))
+    member = np.atleast_2d(np.ascontiguousarray(member, bool))
     require(np.isfinite(scores).all(), "a score is NaN or infinite. Check the model's outputs.")
     require(member.any() and not member.all(), "an audit needs both members and non-members.")
-    return Ranking(scores, member, np.sort(_on_side(scores, member)), np.sort(_on_side(scores, ~member)))
+    return scores, member
 
 
 def _on_side(values: np.ndarray, side: np.ndarray) -> np.ndarray:
@@ -82,8 +96,8 @@ def _on_side(values: np.ndarray, side: np.ndarray) -> np.ndarray:
     return values.compress(side.ravel())
 
 
-def _ascending(scores: np.ndarray, side: np.ndarray) -> np.ndarray:
-    """The flat places of one side's guesses, by score.
+def _ascending(scores: np.ndarray, side: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The flat places of one side's guesses and their scores, by score.
 
     Sorting values is many times quicker than `argsort`. So each place rides in the last bits of its score, and a
     stable sort, which is quick on what is nearly in order, settles what those bits would have.
@@ -95,7 +109,9 @@ def _ascending(scores: np.ndarray, side: np.ndarray) -> np.ndarray:
     keys |= places
     keys.sort()
     keys &= mask
-    return keys[np.argsort(scores.take(keys), kind="stable")]
+    nearly = scores.take(keys)
+    order = np.argsort(nearly, kind="stable")
+    return keys.take(order), nearly.take(order)
 
 
 def _share_below(ordered: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -46,9 +46,7 @@ def run_attacks(
             advance(1)
     audited = signals.audited
     groups = group_numbers(records.groups, len(records.ids))[audited]
-    return Guesses(
-        scores, signals.member[: signals.targets, audited], records.ids[audited], groups, records.canary[audited]
-    )
+    return Guesses(scores, signals.of_targets(signals.member), records.ids[audited], groups, records.canary[audited])
 
 
 def build_report(

@@ -1,13 +1,14 @@
 """From guesses to figures with intervals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jaxpriv.metrics.intervals import LEVEL_95, Interval, auc_interval, tpr_interval
 from jaxpriv.metrics.roc import Ranking, non_members_needed, rank
 from jaxpriv.report.guesses import Guesses
+from jaxpriv.threads import in_threads
 
 _FEWEST_IN_A_CLASS = 10
 
@@ -106,14 +107,17 @@ def class_findings(
     like: Finding, guesses: Guesses, labels: np.ndarray, class_names: Sequence[str]
 ) -> list[ClassFinding]:
     """Repeats a finding within each class that has enough records on both sides."""
-    findings = []
-    for number, name in enumerate(class_names):
+    guesses = replace(guesses, scores={like.attack: guesses.scores[like.attack]})
+
+    def within(number: int) -> ClassFinding | None:
         own = guesses.of(labels == number)
-        if min(own.sides.members.records, own.sides.non_members.records) >= _FEWEST_IN_A_CLASS:
-            ranking = rank(own.scores[like.attack], own.member)
-            finding = _finding(like.subject, like.attack, ranking, own, [rate.fpr for rate in like.tpr])
-            findings.append(ClassFinding(**vars(finding), label=name))
-    return findings
+        if min(own.sides.members.records, own.sides.non_members.records) < _FEWEST_IN_A_CLASS:
+            return None
+        ranking = rank(own.scores[like.attack], own.member)
+        finding = _finding(like.subject, like.attack, ranking, own, [rate.fpr for rate in like.tpr])
+        return ClassFinding(**vars(finding), label=class_names[number])
+
+    return [finding for finding in in_threads(within, range(len(class_names))) if finding]
 
 
 def most_exposed(like: Finding, guesses: Guesses, count: int) -> list[ExposedRecord]:

@@ -10,11 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from jaxpriv.metrics.intervals import tpr_interval
-from jaxpriv.metrics.roc import non_members_needed, rank
+from jaxpriv.metrics.intervals import Interval, tpr_interval
+from jaxpriv.metrics.roc import non_members_needed, trace_curve
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
+from jaxpriv.threads import in_threads
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7")
@@ -29,16 +30,19 @@ def roc_plot(guesses: Guesses, featured: Sequence[str], limits: Limits) -> str:
     lowest = min(1 / distinct, 0.1)
     measurable = min(non_members_needed(1) / distinct, 0.99)
     curve, band = np.geomspace(lowest, 1, _CURVE_POINTS), np.geomspace(measurable, 0.999, _BAND_POINTS)
-    others = "other attacks"
-    for attack in [*featured, *(name for name in guesses.scores if name not in featured)]:
-        ranking = rank(guesses.scores[attack], guesses.member)
-        rates = [ranking.tpr(fpr) for fpr in curve]
+
+    def trace(attack: str) -> tuple[list[float], list[Interval]]:
+        roc = trace_curve(guesses.scores[attack], guesses.member)
+        bounds = [tpr_interval(roc, guesses.sides, fpr) for fpr in band] if attack in featured else []
+        return [roc.tpr(fpr) for fpr in curve], bounds
+
+    attacks, others = [*featured, *(name for name in guesses.scores if name not in featured)], "other attacks"
+    for attack, (rates, bounds) in zip(attacks, in_threads(trace, attacks), strict=True):
         if attack not in featured:
             axes.plot(curve, rates, color="0.65", linewidth=0.7, label=others, zorder=1)
             others = "_nolegend_"
             continue
         colour = COLOURS[featured.index(attack)]
-        bounds = [tpr_interval(ranking, guesses.sides, fpr) for fpr in band]
         axes.plot(curve, rates, color=colour, linewidth=1.8, label=attack)
         axes.fill_between(
             band, [each.low for each in bounds], [each.high for each in bounds], color=colour, alpha=0.14, linewidth=0

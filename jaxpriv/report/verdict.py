@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from jaxpriv.errors import listing
-from jaxpriv.metrics.roc import non_members_needed, rank
+from jaxpriv.metrics.roc import non_members_needed, rank, trace_curve
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.checks import Check
 from jaxpriv.report.extraction import Extraction, extraction_breaches, extraction_doubts
@@ -205,7 +205,9 @@ def _too_few_and_too_high(part: _Part, limits: Limits) -> Iterator[str]:
     """Canaries are often too few for a limit that a pass requires. Their bare estimate must still be within it."""
     for rate in _limited_rates(part.findings[0], limits):
         if rate.value is None and rate.fpr >= limits.lowest_required_fpr():
-            tprs = {name: rank(own, part.guesses.member).tpr(rate.fpr) for name, own in part.guesses.scores.items()}
+            tprs = {
+                name: trace_curve(own, part.guesses.member).tpr(rate.fpr) for name, own in part.guesses.scores.items()
+            }
             if max(tprs.values()) > limits.tpr_by_fpr()[rate.fpr]:
                 worst = max(tprs, key=tprs.__getitem__)
                 yield f"{_too_few(rate, part.findings[0])} On these few, {worst} is beyond the limit. Plant more."

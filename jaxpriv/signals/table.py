@@ -45,6 +45,10 @@ class Signals:
         """The positions of the records that get a score."""
         return np.flatnonzero(~self.population)
 
+    def of_targets(self, values: np.ndarray) -> np.ndarray:
+        """[T, audited], in row order. Indexing gives column order, which slows every later pass several times over."""
+        return values[: self.targets].take(self.audited, axis=1)
+
     def rounds(self) -> list[list[int]]:
         """The targets, in sets that have the same shadows."""
         return [[first, first + 1] for first in range(0, len(self.member), 2)] if self.paired else [[0]]

@@ -6,7 +6,7 @@ from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from jaxpriv.errors import InputError
-from jaxpriv.metrics.roc import non_members_needed, rank
+from jaxpriv.metrics.roc import non_members_needed, rank, trace_curve
 from jaxpriv.metrics.shares import parse_share
 from tests.cases import reference
 
@@ -32,6 +32,7 @@ def test_agrees_with_scikit_learn_on_tied_scores(members, others, fpr):
     false, true, _ = roc_curve(member, scores, drop_intermediate=False)
     assert ranking.auc == pytest.approx(roc_auc_score(member, scores))
     assert ranking.tpr(fpr) == pytest.approx(true[false <= fpr + 1e-12].max())
+    assert trace_curve(scores, member).tpr(fpr) == ranking.tpr(fpr)
 
 
 @pytest.mark.parametrize("kind", ["spread", "tied", "last bits", "zeros"])
