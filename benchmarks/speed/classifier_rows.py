@@ -104,10 +104,15 @@ def private_steps(folder: Path, arguments: Namespace, *, model: str, target: str
     config = {"model": {"name": model}, "train": {"batch_size": batch}, "defense": {"name": "dp_sgd", "epsilon": 8}}
     # Each side draws and adds its own noise, so that must be too faint to change the answer.
     options = {"models": core_count(), "noise": 1e-9}
+    theirs = options | {"batch": batch}
+    if model == "cnn":
+        # Adam's first step is the gradient's sign, so one near tie in a pooling window can turn a whole step around.
+        config["train"] |= {"optimizer": "sgd", "learning_rate": 0.1}
+        theirs["sgd"] = 0.1
     operations = lay_out(folder, config, *made_up(model), options["models"], steps)
     baselines = [
-        Side(f"Opacus, {name}", f"{_THEIRS}:steps", options | {"opacus": mode, "batch": batch, "channels_last": last})
-        for name, mode, last in (("ghost clipping", "ghost", False), ("hooks", "hooks", False))[: 1 + (model != "mlp")]
+        Side(f"Opacus, {name}", f"{_THEIRS}:steps", theirs | {"opacus": mode})
+        for name, mode in (("ghost clipping", "ghost"), ("hooks", "hooks"))[: 1 + (model != "mlp")]
     ]
     ours = Side("jaxpriv", f"{_OURS}:steps", options)
     return Row(f"DP-SGD steps, {model.upper()}s", target, ours, baselines, operations, 0.01)
