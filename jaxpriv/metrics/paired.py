@@ -12,7 +12,7 @@ from scipy import special
 
 from jaxpriv.metrics.dependence import Side, variance
 from jaxpriv.metrics.intervals import LEVEL_95, Interval, Sides, roc_slope
-from jaxpriv.metrics.roc import Ranking
+from jaxpriv.metrics.roc import Curve, Ranking
 
 # No record in n may differ, and yet the true share be as high as 3 / n.
 _UNSEEN = 3
@@ -38,12 +38,10 @@ def auc_figure(ranking: Ranking, sides: Sides) -> Figure:
     return _joined(mean_figure(ranking.wins, sides.members), mean_figure(ranking.wins, sides.non_members), 1.0)
 
 
-def tpr_figure(ranking: Ranking, sides: Sides, fpr: float) -> Figure:
+def tpr_figure(curve: Curve, sides: Sides, fpr: float) -> Figure:
     """A false alarm more moves the threshold, and so costs members at the slope of the curve."""
-    flagged = ranking.scores > ranking.threshold(fpr)
-    return _joined(
-        mean_figure(flagged, sides.members), mean_figure(flagged, sides.non_members), -roc_slope(ranking, fpr)
-    )
+    flagged = curve.scores > curve.threshold(fpr)
+    return _joined(mean_figure(flagged, sides.members), mean_figure(flagged, sides.non_members), -roc_slope(curve, fpr))
 
 
 def difference(first: Figure, second: Figure) -> Interval:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpriv.errors import listing
 from jaxpriv.metrics import paired
-from jaxpriv.metrics.roc import rank
+from jaxpriv.metrics.roc import rank, trace_curve
 from jaxpriv.report.build import Records
 from jaxpriv.report.comparison import Comparison, Difference, Row, overall, recommend
 from jaxpriv.report.findings import headline_rate, strongest_by_auc, strongest_first
@@ -55,8 +55,8 @@ def contender(
     # A score that is reliably wrong leaks as much as its opposite.
     sign = math.copysign(1, by_auc.auc.value - 0.5)
     auc = paired.auc_figure(rank(sign * guesses.scores[by_auc.attack], guesses.member), guesses.sides)
-    ranking = rank(guesses.scores[by_tpr.attack], guesses.member)
-    tpr = paired.tpr_figure(ranking, guesses.sides, rate.fpr) if rate else None
+    curve = trace_curve(guesses.scores[by_tpr.attack], guesses.member)
+    tpr = paired.tpr_figure(curve, guesses.sides, rate.fpr) if rate else None
     return Contender(report, row, accuracy, auc, tpr)
 
 
