@@ -17,7 +17,9 @@ Files = Iterator[tuple[str, bytes]]
 _SHARD_BYTES = 2**30
 
 
-def lora_files(model: LanguageModel, base_name: str, *, rank: int, alpha: float, dropout: float) -> Files:
+def lora_files(
+    model: LanguageModel, base_name: str, *, rank: int, alpha: float, dropout: float, revision: str | None = None
+) -> Files:
     adapted, family, tensors = lora.modules(model.variables["lora"]), model.family, {}
     for module, factors in adapted.items():
         for layer, (path, *_) in enumerate(family.paths(module, model.architecture.depth)):
@@ -35,10 +37,10 @@ def lora_files(model: LanguageModel, base_name: str, *, rank: int, alpha: float,
         "fan_in_fan_out": family.transposed,
         "bias": "none",
     }
-    return _adapter_files(tensors, base_name, options)
+    return _adapter_files(tensors, base_name, revision, options)
 
 
-def prompt_files(model: LanguageModel, base_name: str) -> Files:
+def prompt_files(model: LanguageModel, base_name: str, *, revision: str | None = None) -> Files:
     vectors, shape = np.asarray(model.variables["prompt"]["vectors"]), model.architecture
     options = {
         "peft_type": "PROMPT_TUNING",
@@ -48,7 +50,7 @@ def prompt_files(model: LanguageModel, base_name: str) -> Files:
         "num_attention_heads": shape.heads,
         "num_layers": shape.depth,
     }
-    return _adapter_files({"prompt_embeddings": vectors}, base_name, options)
+    return _adapter_files({"prompt_embeddings": vectors}, base_name, revision, options)
 
 
 def model_files(model: LanguageModel, base_folder: Path, tokenizer_folder: Path | None = None) -> Files:
@@ -90,10 +92,12 @@ def json_bytes(content: dict[str, Any]) -> bytes:
     return (json.dumps(content, indent=2) + "\n").encode()
 
 
-def _adapter_files(tensors: dict[str, np.ndarray], base_name: str, options: dict[str, Any]) -> Files:
+def _adapter_files(
+    tensors: dict[str, np.ndarray], base_name: str, revision: str | None, options: dict[str, Any]
+) -> Files:
     yield "adapter_model.safetensors", _safetensors(tensors)
     common = {"task_type": "CAUSAL_LM", "base_model_name_or_path": base_name, "inference_mode": True}
-    yield "adapter_config.json", json_bytes(options | common)
+    yield "adapter_config.json", json_bytes(options | common | ({"revision": revision} if revision else {}))
 
 
 def _safetensors(tensors: dict[str, np.ndarray]) -> bytes:

@@ -29,6 +29,7 @@ _REMEDIES = {
     "cut": "Give as --max-tokens the length at which the tuning cut records. If it split them, split them likewise.",
     "prompt": "Give the tuning's template as --chat-template, or save the records as prompt and completion.",
     "attacks": "Run the default attacks as well: leave --attacks out, or add `default` to it.",
+    "base_revision": "Give --base as a hub name with no @revision, so that the adapter's own is fetched.",
     "tuned_base": "Tune from the original base. If this one learnt only public data, remove its jaxpriv.json.",
     "release": "Remove jaxpriv.json from the weights' folder, or restore the weights that it describes.",
     "claim": "Give the members with the groups of the tuning. If the claim is at fault, tune again by group, or "

@@ -15,6 +15,7 @@ from jaxpriv.hf.families.catalog import MASKED_MODELS
 from jaxpriv.hf.hub import find_folder, read_settings
 from jaxpriv.hf.prompts import apply_soft_prompt, check_room, is_soft_prompt, with_examples
 from jaxpriv.hf.release import read_release
+from jaxpriv.hf.revision import base_revision, check_revision
 from jaxpriv.hf.sizing import DevicesPerModel, choose_devices
 from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
 from jaxpriv.measure.language.setting import ProbeSettings, Setting
@@ -77,7 +78,8 @@ def load_models(
     folder = None if tuned is None else find_folder(tuned)
     if folder and model is None and not is_soft_prompt(folder):
         read_adapter_config(folder)
-    release, base_folder = read_release(folder) if folder else None, find_folder(base)
+    revision = base_revision(folder if adapter else None)
+    release, base_folder = read_release(folder) if folder else None, find_folder(base, revision=revision)
     shapes = [read_architecture(each)[1] for each in (base_folder, *([folder] if folder and model else []))]
     vocabulary, context = shapes[0].vocabulary, min(shape.context for shape in shapes)
     require(
@@ -105,6 +107,7 @@ def load_models(
         *(() if template or release else check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))),
         *check_fields(split),
         *check_base_name(f"{base}/{base_folder.resolve()}", str(named or "")),
+        *check_revision(base, base_folder, revision),
         *claims,
         *([] if folder else [IN_CONTEXT]),
     ]

@@ -78,7 +78,8 @@ def recover(
         if settings.study:
             exposed, model, twin = workshop.study(model, pairs, settings.study)
 
-    trials = Trials(settings, attacker, twin, subjects.shots, list(pairs.checks(settings.query)), progress)
+    checks = [*pairs.checks(settings.query), *subjects.checks]
+    trials = Trials(settings, attacker, twin, subjects.shots, checks, progress)
     first, outcomes = trials.run("The model", (model, pairs.main), pairs.unseen, first=True)
     done, alignment = [first], trials.alignment((model, pairs.main)) if settings.cosines else None
     if pairs.opaque:

@@ -14,6 +14,7 @@ from jaxpriv.core.trees import by_path
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.errors import listing, located, require
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
+from jaxpriv.hf.revision import base_revision, check_revision
 from jaxpriv.hf.sizing import choose_devices
 from jaxpriv.hf.tokenizer import Tokenizer, has_tokenizer, load_tokenizer
 from jaxpriv.measure.language.generation import Frame, batch_rows
@@ -22,6 +23,7 @@ from jaxpriv.recovery import general_text, steps
 from jaxpriv.recovery.asking import Asker, merged, opening_of, prompts_of
 from jaxpriv.recovery.general_text import GeneralText
 from jaxpriv.recovery.settings import Query
+from jaxpriv.report.checks import Check
 from jaxpriv.storage import as_path
 from jaxpriv.texts.pairs import Pair, is_recovered
 from jaxpriv.texts.records import read_records
@@ -37,7 +39,7 @@ _SLACK = 4
 
 @dataclass(frozen=True)
 class Subjects:
-    """`shots` are those of the config's that there are pairs and room for."""
+    """`shots` are those of the config's that there are pairs and room for. `checks` are about the base."""
 
     model: LanguageModel
     folder: Path
@@ -46,15 +48,15 @@ class Subjects:
     asker: Asker
     shots: list[int]
     text: GeneralText | None
+    checks: list[Check]
 
 
 def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Subjects:
     files = (start / as_path(name) for name in config.general_text)
     texts = [record.written for path in files for record in read_records(path, "general_text", {})]
-    folder, adapter, twin = (
-        find_model(name, start)[1] if name else None for name in (config.base, config.adapter, config.control.base)
-    )
-    assert folder
+    adapter, twin = (find_model(name, start)[1] if name else None for name in (config.adapter, config.control.base))
+    revision = base_revision(adapter)
+    folder = find_model(config.base, start, revision=revision)[1]
     family, architecture = read_architecture(folder)
     for regap in config.forms:
         adapted_modules(family, architecture, regap.lora)
@@ -88,7 +90,9 @@ def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Sub
         text = general_text.cut_blocks(ids, tokenizer, architecture.context)
     form = lora_form(model, config.regap.lora, generator(0, Purpose.MODEL))
     asker = Asker(tokenizer, frame, longest, joined({"lora": form.fixed["lora"]}, form.start)["lora"])
-    return Subjects(model, folder, adapter if adapter and has_tokenizer(adapter) else folder, other, asker, shots, text)
+    tokenizer_folder = adapter if adapter and has_tokenizer(adapter) else folder
+    checks = check_revision(config.base, folder, revision)
+    return Subjects(model, folder, tokenizer_folder, other, asker, shots, text, checks)
 
 
 def _same_weights(model: LanguageModel, other: LanguageModel) -> bool:

@@ -13,6 +13,7 @@ from jaxpriv.hf.checkpoint import LanguageModel
 from jaxpriv.hf.export import Files, lora_files, model_files, prompt_files
 from jaxpriv.hf.prompts import check_room, with_examples
 from jaxpriv.hf.release import Claim
+from jaxpriv.hf.revision import name_and_revision
 from jaxpriv.tuning.forms import Form, full_form, lora_form, prompt_form
 from jaxpriv.tuning.rewinding import choose_entries, fine_tuning, rewound
 from jaxpriv.tuning.settings import PrivacySettings
@@ -84,12 +85,15 @@ def exports(config: TuneConfig, material: Material, model: LanguageModel) -> Ite
         yield from (file for file in files if not (material.template and file[0].startswith("chat_template.")))
         yield from [("chat_template.jinja", material.template.encode())] if material.template else []
 
-    name, options = "base" if config.precurious else material.name, config.lora
+    name, revision = ("base", None) if config.precurious else name_and_revision(material.name, material.folder)
+    options = config.lora
     if config.method == "lora":
-        files = lora_files(model, name, rank=options.rank, alpha=options.alpha, dropout=options.dropout)
+        files = lora_files(
+            model, name, rank=options.rank, alpha=options.alpha, dropout=options.dropout, revision=revision
+        )
         yield "adapter", with_template(files)
     if config.method == "soft_prompt":
-        yield "adapter", with_template(prompt_files(model, name))
+        yield "adapter", with_template(prompt_files(model, name, revision=revision))
     if config.method == "full" or config.merged:
         yield "model", with_template(model_files(model, material.folder))
 

@@ -77,12 +77,12 @@ class Material:
         )
 
 
-def find_model(name: str, start: epath.Path) -> tuple[str, Path]:
+def find_model(name: str, start: epath.Path, *, revision: str | None = None) -> tuple[str, Path]:
     """A folder beside the config wins over a hub model. The name is a path's last part, so that none is published."""
     beside = Path(os.fspath(start / as_path(name)))
     if beside.is_dir():
         return beside.resolve().name, beside
-    return name, find_folder(name)
+    return name, find_folder(name, revision=revision)
 
 
 def load_material(entries: Sequence[TuneEntry], start: epath.Path, data: Source | None) -> Material:
