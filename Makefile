@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL ?= $(BIN)/pip install
+VERSIONS ?= constraints.txt
+# Python compiles a module when it is first imported, and most never are.
+INSTALL := $(BIN)/pip install --quiet --no-compile
 
-.PHONY: demo test test-slow lint parity bench bench-size docs notebooks
+.PHONY: demo test test-slow test-floors test-old-pip lint lock parity bench bench-size docs notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/jaxpriv demo --out runs/demo
@@ -15,13 +17,29 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
 
+# The tests, with the lowest version of each dependency that pyproject.toml allows. Those need Python 3.11.
+test-floors: $(VENV)-floors/floors.txt
+	$(MAKE) test VENV=$(VENV)-floors VERSIONS=$<
+
+# Whether the pip of Python 3.11.7 and 3.12.1 can choose among today's releases, as it must for a user.
+test-old-pip:
+	$(PYTHON) -m venv --clear $(VENV)-old-pip
+	$(VENV)-old-pip/bin/pip install --quiet pip==23.2.1
+	$(VENV)-old-pip/bin/pip install --quiet --dry-run .
+
+# Brings constraints.txt in line with pyproject.toml, and moves no version that still fits. UPGRADE=1 moves them all.
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --extra notebooks --extra peers \
+		--universal --python-version 3.11 --fork-strategy fewest $(if $(UPGRADE),--upgrade) \
+		--no-annotate --custom-compile-command "make lock" --output-file constraints.txt
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Compares live with transformers and PEFT, and downloads a few small models.
+# Compares live with transformers, PEFT and TRL, and downloads a few small models.
 parity: $(VENV)/.peers
 	$(BIN)/pytest -q parity
 
@@ -45,12 +63,22 @@ bench-size: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.adapter_memory
 	$(BIN)/python -m benchmarks.sizing
 
-$(VENV)/.base: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) --quiet --editable .
+
+$(BIN)/uv: | $(BIN)/pip
+	$(INSTALL) uv
+
+$(VENV)/.base: pyproject.toml $(VERSIONS) | $(BIN)/pip
+	$(INSTALL) --constraint $(VERSIONS) --editable .
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
 $(VENV)/.dev $(VENV)/.peers $(VENV)/.notebooks: $(VENV)/.%: $(VENV)/.base
-	$(INSTALL) --quiet --editable ".[$*]"
+	$(INSTALL) --constraint $(VERSIONS) --editable ".[$*]"
 	touch $@
+
+$(VENV)-floors/floors.txt: pyproject.toml | $(BIN)/uv
+	mkdir -p $(@D)
+	$(BIN)/uv pip compile --quiet pyproject.toml --python $(BIN)/python --resolution lowest-direct --no-deps --upgrade \
+		--output-file $@
