@@ -11,15 +11,19 @@ import optax
 from jaxpriv.core.model import PyTree
 from jaxpriv.core.trees import by_path, count_entries, split_like
 from jaxpriv.cwrf.arguments import as_floats, shaped_like
+from jaxpriv.cwrf.trainable import trainable_leaves, trainable_part
 from jaxpriv.errors import require
 
 
 def top_mask(scores: PyTree, rate: float | jax.Array) -> PyTree:
-    """Selects the share `rate` of all n entries with the highest scores: exactly ⌊rate · n + ½⌋ of them.
+    """Selects the share `rate` of all n trainable entries with the highest scores: exactly ⌊rate · n + ½⌋ of them.
 
     There is one ranking over all leaves. A tie goes to the earlier entry, in the order of `jax.tree.leaves`. Scores
     are compared in float32, unless JAX's 64-bit mode is on. NaN is refused or, under `jit`, ranks lowest. A traced
     `rate` gives the count in float32, so to about seven digits.
+
+    BatchNorm's statistics, linen's other collections beside `params`, and NNX variables that are no `nnx.Param` are
+    neither counted nor selected.
 
     Returns:
         Booleans shaped like `scores`; true selects an entry.
@@ -29,33 +33,43 @@ def top_mask(scores: PyTree, rate: float | jax.Array) -> PyTree:
     ([True, True], [False, True])
     """
     scores = as_floats(scores, "scores", whole_numbers=True)
-    entries = count_entries(scores)
-    require(0 < entries < 2**31, f"there are {entries:,} scores. top_mask takes from 1 to {2**31 - 1:,}.")
+    candidates, put = trainable_part(scores)
+    entries = count_entries(candidates)
+    require(
+        0 < entries < 2**31,
+        f"there are {entries:,} scores of trainable weights. top_mask takes from 1 to {2**31 - 1:,}.",
+    )
     for path, leaf in by_path(scores).items():
         if not isinstance(unknown := jnp.isnan(leaf).any(), jax.core.Tracer):
             require(not unknown, f"the scores of '{path}' hold NaN. Lower the learning_rate that made them.")
     if isinstance(rate, jax.core.Tracer):
-        return _highest(scores, jnp.floor(rate * entries + 0.5).astype(jnp.int32))
-    number = not isinstance(rate, str | bool) and jnp.ndim(rate) == 0
-    require(number and 0 <= rate <= 1, f"rate is {rate!r}. It must be a share from 0 to 1, such as 0.03.")
-    # In decimal, since 0.145 * 100 falls just short of 14.5 in binary.
-    return _highest(scores, math.floor(Decimal(str(rate)) * entries + Decimal("0.5")))
+        selected = _highest(candidates, jnp.floor(rate * entries + 0.5).astype(jnp.int32))
+    else:
+        number = not isinstance(rate, str | bool) and jnp.ndim(rate) == 0
+        require(number and 0 <= rate <= 1, f"rate is {rate!r}. It must be a share from 0 to 1, such as 0.03.")
+        # In decimal, since 0.145 * 100 falls just short of 14.5 in binary.
+        selected = _highest(candidates, math.floor(Decimal(str(rate)) * entries + Decimal("0.5")))
+    return put(selected, lambda leaf: jnp.zeros(leaf.shape, bool))
 
 
 def rewind(params: PyTree, init_params: PyTree, mask: PyTree) -> PyTree:
     """Returns `params` with the selected entries back at their initial values.
+
+    What is not trainable, such as BatchNorm's statistics, stays as it is whatever the mask says.
 
     Args:
         params: Trained weights.
         init_params: The weights that training started from, not a fresh draw.
         mask: Booleans shaped like `params`; true selects an entry.
     """
-    return jax.tree.map(
-        lambda selected, initial, leaf: jnp.where(selected, jnp.asarray(initial, jnp.result_type(leaf)), leaf),
-        _as_mask(params, mask),
-        shaped_like(params, init_params, "init_params"),
-        params,
-    )
+    trees = _as_mask(params, mask), shaped_like(params, init_params, "init_params"), params
+    leaves = [
+        jnp.where(selected, jnp.asarray(initial, jnp.result_type(leaf)), leaf) if trainable else leaf
+        for trainable, selected, initial, leaf in zip(
+            trainable_leaves(params), *map(jax.tree.leaves, trees), strict=True
+        )
+    ]
+    return jax.tree.unflatten(jax.tree.structure(params), leaves)
 
 
 class FrozenState(NamedTuple):

@@ -101,10 +101,12 @@ class Edit:
             scores = split_like(draws, trained.params)
         else:
             scores = jax.tree.map(jnp.negative, given.params) if self.select == "lowest" else given.params
-        mask = top_mask(scores, self.rate)
+        # Under `params`, every leaf counts as trainable whatever the user named it.
+        mask = top_mask({"params": scores}, self.rate)["params"]
         values = initial.params if self.to == "initial" else optax.tree.zeros_like(initial.params)
         frozen = mask if self.tune == "others" else jax.tree.map(jnp.logical_not, mask)
-        return Weights(rewind(trained.params, values, mask), trained.state), frozen
+        rewound = rewind({"params": trained.params}, {"params": values}, {"params": mask})
+        return Weights(rewound["params"], trained.state), frozen
 
 
 def fine_tuning(method: Method, optimizer: optax.GradientTransformation) -> Training:

@@ -15,6 +15,7 @@ from jaxpriv.core.gradients import factored_grads, micro_batch_size
 from jaxpriv.core.model import PyTree, as_logits, cross_entropy
 from jaxpriv.core.rewriting import for_cpu
 from jaxpriv.cwrf.arguments import as_floats, as_members, as_records, shaped_like
+from jaxpriv.cwrf.trainable import trainable_part
 from jaxpriv.errors import require
 
 Apply = Callable[[PyTree, jax.Array], jax.Array]
@@ -92,7 +93,8 @@ def pve_scores(
         micro_batch_size: How many records' gradients `per_example` holds at once. By default, by the model's size.
 
     Returns:
-        Scores shaped like `params`, in float32.
+        Scores shaped like `params`, in float32. What is not trainable, such as BatchNorm's statistics, is held
+        still and scores 0.
 
     >>> x, y, w = jnp.eye(2), jnp.array([0, 1]), jnp.array([[1.0, 0.0], [0.0, 3.0]])
     >>> scores = pve_scores(lambda w, x: x @ w, w, 0 * w, (x, y), x, key=jax.random.key(0), learning_rate=0)
@@ -169,14 +171,20 @@ def _accumulate(
     key: jax.Array,
     options: ScoreOptions,
 ) -> PyTree:
+    trainable, put = trainable_part(params)
+
+    def apply_trainable(leaves: PyTree, x: jax.Array) -> jax.Array:
+        return apply(put(leaves, lambda leaf: leaf), x)
+
     def step(tally: Tally, key: jax.Array) -> tuple[Tally, None]:
         member_key, reference_key = jax.random.split(key)
         rows = _draw(member_key, len(members[1]), options.batch_size)
         batch = members[0][rows], members[1][rows]
-        return score_step(apply, tally, batch, draw_reference(reference_key), options), None
+        return score_step(apply_trainable, tally, batch, draw_reference(reference_key), options), None
 
-    start, keys = begin_tally(params), jax.random.split(key, options.steps)
-    return jax.lax.scan(for_cpu(step) if on_cpu() else step, start, keys)[0].scores
+    start, keys = begin_tally(trainable), jax.random.split(key, options.steps)
+    scores = jax.lax.scan(for_cpu(step) if on_cpu() else step, start, keys)[0].scores
+    return put(scores, lambda leaf: jnp.zeros(leaf.shape, jnp.float32))
 
 
 def _draw(key: jax.Array, records: int, batch_size: int) -> jax.Array:

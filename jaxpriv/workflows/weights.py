@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
 
@@ -65,7 +66,7 @@ def _conclude(folder: epath.Path | None, progress: bool, study: Study) -> Report
     cwrf, entries = study.inputs.config.cwrf, [variant.entry for variant in study.variants]
     assert cwrf
     assert cwrf.rate != "auto"
-    tables["selected"] = {path: np.asarray(leaf) for path, leaf in top_mask(tables["pve"], cwrf.rate).items()}
+    tables["selected"] = jax.device_get(top_mask({"params": tables["pve"]}, cwrf.rate)["params"])
     pruning = {each.name: each.edit.rate for each in entries if each.edit and each.edit.select == "lowest"}
     report = compare_variants(study, "weights", None, progress=progress)
     report = replace(report, weight_scores=study_scores(tables, cwrf.rate, pruning))
