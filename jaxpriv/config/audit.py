@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxpriv.attacks.settings import AttackSettings
-from jaxpriv.config.sections import as_document, as_mapping, check_keys, parse_optional, parse_section, parse_seed
+from jaxpriv.config.sections import (
+    as_document,
+    as_mapping,
+    check_keys,
+    convert,
+    parse_optional,
+    parse_section,
+    parse_seed,
+)
 from jaxpriv.cwrf.settings import CwrfSettings
 from jaxpriv.data.plan import CanarySettings
 from jaxpriv.data.sources import DataSettings
@@ -23,11 +31,15 @@ _OF_ONE_COMMAND = {"compare": "defend", "controls": "defend", "weights": "weight
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """A built-in model's `name` with its `options`, or the user's `factory`, or neither for a module in memory."""
+    """A built-in model's `name` with its `options`, or the user's `factory`, or neither for a module in memory.
+
+    `pretrained_elsewhere` is the user's word that any weights which the model brings never saw the audited records.
+    """
 
     name: str | None = None
     options: Any = None
     factory: str | None = None
+    pretrained_elsewhere: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,11 @@ def _defense(section: Any) -> Defense:
 
 def _model(section: Any) -> ModelSettings:
     options = as_mapping("model", section)
+    elsewhere = convert("model.pretrained_elsewhere", bool, options.pop("pretrained_elsewhere", False))
+    return dataclasses.replace(_architecture(options), pretrained_elsewhere=elsewhere)
+
+
+def _architecture(options: dict[str, Any]) -> ModelSettings:
     if "factory" in options:
         check_keys(options, ["factory"], "model.")
         return ModelSettings(factory=str(options["factory"]))
@@ -93,5 +110,7 @@ def describe(config: AuditConfig) -> dict[str, Any]:
     """The settings in the form of a config file."""
     model = config.model
     options = {"name": model.name, **dataclasses.asdict(model.options)} if model.name else {"factory": model.factory}
+    if model.pretrained_elsewhere:
+        options["pretrained_elsewhere"] = True
     defense = {"name": config.defense.name, **dataclasses.asdict(config.defense.options)}
     return as_document(config, model=options, defense=defense)

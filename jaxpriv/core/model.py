@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 PyTree = Any
@@ -34,6 +35,10 @@ class Model:
     def logits(self, weights: Weights, x: jax.Array) -> jax.Array:
         """[B, K] logits in evaluation mode."""
         return as_logits(self.apply(weights, x, None)[0])
+
+
+def same_params(first: Weights, second: Weights) -> bool:
+    return all(map(np.array_equal, jax.tree.leaves(first.params), jax.tree.leaves(second.params)))
 
 
 def as_logits(outputs: jax.Array) -> jax.Array:

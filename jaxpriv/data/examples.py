@@ -27,6 +27,7 @@ class Examples:
         ids: [N], unique texts.
         groups: [N], the person of each record, or None if every record stands alone.
         class_names: One per class.
+        unused_keys: The names of the source's arrays that were not read.
     """
 
     x: np.ndarray
@@ -34,6 +35,7 @@ class Examples:
     ids: np.ndarray
     groups: np.ndarray | None
     class_names: tuple[str, ...]
+    unused_keys: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.y)

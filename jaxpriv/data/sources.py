@@ -59,9 +59,10 @@ def load_examples(settings: DataSettings, folder: epath.Path, given: Mapping[str
         "there is no data. Set data.source to an .npz or CSV file, a folder of images, tfds:NAME, or digits.",
     )
     paths = [folder / as_path(source) for source in sources]
+    unused: list[str] = []
     if given is not None:
         with located(place := "data"):
-            arrays = _known_arrays(ArraysInMemory(given))
+            arrays, unused = _known_arrays(ArraysInMemory(given))
     elif sources == ("digits",):
         place, arrays = "digits", _digits()
     elif any(source.startswith(_TFDS) for source in sources):
@@ -73,10 +74,12 @@ def load_examples(settings: DataSettings, folder: epath.Path, given: Mapping[str
     elif any(path.suffix.lower() != ".npz" and path.is_dir() for path in paths):
         return _load_images(_only(paths), settings)
     else:
-        place, arrays = listing(paths), _join({path: _read_npz(path) for path in paths}, paths)
+        files = {path: _read_npz(path) for path in paths}
+        place, arrays = listing(paths), _join({path: known for path, (known, _) in files.items()}, paths)
+        unused = [name for _, names in files.values() for name in names]
     _check_settings(settings, "arrays", "Arrays go by name: x, y, ids, groups.")
     with located(place):
-        return make_examples(arrays, settings.scale)
+        return replace(make_examples(arrays, settings.scale), unused_keys=tuple(dict.fromkeys(unused)))
 
 
 def _several(value: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -125,7 +128,7 @@ def _digits() -> dict[str, np.ndarray]:
     return {"x": digits.images[..., None] / 16, "y": digits.target}
 
 
-def _read_npz(path: epath.Path) -> dict[str, np.ndarray]:
+def _read_npz(path: epath.Path) -> tuple[dict[str, np.ndarray], list[str]]:
     with located(path):
         cause = "jaxpriv cannot read this source" if path.exists() else "there is no such file or folder"
         require(
@@ -136,7 +139,8 @@ def _read_npz(path: epath.Path) -> dict[str, np.ndarray]:
             return _known_arrays(arrays)
 
 
-def _known_arrays(arrays: Arrays) -> dict[str, np.ndarray]:
+def _known_arrays(arrays: Arrays) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Also gives the names of the other arrays."""
     names = {name.lower(): name for name in arrays.names}
     require(
         {"x", "y"} <= set(names),
@@ -145,7 +149,9 @@ def _known_arrays(arrays: Arrays) -> dict[str, np.ndarray]:
     for name in set(names) - set(_KEYS):
         if meant := difflib.get_close_matches(name, {"ids", "groups"} - set(names), cutoff=0.75):
             raise InputError(f"unknown key '{names[name]}'. Did you mean '{meant[0]}'?")
-    return check_records({key: arrays.read(names[key]) for key in _KEYS if key in names})
+    used = {key: names[key] for key in _KEYS if key in names}
+    known = check_records({key: arrays.read(name) for key, name in used.items()})
+    return known, [name for name in arrays.names if name not in used.values()]
 
 
 def _join(files: dict[epath.Path, dict[str, np.ndarray]], paths: list[epath.Path]) -> dict[str, np.ndarray]:

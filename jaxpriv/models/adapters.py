@@ -1,7 +1,8 @@
 """Any Flax module, linen or NNX, as a `Model`."""
 
+import dataclasses
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -9,6 +10,8 @@ import jax
 from flax import nnx
 
 from jaxpriv.core.model import Model, PyTree, Weights
+from jaxpriv.core.trees import by_path
+from jaxpriv.errors import listing, require
 
 # The usual names of a module's mode switch, and the value of each in training.
 _TRAINING_MODE = {
@@ -23,6 +26,12 @@ _TRAINING_MODE = {
 
 def from_linen(module: nn.Module) -> Model:
     """The mode switch may be an argument of `__call__` or a field of the module."""
+    bound = list(_bound_parts(module))
+    require(
+        not bound,
+        f"the model holds a bound module in {listing(bound)}, and Flax would drop its weights. Put them into the "
+        "variables of the whole model, and give `model.bind(variables)`.",
+    )
     arguments = inspect.signature(module.__call__).parameters
     fields = inspect.signature(type(module)).parameters
 
@@ -47,6 +56,26 @@ def from_linen(module: nn.Module) -> Model:
         return outputs, dict(state)
 
     return Model(init, apply)
+
+
+def from_bound_linen(bound: nn.Module) -> Model:
+    """Every model starts from the variables that the module is bound to."""
+    module, variables = bound.unbind()
+    fresh, collections = from_linen(module), dict(nn.meta.unbox(variables))
+    given = by_path(Weights(collections.pop("params", {}), collections))
+
+    def init(key: jax.Array, x: jax.Array) -> Weights:
+        like = jax.eval_shape(fresh.init, key, x)
+        wanted = by_path(like)
+        unfit = [path for path, leaf in wanted.items() if path not in given or given[path].shape != leaf.shape]
+        require(
+            not unfit,
+            f"the variables that the model is bound to lack {listing(unfit)}, or hold another shape there. Bind all "
+            "that `init` returns for these records.",
+        )
+        return jax.tree.structure(like).unflatten(jax.numpy.asarray(given[path]) for path in wanted)
+
+    return Model(init, fresh.apply)
 
 
 def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
@@ -77,6 +106,15 @@ def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
 def nnx_weights(module: nnx.Module) -> Weights:
     params, state = nnx.state(module, nnx.Param), nnx.state(module, nnx.Not((nnx.Param, nnx.RngState)))
     return Weights(nnx.to_pure_dict(params), nnx.to_pure_dict(state))
+
+
+def _bound_parts(module: nn.Module) -> Iterator[str]:
+    """The fields that hold a bound module, at any depth."""
+    for field in dataclasses.fields(module):
+        if field.init and field.name != "parent":
+            parts = [part for part in jax.tree.leaves(getattr(module, field.name)) if isinstance(part, nn.Module)]
+            if any(part.scope is not None or any(_bound_parts(part)) for part in parts):
+                yield f"`{field.name}`"
 
 
 def _mode(names: Iterable[str], training: bool) -> dict[str, Any]:

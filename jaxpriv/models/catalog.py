@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +15,8 @@ from jaxpriv.core.model import Model, Weights
 from jaxpriv.data.examples import Examples
 from jaxpriv.errors import InputError, blamed_on, require
 from jaxpriv.models import cnn, mlp, resnet, vit
-from jaxpriv.models.adapters import from_linen, from_nnx
+from jaxpriv.models.adapters import from_bound_linen, from_linen, from_nnx
+from jaxpriv.models.given import holds_given_weights
 
 # Each has `Settings`, and a `Network(settings, num_classes)`.
 ARCHITECTURES: dict[str, Any] = {"mlp": mlp, "cnn": cnn, "resnet18": resnet, "vit": vit}
@@ -24,25 +26,28 @@ ModelSource = nn.Module | nnx.Module | Callable[..., Any]
 
 @dataclass(frozen=True)
 class BuiltModel:
-    """`shapes` are those of the weights. `fixed_start` is true if `init` ignores its key."""
+    """`shapes` are those of the weights. `given_weights` is true if the model brings any that it does not draw."""
 
     model: Model
     shapes: Weights
-    fixed_start: bool
+    given_weights: bool
 
 
-def build_model(source: ModelSource, examples: Examples) -> BuiltModel:
-    """`source` is a module, or a function of `num_classes` (and, for NNX, `rngs`) that returns one."""
+def build_model(source: ModelSource, examples: Examples, *, unbind: bool = False) -> BuiltModel:
+    """`source` is a module, or a function of `num_classes` (and, for NNX, `rngs`) that returns one.
+
+    With `unbind`, a bound linen module gives only its architecture.
+    """
     classes = len(examples.class_names)
     with blamed_on("the model could not be built", "A factory takes num_classes and returns a Flax module."):
-        model, fixed_start = _adapt(source, classes)
+        model = _adapt(source, classes, unbind=unbind)
     batch = jax.ShapeDtypeStruct((2, *examples.x.shape[1:]), examples.x.dtype)
     with blamed_on(
         f"the model cannot evaluate records of shape {list(batch.shape[1:])}",
         "Check that shape, and that dropout and BatchNorm follow an argument named `train`.",
     ):
-        shapes = jax.eval_shape(model.init, jax.random.key(0), batch)
-        outputs = jax.eval_shape(lambda weights, x: model.apply(weights, x, None)[0], shapes, batch)
+        start, shapes = jax.make_jaxpr(model.init, return_shape=True)(jax.random.key(0), batch)
+        evaluation, (outputs, _) = jax.make_jaxpr(model.apply, return_shape=True)(shapes, batch, None)
     require(jax.tree.leaves(shapes.params), "the model has no trainable weights.")
     require(
         isinstance(outputs, jax.ShapeDtypeStruct), "the model must return one array of logits, not a tuple or a dict."
@@ -52,22 +57,28 @@ def build_model(source: ModelSource, examples: Examples) -> BuiltModel:
         f"the model gives outputs of shape {list(outputs.shape[1:])} per record, but the data has {classes} classes. "
         f"It must give {classes} logits.",
     )
-    return BuiltModel(model, shapes, fixed_start)
+    traces = [start, evaluation]
+    # A model that is only evaluated needs no training mode, and training reports a fault there itself.
+    with suppress(Exception):
+        traces.append(jax.make_jaxpr(model.apply)(shapes, batch, jax.random.key(0)))
+    return BuiltModel(model, shapes, any(map(holds_given_weights, traces)))
 
 
-def _adapt(source: ModelSource, classes: int) -> tuple[Model, bool]:
+def _adapt(source: ModelSource, classes: int, *, unbind: bool) -> Model:
     if not isinstance(source, nn.Module | nnx.Module) and callable(source):
         # NNX's metaclass hides a class's own signature.
         parameters = inspect.signature(source.__init__ if inspect.isclass(source) else source).parameters
         factory = _with_classes(source, [each for each in parameters.values() if each.name != "self"], classes)
         if "rngs" in parameters:
-            return from_nnx(lambda rngs: factory(rngs=rngs)), False
+            return from_nnx(lambda rngs: factory(rngs=rngs))
         source = factory()
     if isinstance(source, nn.Module):
-        return from_linen(source), False
+        if source.scope is None:
+            return from_linen(source)
+        return from_linen(source.unbind()[0]) if unbind else from_bound_linen(source)
     if isinstance(source, nnx.Module):
         module = source
-        return from_nnx(lambda rngs: nnx.clone(module)), True
+        return from_nnx(lambda rngs: nnx.clone(module))
     raise InputError(f"the model is a {type(source).__name__}. It must be a Flax linen or NNX module.")
 
 

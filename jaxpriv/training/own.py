@@ -21,7 +21,10 @@ TrainFunction = Callable[[jax.Array, jax.Array, jax.Array], PyTree]
 
 @dataclass(frozen=True)
 class OwnRecipe:
-    """Calls `function(key, x, y)` on each model's members, and `as_weights` on what it returns."""
+    """Calls `function(key, x, y)` on each model's members, and `as_weights` on what it returns.
+
+    `first_two` keeps the first two models, which show whether the function starts each from the same weights.
+    """
 
     function: TrainFunction
     as_weights: Callable[[PyTree], Weights]
@@ -29,6 +32,7 @@ class OwnRecipe:
     takes: tuple[()] = ()
     steps: None = None
     working_bytes: int = 0
+    first_two: dict[int, Weights] = field(default_factory=dict)
     # The user's code need not be safe to run in two threads.
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -53,6 +57,8 @@ class OwnRecipe:
                 trained[index] = self.as_weights(
                     self.function(jax.random.wrap_key_data(jax.numpy.asarray(job.random()[0])), x, y)
                 )
+                if len(self.first_two) < 2:
+                    self.first_two[index] = trained[index]
             advance(1 / len(distinct))
         return stack([trained[job.index] for job in jobs])
 

@@ -79,6 +79,7 @@ def _audit(
         limits=config.limits,
         settings=config.report,
         notes=[
+            *caveats.data_notes(study),
             *variant.notes,
             *caveats.cwrf_notes(study, variant),
             *caveats.dp_notes(study, variant, secret=orders[0].job.secret),
@@ -86,7 +87,7 @@ def _audit(
         provenance=_provenance(study, variant, command, orders, paired),
         more_checks=[
             check_copies(examples.copies_across(member[0], splits.pool), len(signals.audited)),
-            *caveats.assumptions(variant, masked=masked),
+            *caveats.assumptions(study, variant, masked=masked),
         ],
         name=name,
         defense={"dp": variant.dp, "cwrf": caveats.describe_cwrf(study, variant)} if defended else None,

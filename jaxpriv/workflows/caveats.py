@@ -4,20 +4,66 @@ from dataclasses import asdict
 from typing import Any
 
 from jaxpriv.core.recipe import Job
+from jaxpriv.errors import listing
 from jaxpriv.metrics.shares import percent
+from jaxpriv.models.given import share_a_start
 from jaxpriv.report.checks import Check
+from jaxpriv.training.own import OwnRecipe
 from jaxpriv.workflows.study import FRESH_WEIGHTS, Study, Variant
 
-_FIXED_START = (
-    "Every model began from the given NNX module's weights. If those were trained on these records, a leak may not "
-    f"show. {FRESH_WEIGHTS}"
+_GIVEN_START = (
+    "The model brings weights of its own, or a table of numbers that cannot be told from weights, and every model "
+    "that was trained holds them."
 )
+_SHARED_START = (
+    "The training function's models have weights in common, so it starts each from the same ones. For fresh ones, "
+    "draw them from its `key`."
+)
+_UNKNOWN_START = (
+    "If those weights were trained on these records, the shadows share the leak and no attack can show it. If they "
+    "never saw these records, set model.pretrained_elsewhere to true."
+)
+_DECLARED_START = (
+    "Every model began with the same given weights. This rests on model.pretrained_elsewhere, which says that they "
+    "never saw these records. If they did, a leak would not show."
+)
+_RECIPE_START = (
+    "jaxpriv cannot see inside the training function. If it uses other records than its x and y, or weights that "
+    "were trained on these records, a leak may not show."
+)
+_GIVEN_INITIAL = "CWRF rewound to target.initial. If those weights were trained on these records, a leak may not show."
 _MASKED = "Outputs went through HAMP's output step. That protects nothing once the weights are released."
 
 
-def assumptions(variant: Variant, *, masked: bool) -> list[Check]:
-    details = {"start": _FIXED_START * variant.fixed_start, "output_step": _MASKED * masked}
-    return [Check(name, True, detail, limits_a_pass=True) for name, detail in details.items() if detail]
+def assumptions(study: Study, variant: Variant, *, masked: bool) -> list[Check]:
+    checks = [start] if (start := _check_start(study, variant)) else []
+    if masked:
+        checks.append(Check("output_step", True, _MASKED, limits_a_pass=True))
+    return checks
+
+
+def _check_start(study: Study, variant: Variant) -> Check | None:
+    """Attacks compare a model with its shadows, so they are blind to whatever all of them knew from the start."""
+    config, recipe = variant.entry.config, variant.orders[-1].stage.recipe
+    models = list(recipe.first_two.values()) if isinstance(recipe, OwnRecipe) else []
+    if variant.given_start or (len(models) == 2 and share_a_start(*models)):
+        if config.model.pretrained_elsewhere:
+            return Check("start", True, _DECLARED_START, limits_a_pass=True)
+        cause = f"{_GIVEN_START} {FRESH_WEIGHTS}" if variant.given_start else _SHARED_START
+        return Check("start", False, f"{cause} {_UNKNOWN_START}")
+    if variant.entry.own_recipe:
+        return Check("start", True, _RECIPE_START, limits_a_pass=True)
+    if config.cwrf and study.inputs.has_initial:
+        return Check("start", True, _GIVEN_INITIAL, limits_a_pass=True)
+    return None
+
+
+def data_notes(study: Study) -> list[str]:
+    if not (unused := study.splits.examples.unused_keys):
+        return []
+    return [
+        f"The data's {listing(map(repr, unused), 12)} went unused. Only x, y, ids, groups and class_names are read."
+    ]
 
 
 def describe_cwrf(study: Study, variant: Variant) -> dict[str, Any] | None:
@@ -67,10 +113,8 @@ def dp_notes(study: Study, variant: Variant, *, secret: bool) -> list[str]:
         else "ε holds for weights that `jaxpriv defend` exports, whose noise is secret. The noise of the sweep's own "
         "models follows from the seed, so do not release them."
     ]
-    if variant.fixed_start:
-        notes.append(
-            "ε holds only if the given NNX module's weights, where training began, owe nothing to these records."
-        )
+    if variant.given_start:
+        notes.append("ε holds only if the weights that the model brought owe nothing to these records.")
     if study.splits.examples.groups is not None:
         notes.append("ε protects a record. A person with several records has a weaker guarantee.")
     if config.data.scale == "standard":

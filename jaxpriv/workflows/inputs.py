@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
+import jax
 import numpy as np
 import optax
 from etils import epath
@@ -12,7 +13,7 @@ from etils import epath
 from jaxpriv.config.audit import AuditConfig, ModelSettings, parse_audit_config
 from jaxpriv.config.document import apply_overrides, read_document
 from jaxpriv.config.imports import import_object
-from jaxpriv.core.model import PyTree, Weights, cross_entropy
+from jaxpriv.core.model import PyTree, Weights, cross_entropy, same_params
 from jaxpriv.data.examples import Examples
 from jaxpriv.data.lists import member_mask, read_list
 from jaxpriv.data.sources import load_examples
@@ -79,13 +80,19 @@ class Inputs:
     def model(self, settings: ModelSettings, examples: Examples) -> BuiltModel:
         if self.objects.model is not None:
             require(settings == self.config.model, "`model` has no effect beside a model given in memory. Remove one.")
-            return build_model(self.objects.model, examples)
+            return self._users_model(self.objects.model, examples)
         if settings.factory:
-            return build_model(import_object("model.factory", settings.factory, self.folder), examples)
+            return self._users_model(import_object("model.factory", settings.factory, self.folder), examples)
         if settings.name is None:
             raise InputError(f"there is no model. Set model.name to one of {listing(ARCHITECTURES)}, or model.factory.")
         network = ARCHITECTURES[settings.name].Network
         return build_model(lambda num_classes: network(settings.options, num_classes), examples)
+
+    def starts_at_target(self, built: BuiltModel, examples: Examples) -> bool:
+        if not (built.given_weights and self.has_target):
+            return False
+        start = built.model.init(jax.random.key(0), jax.device_put(examples.x[:1]))
+        return same_params(start, self.target_weights(built.shapes))
 
     def target_members(self, examples: Examples) -> np.ndarray | None:
         """[N] booleans, or None if no target is supplied."""
@@ -153,6 +160,13 @@ class Inputs:
         )
         with blamed_on("the optimizer could not be built", "Give an optimizer, or a function of the number of steps."):
             return own(steps)
+
+    def _users_model(self, source: ModelSource, examples: Examples) -> BuiltModel:
+        """A linen module that is bound to the target stands for its architecture, and the shadows start fresh."""
+        built = build_model(source, examples)
+        if self.starts_at_target(built, examples):
+            return build_model(source, examples, unbind=True)
+        return built
 
     def _weights(self, name: str, given: PyTree, configured: str | None, shapes: Weights) -> Weights:
         if not isinstance(given, str | os.PathLike | None):

@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from functools import cache
 
-import jax
 import numpy as np
 
 from jaxpriv.config.audit import AuditConfig, ModelSettings
 from jaxpriv.config.comparison import Entry, undefended
-from jaxpriv.core.model import Weights
+from jaxpriv.core.model import same_params
 from jaxpriv.core.recipe import Stage
 from jaxpriv.core.trees import shapes
 from jaxpriv.cwrf.recipes import Edit, Scoring, fine_tuning, initial_weights, score_shapes
@@ -151,10 +150,6 @@ class Stages:
 
     def _members(self, target: bool) -> float:
         return float(len(self.splits.jobs[0].members) if target else self.splits.pool.sum() / 2)
-
-
-def same_params(first: Weights, second: Weights) -> bool:
-    return all(map(np.array_equal, jax.tree.leaves(first.params), jax.tree.leaves(second.params)))
 
 
 def at_rate(entry: Entry, rate: float) -> Entry:

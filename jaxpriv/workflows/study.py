@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 from etils import epath
 
 from jaxpriv import hosts
@@ -23,9 +22,12 @@ from jaxpriv.training.settings import TrainSettings
 from jaxpriv.workflows.auto_rate import RATES, Choice, pilot_orders, read_choice
 from jaxpriv.workflows.inputs import Inputs
 from jaxpriv.workflows.splits import Splits, draw_splits
-from jaxpriv.workflows.stages import Stages, at_rate, same_params
+from jaxpriv.workflows.stages import Stages, at_rate
 
-FRESH_WEIGHTS = "For fresh ones, give a factory that takes `num_classes` and `rngs`."
+FRESH_WEIGHTS = (
+    "For fresh ones, give an unbound linen module, or an NNX factory that takes `num_classes` and `rngs`, and load no "
+    "weights in it."
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Variant:
         attacks: Those that run on the weights. `attacks_on_outputs` differ if `masked`.
         masked: Whether HAMP's output step hides the weights of `orders`.
         dp: The guarantee of the first model's training. CWRF has none: its start and mask depend on the members.
-        fixed_start: Whether every model begins from a given module's weights.
+        given_start: Whether the models that are trained all hold weights that the user's model brought.
     """
 
     entry: Entry
@@ -50,7 +52,7 @@ class Variant:
     notes: list[str]
     queries: int
     dp: dict[str, Any] | None
-    fixed_start: bool
+    given_start: bool
     choice: Choice | None = None
 
 
@@ -195,17 +197,20 @@ def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, 
         orders += [Order(job, stages.final(resolved, False), on_shadows, label) for job in splits.jobs[1:]]
 
     first, exported = orders[0].stage, None
-    fixed_start = stages.model(config.model).fixed_start and any(map(_trains_anew, {each.stage for each in orders}))
-    if fixed_start and stages.inputs.has_target:
-        _refuse_start_at_target(stages, entry)
+    built, trains_anew = stages.model(config.model), any(map(_trains_anew, {each.stage for each in orders}))
+    require(
+        not (trains_anew and stages.inputs.starts_at_target(built, splits.examples)),
+        f"new models would start from the target's own weights, and so know its members. {FRESH_WEIGHTS}",
+    )
+    given_start = built.given_weights and (trains_anew or entry.own_recipe)
     dp = first.recipe.method.dp if isinstance(first.recipe, Training) and not first.needs else None
     if export:
         measured = [meters.logits] + [meters.gradnorm] * ("gradnorm" in attacks)
         exported = Order(splits.secret_job if dp else splits.jobs[0], first, measured, label, keep=True)
         if not splits.paired:
             orders[0] = exported
-    dp = dp and dp | {"start": "given" if fixed_start else "fresh"}
-    return Variant(entry, orders, exported, attacks, on_outputs, masked, notes, meters.queries, dp, fixed_start)
+    dp = dp and dp | {"start": "given" if given_start else "fresh"}
+    return Variant(entry, orders, exported, attacks, on_outputs, masked, notes, meters.queries, dp, given_start)
 
 
 def _choose_attacks(splits: Splits, entry: Entry, masked: bool) -> tuple[list[str], list[str], list[str]]:
@@ -223,12 +228,3 @@ def _choose_attacks(splits: Splits, entry: Entry, masked: bool) -> tuple[list[st
 
 def _trains_anew(stage: Stage) -> bool:
     return any(isinstance(each.recipe, Training) and not each.needs for each in ancestry(stage))
-
-
-def _refuse_start_at_target(stages: Stages, entry: Entry) -> None:
-    built = stages.model(entry.config.model)
-    start = built.model.init(jax.random.key(0), jax.device_put(stages.splits.examples.x[:1]))
-    require(
-        not same_params(start, stages.inputs.target_weights(built.shapes)),
-        f"new models would start from the target's own weights, and so know its members. {FRESH_WEIGHTS}",
-    )

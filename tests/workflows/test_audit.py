@@ -80,7 +80,7 @@ def test_the_users_own_parts_are_used(model):
     assert report.subjects[0].utility["train_accuracy"] > 0.9
     assert finding(report, "gradnorm").auc.value > 0.55
     assert report.provenance["queries"] == 2
-    assert any(check.limits_a_pass for check in report.checks) == isinstance(model, nnx.Module)
+    assert any(check.name == "start" and not check.passed for check in report.checks) == isinstance(model, nnx.Module)
 
 
 def test_a_binary_model_may_give_one_logit():

@@ -1,0 +1,124 @@
+"""Whether a model brings weights of its own, which may have been trained on the audited records.
+
+Tracing a model separates what it computes, from its key or by a formula, from the arrays that it was handed. A handed
+array counts as weights unless it is a table that a simple rule explains, such as a mask or a sinusoidal embedding.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from jaxpriv.core.model import PyTree
+
+_MOST_RUNS = 4
+_MOST_TYPED, _TYPED_DECIMALS = 32, 4
+_RECURRENCE_TERMS = 4
+_TOLERANCE = 1e-3
+
+_FEWEST_TO_CORRELATE = 128
+_ALIKE, _ALIKE_IF_LINEAR = 0.7, 0.99
+
+
+def holds_given_weights(traced: core.ClosedJaxpr) -> bool:
+    """A callback counts too, since it can fetch anything."""
+    calls_back = any("callback" in each.primitive.name and each.outvars for each in _equations(traced.jaxpr))
+    return calls_back or not all(map(is_plain_table, _constants(traced)))
+
+
+def is_plain_table(array: Any) -> bool:
+    """Whether a rule explains the array, which leaves it no room to hold what training learnt."""
+    if not jnp.issubdtype(array.dtype, jnp.number) and array.dtype != bool:
+        return True  # A random key.
+    values = np.asarray(array)
+    if np.iscomplexobj(values):
+        return is_plain_table(values.real) and is_plain_table(values.imag)
+    if np.count_nonzero(values.ravel()[1:] != values.ravel()[:-1]) < _MOST_RUNS:
+        return True
+    rounding = float(jnp.finfo(values.dtype).eps) if jnp.issubdtype(values.dtype, jnp.floating) else 0.0
+    values = values.squeeze().astype(np.float64)
+    if _is_typed_by_hand(values) or _has_constant_diagonals(values):
+        return True
+    return bool(np.isfinite(values).all()) and (
+        _pairs_sines_with_cosines(values, rounding)
+        or any(_follows_recurrence(values, axis, rounding) for axis in range(values.ndim))
+    )
+
+
+def share_a_start(first: PyTree, second: PyTree) -> bool:
+    """Whether two models, trained with different keys, have a matrix in common.
+
+    Fresh starts order their hidden units at random, so their matrices are unrelated. A linear model has no hidden
+    units, and any two that are well trained are alike.
+    """
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    matrices = [(ours, theirs) for ours, theirs in pairs if np.squeeze(ours).ndim > 1]
+    alike = _ALIKE if len(matrices) > 1 else _ALIKE_IF_LINEAR
+    centred = ((_centred(ours), _centred(theirs)) for ours, theirs in matrices if ours.size >= _FEWEST_TO_CORRELATE)
+    return any(
+        np.vdot(ours, theirs) > alike * np.linalg.norm(ours) * np.linalg.norm(theirs) for ours, theirs in centred
+    )
+
+
+def _centred(weights: np.ndarray) -> np.ndarray:
+    """Without the means of rows and columns, which the data alone can make alike."""
+    weights = np.squeeze(weights).astype(np.float64)
+    matrix = weights.reshape(-1, weights.shape[-1])
+    matrix = matrix - matrix.mean(axis=0, keepdims=True)
+    return matrix - matrix.mean(axis=1, keepdims=True)
+
+
+def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _equations(inner)
+
+
+def _constants(traced: core.ClosedJaxpr) -> Iterator[Any]:
+    """A jitted function inside keeps the arrays that it closes over to itself."""
+    yield from traced.consts
+    operands = [*traced.jaxpr.outvars, *(each for equation in traced.jaxpr.eqns for each in equation.invars)]
+    yield from (each.val for each in operands if isinstance(each, core.Literal) and np.ndim(each.val))
+    for equation in traced.jaxpr.eqns:
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if isinstance(inner, core.ClosedJaxpr):
+                yield from _constants(inner)
+            elif isinstance(inner, core.Jaxpr):
+                yield from _constants(core.ClosedJaxpr(inner.replace(constvars=[]), []))
+
+
+def _is_typed_by_hand(values: np.ndarray) -> bool:
+    """Such as an edge filter."""
+    return values.size <= _MOST_TYPED and np.allclose(values, values.round(_TYPED_DECIMALS), rtol=1e-7, atol=0)
+
+
+def _has_constant_diagonals(values: np.ndarray) -> bool:
+    """Such as the identity, a causal mask, or the distances between positions."""
+    return values.ndim > 1 and min(values.shape[-2:]) > 2 and np.array_equal(values[..., 1:, 1:], values[..., :-1, :-1])
+
+
+def _pairs_sines_with_cosines(values: np.ndarray, rounding: float) -> bool:
+    """In any layout, sin² + cos² = 1 pairs the smallest square with the largest, and so on inward."""
+    rows = np.atleast_2d(values)
+    squares = np.sort(rows[rows.any(axis=-1)] ** 2, axis=None)  # A class token's row is often zero.
+    sums = squares + squares[::-1]
+    # Weights of one size, with or without zeros, would pair up too.
+    return len(np.unique(squares)) > 2 and np.ptp(sums) <= (1e-5 + 2 * rounding) * sums.max()
+
+
+def _follows_recurrence(values: np.ndarray, axis: int, rounding: float) -> bool:
+    """Whether along `axis` a few entries always give the next, as in a ramp, a geometric series or a sinusoid."""
+    length = values.shape[axis]
+    if length <= _RECURRENCE_TERMS:
+        return False
+    terms = min(_RECURRENCE_TERMS, length // 2)
+    for line in np.moveaxis(values, axis, -1).reshape(-1, length):
+        windows = np.lib.stride_tricks.sliding_window_view(line, terms)
+        residual = np.linalg.svd(windows, compute_uv=False)[-1] / np.sqrt(len(windows))
+        if residual > _TOLERANCE * line.std() + (rounding + 1e-12) * np.abs(line).max():
+            return False
+    return True
