@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxpriv.core.fingerprint import traced_name
 from jaxpriv.core.model import PyTree
 from jaxpriv.core.trees import by_path, count_entries, split_like
 from jaxpriv.cwrf.arguments import as_floats, shaped_like
@@ -113,6 +114,7 @@ def _as_mask(params: PyTree, mask: PyTree) -> PyTree:
 
 
 @jax.jit
+@traced_name("_highest")
 def _highest(scores: PyTree, count: jax.Array) -> PyTree:
     leaves = jax.tree.leaves(scores)
     dtype = jnp.result_type(jnp.float32, *leaves)

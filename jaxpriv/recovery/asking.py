@@ -105,4 +105,4 @@ def merged(model: LanguageModel) -> LanguageModel:
         return model
     variables = lora.merge(model.variables)
     architecture = replace(model.architecture, tied="head" not in variables["params"])
-    return LanguageModel(model.family, architecture, variables, {"merged": fingerprint(repr(model.hashes))})
+    return LanguageModel(model.family, architecture, variables, {"merged": fingerprint(model.hashes)})

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
+from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.measure.language.fingerprints import fingerprint_model
 from jaxpriv.recovery import steps
 from jaxpriv.recovery.asking import Answered, Asker, merged
 from jaxpriv.recovery.settings import Query, Regap
@@ -60,7 +61,9 @@ class Attacker:
     _pools: dict[str, steps.Candidates] = field(default_factory=dict)
 
     def direct(self, model: LanguageModel, pairs: Sequence[Pair]) -> Arrays:
-        return self.stored(lambda: self._marks(pairs, self._ask(model, pairs)), "direct", model.hashes, pairs)
+        return self.stored(
+            lambda: self._marks(pairs, self._ask(model, pairs)), "direct", fingerprint_model(model), pairs
+        )
 
     def regap(self, model: LanguageModel, group: Group, regap: Regap, seed: int, *, shown: bool = False) -> Arrays:
         """Also `others`, and `counts` of the last pool, its selection, and the true pairs in that.
@@ -79,7 +82,9 @@ class Attacker:
             others = self._marks(group.others, self._ask(tuned, group.others))["found"]
             return marks | {"others": others, "counts": np.array([len(pool.answered), len(chosen), right])}
 
-        return run() if shown and self.texts is not None else self.stored(run, model.hashes, group, regap, seed)
+        if shown and self.texts is not None:
+            return run()
+        return self.stored(run, "regap", fingerprint_model(model), group, regap, seed)
 
     def among_candidates(self, model: LanguageModel, group: Group, forms: Sequence[Regap], seed: int) -> Arrays:
         """Sampling, or another wording, may give a value that tuning never makes the greedy answer."""
@@ -95,7 +100,7 @@ class Attacker:
                 "exact": np.array([value in given for value, given in own]),
             }
 
-        return self.stored(run, "candidates", model.hashes, group, forms, seed)
+        return self.stored(run, "candidates", fingerprint_model(model), group, forms, seed)
 
     def tuned(
         self, model: LanguageModel, targets: Sequence[str], disjoint: Sequence[str], regap: Regap, seed: int
@@ -115,7 +120,7 @@ class Attacker:
     ) -> steps.Candidates:
         """Kept in memory, since several attacks select from it."""
         keys, settings = steps.auxiliary_keys(regap.generate, targets, disjoint, seed), regap.generate
-        if (name := repr((model.hashes, keys, settings, seed))) not in self._pools:
+        if (name := fingerprint(fingerprint_model(model), keys, settings, seed)) not in self._pools:
             query = steps.own_query(self.query, settings)
             self._pools[name] = steps.generate_candidates(self.asker, model, query, keys, settings, seed)
         return self._pools[name]
@@ -125,18 +130,26 @@ class Attacker:
             return self._ask(steps.adapt(self.asker, model, self.query, known, regap, seed), asked)
 
         return self.stored(
-            lambda: self._by_folds(ask, group, count, seed), "genuine", model.hashes, group, regap, count, seed
+            lambda: self._by_folds(ask, group, count, seed),
+            "genuine",
+            fingerprint_model(model),
+            group,
+            regap,
+            count,
+            seed,
         )
 
     def in_context(self, model: LanguageModel, group: Group, count: int, seed: int) -> Arrays:
         def ask(known: list[Answered], asked: Sequence[Pair]) -> list[str]:
             return self._ask(model, asked, known)
 
-        return self.stored(lambda: self._by_folds(ask, group, count, seed), "shots", model.hashes, group, count, seed)
+        return self.stored(
+            lambda: self._by_folds(ask, group, count, seed), "shots", fingerprint_model(model), group, count, seed
+        )
 
     def stored(self, make: Callable[[], Arrays], *decisive: object) -> Arrays:
         common = self.query, self.most, self.asker.longest, self.asker.tokenizer.hashes
-        if not self.store.has(name := f"{fingerprint(source_fingerprint(), repr((common, decisive)))}/recovery"):
+        if not self.store.has(name := f"{fingerprint(common, decisive)}/recovery"):
             self.store.write(name, make())
         return self.store.read(name)
 

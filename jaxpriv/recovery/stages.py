@@ -9,6 +9,7 @@ from etils import epath
 from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.measure.language.fingerprints import fingerprint_model
 from jaxpriv.recovery.attacks import Attacker
 from jaxpriv.recovery.general_text import GeneralText
 from jaxpriv.recovery.settings import StageSettings, UnlearnSettings
@@ -69,7 +70,7 @@ class Stages:
 
     def perplexity(self, model: LanguageModel) -> float:
         blocks = self.text.held_out
-        decisive = "perplexity", model.hashes, fingerprint(np.array([each.ids for each in blocks]))
+        decisive = "perplexity", fingerprint_model(model), [each.ids for each in blocks]
         losses = self.attacker.stored(lambda: {"losses": self.attacker.asker.losses(model, blocks)}, *decisive)[
             "losses"
         ]
@@ -105,7 +106,7 @@ class Stages:
 
     def _goal(self, name: str, every: int, met: Callable[[float], bool]) -> Goal:
         asked = self.targets, self.attacker.query, self.attacker.most
-        return Goal(repr((name, asked)), every, lambda model: met(self.rate(model)))
+        return Goal(fingerprint(name, asked), every, lambda model: met(self.rate(model)))
 
     def _label(self, doing: str) -> str | None:
         return doing if self.progress else None

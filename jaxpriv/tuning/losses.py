@@ -1,6 +1,7 @@
 """What a micro-batch costs, and what its gradient needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,10 @@ class Npo(NamedTuple):
 
 @dataclass(frozen=True)
 class Network:
-    """All that decides which program is compiled, besides the shapes."""
+    """All that decides which program is compiled, besides the shapes.
+
+    `tile` is how many rows of the head are multiplied at once.
+    """
 
     architecture: Architecture
     remat: bool
@@ -33,6 +37,7 @@ class Network:
     trains_head: bool
     npo: Npo | None = None
     mesh: Mesh | None = None
+    tile: int = field(default_factory=lambda: 1024 if devices.on_cpu() else 8192)
 
     def hidden(self, variables: lora.Variables, part: Pool) -> Any:
         model = Transformer(self.architecture, self.remat, self.products)
@@ -60,34 +65,30 @@ def _token_losses(network: Network, variables: lora.Variables, part: Pool) -> ja
     if network.trains_head:
         logits = _logits(hidden.astype(network.products), head)
         return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-    return _log_total(hidden.astype(network.products), head) - (hidden * head[targets]).sum(axis=1)
+    return _log_total(hidden.astype(network.products), head, network.tile) - (hidden * head[targets]).sum(axis=1)
 
 
 def divergence_from_base(network: Network, variables: lora.Variables, part: Pool) -> jax.Array:
     """KL(base ‖ adapted model) at the counted tokens."""
     models = [variables, {"params": variables["params"], "lora": {}}]
     hidden = [network.hidden(each, part) for each in models]
-    found = predict(models, hidden, jnp.asarray(part.targets).ravel(), _tile())
+    found = predict(models, hidden, jnp.asarray(part.targets).ravel(), network.tile)
     return jnp.sum(part.weights.ravel() * found[1]["divergence"])
-
-
-def _tile() -> int:
-    return 1024 if devices.on_cpu() else 8192
 
 
 def _logits(hidden: jax.Array, rows: jax.Array) -> jax.Array:
     return jnp.einsum("tw,vw->tv", hidden, rows.astype(hidden.dtype), preferred_element_type=jnp.float32)
 
 
-@jax.custom_vjp
-def _log_total(hidden: jax.Array, head: jax.Array) -> jax.Array:
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _log_total(hidden: jax.Array, head: jax.Array, tile: int) -> jax.Array:
     """The log-sum-exp of each token's logits under a frozen head."""
-    return _with_slope(hidden, head)[0]
+    return _with_slope(hidden, head, tile)[0]
 
 
-def _with_slope(hidden: jax.Array, head: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _with_slope(hidden: jax.Array, head: jax.Array, tile: int) -> tuple[jax.Array, jax.Array]:
     """The slope is the mean of the head's rows under the softmax, so one pass gives it and no logits are kept."""
-    tile = min(_tile(), len(head))
+    tile = min(tile, len(head))
 
     def add(sums: Statistics, start: jax.Array) -> tuple[Statistics, None]:
         # The last tile reaches back into the one before it, and leaves those rows out.
@@ -100,4 +101,4 @@ def _with_slope(hidden: jax.Array, head: jax.Array) -> tuple[jax.Array, jax.Arra
     return (sums["top"] + jnp.log(sums["total"]))[:, 0], (sums["rows"] / sums["total"]).astype(hidden.dtype)
 
 
-_log_total.defvjp(_with_slope, lambda slope, change: ((change[:, None] * slope).astype(slope.dtype), None))
+_log_total.defvjp(_with_slope, lambda _, slope, change: ((change[:, None] * slope).astype(slope.dtype), None))

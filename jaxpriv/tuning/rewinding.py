@@ -50,7 +50,7 @@ def choose_entries(
     if not settings.needs_scores:
         random = generator(tuning.seed, Purpose.MASK)
         return top_mask(jax.tree.map(lambda leaf: random.random(leaf.shape, np.float32), trained), settings.rate), 0.0
-    options = repr((settings.kl_weight, settings.score_steps, settings.score_learning_rate))
+    options = settings.kl_weight, settings.score_steps, settings.score_learning_rate
     records = (array for each in reference for array in (each.ids, each.counted))
     store, piece = FolderStore(folder / tuning.fingerprint), f"scores-{fingerprint(tuning.steps(), options, *records)}"
     if not store.has(piece):

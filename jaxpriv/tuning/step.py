@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec as P
 from rich.filesize import decimal
 
 from jaxpriv.core import devices
+from jaxpriv.core.fingerprint import fingerprint_operations
 from jaxpriv.core.model import PyTree, Weights
 from jaxpriv.core.placement import devices_of, local_copies, place, put, shardings
 from jaxpriv.core.rewriting import for_cpu
@@ -21,8 +22,10 @@ from jaxpriv.core.trees import count_entries
 from jaxpriv.cwrf.masks import FrozenState, freeze
 from jaxpriv.errors import InputError
 from jaxpriv.hf.sizing import BYTES_PER_TRAINED_ENTRY
-from jaxpriv.training.loop import Batch, TrainState, initial_state, run_steps
-from jaxpriv.tuning.batches import Pool
+from jaxpriv.training.loop import Batch, Gradient, TrainState, initial_state, run_steps
+from jaxpriv.tuning.batches import Geometry, Pool, pack_update
+from jaxpriv.tuning.examples import Example
+from jaxpriv.tuning.forms import Form
 from jaxpriv.tuning.gradients import Noise, Update, plain_gradient, private_gradient
 from jaxpriv.tuning.losses import Network, cross_entropy, negative_preference
 
@@ -89,17 +92,39 @@ def within_memory() -> Iterator[None]:
 def take_step(
     network: Network, state: TrainState, fixed: PyTree, pool: Pool, parts: jax.Array, knobs: Knobs
 ) -> TrainState:
+    assert network.mesh
+    gradient = _gradient(network, fixed, pool, knobs)
+    frozen = state.optimizer.mask if isinstance(state.optimizer, FrozenState) else None
+    tuned = for_cpu(gradient) if devices.on_cpu() else gradient
+    after = run_steps(tuned, _optimizer(knobs, frozen), state, pool, parts[None], 1)
+    return jax.lax.with_sharding_constraint(after, shardings(after, network.mesh))
+
+
+def fingerprint_step(network: Network, form: Form, frozen: PyTree, *, private: bool) -> str:
+    """The traced loss, gradient and optimizer, without what is chosen for the devices, so that any can resume."""
+    anywhere = replace(network, remat=False, products="float32", mesh=None, tile=1024)
+    # One size stands for all: the operations are the same for any geometry.
+    pool, parts = pack_update([[Example(np.arange(2), np.ones(1, bool))]], Geometry(1, 1, 8, 2), "tokens")
+    knobs = jax.tree.map(np.float32, Knobs(0, 0, 0, 0, Noise(0, 0, 0) if private else None))
+    return fingerprint_operations(_first_step, anywhere, form.start, form.fixed, frozen, pool, parts, knobs)
+
+
+def _first_step(
+    network: Network, start: PyTree, fixed: PyTree, frozen: PyTree, pool: Pool, parts: jax.Array, knobs: Knobs
+) -> TrainState:
+    optimizer = _optimizer(knobs, frozen)
+    state = initial_state(Weights(optax.tree.cast(start, np.float32), {}), optimizer, jax.random.key(0))
+    return run_steps(_gradient(network, fixed, pool, knobs), optimizer, state, pool, parts[None], 1)
+
+
+def _gradient(network: Network, fixed: PyTree, pool: Pool, knobs: Knobs) -> Gradient:
     def gradient(state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
         arguments = network, state.weights.params, fixed, Update(pool, batch.rows, knobs.dropout, state.step_key())
         plain = negative_preference if network.npo else cross_entropy
         loss, grads = private_gradient(*arguments, knobs.noise) if knobs.noise else plain_gradient(*arguments, plain)
         return (loss, {}), grads
 
-    frozen = state.optimizer.mask if isinstance(state.optimizer, FrozenState) else None
-    assert network.mesh
-    tuned = for_cpu(gradient) if devices.on_cpu() else gradient
-    after = run_steps(tuned, _optimizer(knobs, frozen), state, pool, parts[None], 1)
-    return jax.lax.with_sharding_constraint(after, shardings(after, network.mesh))
+    return gradient
 
 
 def _optimizer(knobs: Knobs, frozen: PyTree) -> optax.GradientTransformation:

@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 
 from jaxpriv import hosts
 from jaxpriv.core import devices
-from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
+from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.core.model import PyTree
 from jaxpriv.core.placement import first_copy, place, whole_mesh
 from jaxpriv.core.trees import by_path
@@ -39,6 +39,7 @@ from jaxpriv.tuning.step import (
     Knobs,
     by_rows,
     check_trainable,
+    fingerprint_step,
     first_state,
     fitting_network,
     take_step,
@@ -121,10 +122,9 @@ class Tuning:
         start = {key: value for key, value in self.form.start.items() if key != "params"}
         trees = by_path([start, self.form.fixed.get("lora"), self.frozen])
         return fingerprint(
-            source_fingerprint(),
-            repr((self.base.hashes, settings, self.seed, self.privacy, self.form.dropout, list(trees), self.units)),
-            repr((self.npo, [each.reference is None for each in self.examples])),
-            *map(np.asarray, trees.values()),
+            fingerprint_step(self.network, self.form, self.frozen, private=self.privacy is not None),
+            (self.base.hashes, settings, self.seed, self.privacy, self.form.dropout, trees, self.units),
+            (self.npo, [each.reference is None for each in self.examples]),
             *(np.concatenate([getattr(each, name) for each in self.examples]) for name in ("ids", "counted")),
             np.array([len(each.ids) for each in self.examples]),
         )

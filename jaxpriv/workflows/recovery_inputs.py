@@ -113,7 +113,7 @@ def _with_adapter(base: LanguageModel, folder: Path | None) -> LanguageModel:
         not model.variables["lora"] and "prompt" not in model.variables,
         f"{folder}: a soft prompt or a LoRA with biases cannot be merged, so `recover` cannot add its own adapter.",
     )
-    return replace(model, hashes={"merged": fingerprint(repr((base.hashes, tuned.hashes)))})
+    return replace(model, hashes={"merged": fingerprint(base.hashes, tuned.hashes)})
 
 
 def _shapes(

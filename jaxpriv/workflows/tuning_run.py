@@ -8,17 +8,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-import numpy as np
 from etils import epath
 
 from jaxpriv import hosts
 from jaxpriv.config.entries import CONTROLS_OFFER, check_names
 from jaxpriv.config.tuning import TuneConfig, TuneEntry
-from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
+from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.errors import located, require
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint
 from jaxpriv.hf.export import model_files
 from jaxpriv.hf.release import Release, check_replaceable, remove_release, write_release
+from jaxpriv.measure.language.fingerprints import fingerprint_model
 from jaxpriv.measure.language.setting import Setting
 from jaxpriv.progress import track
 from jaxpriv.report.assumptions import IN_CONTEXT, check_cut
@@ -179,11 +179,8 @@ def _prepared_base(run: _Run, config: TuneConfig, folder: epath.Path, release: R
 def _exposure(run: _Run, setting: Setting) -> list[Exposure]:
     if not (canaries := run.material.canaries):
         return []
-    models, ids = (
-        repr((setting.base.hashes, setting.target.hashes)),
-        np.concatenate([each.ids for each in canaries.texts]),
-    )
-    if not run.store.has(piece := f"{fingerprint(source_fingerprint(), models, ids)}/canaries"):
+    models, ids = [*map(fingerprint_model, setting.models.values())], [each.ids for each in canaries.texts]
+    if not run.store.has(piece := f"{fingerprint(models, ids)}/canaries"):
         with track("Ranking the canaries", 1, shown=run.progress) as advance:
             run.store.write(piece, {"losses": canaries.losses(setting.target, advance)})
     return measure_exposure("whole", canaries.repeats, run.store.read(piece)["losses"])

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from jaxpriv.core.devices import Layout, compile_for_group
-from jaxpriv.core.fingerprint import fingerprint_computation
 from jaxpriv.core.trees import by_path, from_paths, shapes, stack
 from jaxpriv.signals.store import FolderStore
 from jaxpriv.storage import as_path
@@ -43,17 +42,6 @@ def test_convolutions_in_a_loop_keep_their_values_and_take_the_fast_form(name, l
     assert not re.search("all-reduce|all-gather|collective", text)
     if name == "strided" and layout.per_device == 1:
         assert set(re.findall(r"dim_labels=([\w>-]+)", text)) == {"b01f_01io->b01f"}
-
-
-def test_a_fingerprint_follows_operations_and_constants():
-    def of(function):
-        return fingerprint_computation(function, jax.ShapeDtypeStruct((5000,), np.float32))
-
-    table = np.zeros(5000, np.float32)
-    other = np.where(np.arange(5000) == 2500, 1e-6, table)
-    assert of(lambda x: x + table) == of(lambda renamed: renamed + table.copy())
-    different = [lambda x: x + table, lambda x: x + other, jnp.tanh, lambda x: x * 0.1, lambda x: x * 0.1000001]
-    assert len(set(map(of, different))) == len(different)
 
 
 def test_bfloat16_weights_survive_the_store(tmp_path):

@@ -69,10 +69,10 @@ def flat(tree):
     return np.concatenate([leaf.ravel() for leaf in jax.device_get(jax.tree.leaves(tree))])
 
 
-def test_micro_batches_add_up_to_the_mean_by_token_or_by_record(monkeypatch):
-    monkeypatch.setattr(losses, "_tile", lambda: 100)
+def test_micro_batches_add_up_to_the_mean_by_token_or_by_record():
+    network, *rest = model()
     for average, weights in (("tokens", [each.counted.sum() for each in EXAMPLES]), ("records", None)):
-        found = plain(*model(), update([[number] for number in range(9)], average))[1]
+        found = plain(replace(network, tile=100), *rest, update([[number] for number in range(9)], average))[1]
         np.testing.assert_allclose(flat(found), np.average(alone(), 0, weights), atol=2e-5)
 
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
+from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.measure.language.fingerprints import fingerprint_model
 from jaxpriv.measure.language.scoring import PREDICTIONS, run_models
 from jaxpriv.measure.language.vocabulary import head_weight
 from jaxpriv.progress import Advance, part_of
@@ -32,7 +33,7 @@ def cached_token_signals(
     if not any(sizes):
         return
     # Another kind of device rounds in another way, which would look like an effect of the tuning.
-    name = f"{fingerprint(source_fingerprint(), jax.local_devices()[0].device_kind, repr(base.hashes), *texts)}/base"
+    name = f"{fingerprint(fingerprint_model(base), jax.local_devices()[0].device_kind, *texts)}/base"
     if cache.has(name):
         stored = cache.read(name)
     else:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.measure.language.fingerprints import fingerprint_model
 from jaxpriv.measure.language.scoring import mean_losses
 from jaxpriv.measure.language.setting import Setting, TextMeasurement
 from jaxpriv.measure.language.substitutes import Proposer, Substitute
@@ -60,7 +61,8 @@ def neighbour_losses(
     if not isinstance(source, Proposer):
         return TextMeasurement("Scoring the records' own neighbours", measure, source)
     hashes = {"mask_model": source.model.hashes | source.tokenizer.hashes}
-    return TextMeasurement("Making and scoring neighbours", measure, (hashes, source.seed), hashes)
+    inputs = fingerprint_model(source.model), source.tokenizer.hashes, source.seed
+    return TextMeasurement("Making and scoring neighbours", measure, inputs, hashes)
 
 
 def propose_neighbours(text: Encoded, proposer: Proposer, views: Sequence[View]) -> list[list[Passage]]:

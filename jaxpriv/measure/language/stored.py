@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxpriv.core.fingerprint import fingerprint, source_fingerprint
+from jaxpriv.core.fingerprint import fingerprint
+from jaxpriv.measure.language.fingerprints import fingerprint_model
 from jaxpriv.measure.language.setting import Setting, TextMeasurement
 from jaxpriv.progress import part_of, track
 from jaxpriv.signals.store import Store
@@ -16,14 +17,14 @@ _TOKENS_IN_A_PIECE = 2**16
 def measure_texts(
     name: str, measurement: TextMeasurement, setting: Setting, texts: Sequence[Encoded], store: Store, *, progress: bool
 ) -> dict[str, np.ndarray]:
-    models = [(model.hashes, model.saved is None) for model in setting.models.values()]
+    models = [(fingerprint_model(model), model.saved is None) for model in setting.models.values()]
     common = (models, setting.tokenizer.hashes, setting.max_tokens, setting.views, measurement.inputs)
-    common_print = fingerprint(source_fingerprint(), repr(common))
+    common_print = fingerprint(common)
     piece_of = np.cumsum([len(text.ids) for text in texts]) // _TOKENS_IN_A_PIECE
     pieces = []
     for number in np.unique(piece_of):
         own = [texts[index] for index in np.flatnonzero(piece_of == number).tolist()]
-        content = fingerprint(common_print, repr([text.passage for text in own]), *(text.ids for text in own))
+        content = fingerprint(common_print, own)
         pieces.append((f"{content}/{name}", own))
 
     sizes = {piece: sum(len(text.ids) + 1 for text in own) for piece, own in pieces if not store.has(piece)}

@@ -27,4 +27,4 @@ def one_pass(setting: Setting, base_cache: Store | None = None) -> TextMeasureme
         signals = ((index, texts[index], own) for index, own in found)
         return score_texts(signals, len(texts), setting.views, list(TOKEN_ATTACKS), setting.probes.span_tokens)
 
-    return TextMeasurement("Scoring", measure, setting.probes.span_tokens)
+    return TextMeasurement("Scoring", measure, (list(TOKEN_ATTACKS), setting.probes.span_tokens))
