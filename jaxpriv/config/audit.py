@@ -109,7 +109,9 @@ def _architecture(options: dict[str, Any]) -> ModelSettings:
 def describe(config: AuditConfig) -> dict[str, Any]:
     """The settings in the form of a config file."""
     model = config.model
-    options = {"name": model.name, **dataclasses.asdict(model.options)} if model.name else {"factory": model.factory}
+    options: dict[str, Any] = (
+        {"name": model.name, **dataclasses.asdict(model.options)} if model.name else {"factory": model.factory}
+    )
     if model.pretrained_elsewhere:
         options["pretrained_elsewhere"] = True
     defense = {"name": config.defense.name, **dataclasses.asdict(config.defense.options)}

@@ -49,6 +49,7 @@ def trainable_part(tree: PyTree) -> tuple[list[Any], Callable[..., PyTree]]:
 
     def put(leaves: Sequence[Any], others: Callable[[Any], Any]) -> PyTree:
         new = iter(leaves)
-        return structure.unflatten(next(new) if flag else others(leaf) for flag, leaf in zip(flags, old, strict=True))
+        merged = [next(new) if flag else others(leaf) for flag, leaf in zip(flags, old, strict=True)]
+        return jax.tree.unflatten(structure, merged)
 
     return list(itertools.compress(old, flags)), put

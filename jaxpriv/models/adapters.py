@@ -73,7 +73,7 @@ def from_bound_linen(bound: nn.Module) -> Model:
             f"the variables that the model is bound to lack {listing(unfit)}, or hold another shape there. Bind all "
             "that `init` returns for these records.",
         )
-        return jax.tree.structure(like).unflatten(jax.numpy.asarray(given[path]) for path in wanted)
+        return jax.tree.unflatten(jax.tree.structure(like), [jax.numpy.asarray(given[path]) for path in wanted])
 
     return Model(init, fresh.apply)
 
