@@ -5,7 +5,7 @@ VERSIONS ?= constraints.txt
 # Python compiles a module when it is first imported, and most never are.
 INSTALL := $(BIN)/pip install --quiet --no-compile
 
-.PHONY: demo test test-slow test-floors test-old-pip lint lock parity bench bench-size docs notebooks
+.PHONY: demo test test-slow test-floors test-old-pip lint lock parity accelerator bench bench-size docs notebooks
 
 demo: $(VENV)/.base
 	$(BIN)/jaxpriv demo --out runs/demo
@@ -50,6 +50,10 @@ docs: $(VENV)/.dev
 # Runs them at full size, without saving their output.
 notebooks: $(VENV)/.notebooks
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute notebooks/*.ipynb
+
+# Checks each job on a GPU or TPU against the CPU, and times it. It installs nothing, and so needs no network.
+accelerator:
+	$(PYTHON) -m benchmarks.accelerator $(JOBS)
 
 # docs/results.md says where to get the data.
 bench: $(VENV)/.peers
