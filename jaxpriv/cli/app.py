@@ -32,7 +32,11 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate time, mem
 Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Only train this part of the models, counted from 0.")]
 Fields = Annotated[
     list[str] | None,
-    typer.Option(metavar="PART=NAME", help="The field that holds a part, such as text=body. May repeat."),
+    typer.Option(
+        metavar="PART=NAME",
+        help="The field that holds a part, such as text=body, or unused=url for one "
+        "that was not trained on. May repeat.",
+    ),
 ]
 MaxAuc = Annotated[float | None, typer.Option(help="The limit on AUC, such as 0.6.")]
 MaxTpr = Annotated[list[str] | None, typer.Option(metavar="TPR@FPR", help="A limit such as 5%@1%. May repeat.")]
@@ -187,7 +191,7 @@ def audit_adapter(
     field: Fields = None,
     chat_template: Annotated[str | None, typer.Option(metavar="FILE", help="The Jinja template of the tuning.")] = None,
     max_tokens: Annotated[
-        int | None, typer.Option(help="Where to cut a record. By default where `tune` did, else at 1,024.")
+        int | None, typer.Option(help="Where the tuning cut a record. By default where `tune` did, else at 1,024.")
     ] = None,
     attacks: Annotated[str, typer.Option(metavar="NAMES", help="Names with commas between them, or all.")] = "default",
     max_auc: MaxAuc = None,

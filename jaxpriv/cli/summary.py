@@ -32,7 +32,7 @@ def say(text: str, *, style: str = "", error: bool = False) -> None:
 
 
 def show_report(report: "Report", out: str | None = None) -> None:
-    from jaxpriv.report import openings
+    from jaxpriv.report import openings, readings
 
     if hosts.team().index > 0:
         return
@@ -51,7 +51,9 @@ def show_report(report: "Report", out: str | None = None) -> None:
             _show_table(titles, rows[:_MOST_ROWS])
     else:
         for subject in report.subjects:
-            _show_subject(report, subject)
+            if subject.name in readings.shown_in_full(report):
+                _show_subject(report, subject)
+        _show_table(*readings.summary_table(report))
     for note in report.notes:
         say(note)
     for number, step in enumerate(report.next_steps, start=1):

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from jaxpriv.hf.checkpoint import LanguageModel, is_stacked, is_transposed
-from jaxpriv.hf.hub import TOKENIZER_FILES, read_settings
+from jaxpriv.hf.hub import NAMED_TEMPLATES, TOKENIZER_FILES, read_settings
 from jaxpriv.models import lora
 
 Files = Iterator[tuple[str, bytes]]
@@ -82,8 +82,9 @@ def model_files(model: LanguageModel, base_folder: Path, tokenizer_folder: Path 
     if len(shards) > 1:
         homes = {key: name for name, shard in zip(names, shards, strict=True) for key in shard}
         yield "model.safetensors.index.json", json_bytes({"metadata": {}, "weight_map": homes})
-    copied = ((tokenizer_folder or base_folder) / name for name in TOKENIZER_FILES)
-    yield from ((path.name, path.read_bytes()) for path in copied if path.exists())
+    home = tokenizer_folder or base_folder
+    copied = (path for pattern in (*TOKENIZER_FILES, NAMED_TEMPLATES) for path in sorted(home.glob(pattern)))
+    yield from ((path.relative_to(home).as_posix(), path.read_bytes()) for path in copied)
     config = {key: value for key, value in read_settings(base_folder / "config.json").items() if key != "torch_dtype"}
     yield "config.json", json_bytes(config | {"dtype": "float32", "tie_word_embeddings": "head" not in params})
 

@@ -18,11 +18,12 @@ TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
     "merges.txt", "vocab.txt", "chat_template.jinja", "chat_template.json",
 )  # fmt: skip
+NAMED_TEMPLATES = "additional_chat_templates/*.jinja"
 # Nothing that is pickled, and no code.
 _WANTED = (
     "config.json", "model.safetensors", "model.safetensors.index.json", "model*-of-*.safetensors",
     "adapter_config.json", "adapter_model.safetensors", RELEASE_FILE, *TOKENIZER_FILES,
-    "additional_chat_templates/*.jinja",
+    NAMED_TEMPLATES,
 )  # fmt: skip
 _PART = r"\w[\w.-]*"
 _FOLDER = r"\w[\w.+=-]*"

@@ -15,7 +15,7 @@ from etils import epath
 
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.hf.export import json_bytes
-from jaxpriv.hf.hub import file_hashes, read_settings
+from jaxpriv.hf.hub import NAMED_TEMPLATES, file_hashes, read_settings
 from jaxpriv.hosts import by_the_first
 from jaxpriv.report.folder import RELEASE_FILE
 from jaxpriv.storage import (
@@ -35,6 +35,7 @@ RELEASE_FORMAT = 1
 _VERSION = "jaxpriv_release_format"
 # No library loads a folder without its config, so that goes first and comes last.
 _CONFIGS = ("adapter_config.json", "config.json")
+_TEMPLATE_FOLDER = Path(NAMED_TEMPLATES).parent.name
 # A staging folder that has not changed for so long was left by a kill, and is not another run's.
 _SECONDS_TO_STAGE = 3600
 
@@ -120,11 +121,13 @@ def _write(folder: epath.Path, files: Iterable[tuple[str, bytes]], release: Rele
     with writing(folder / RELEASE_FILE), TemporaryDirectory(".part", prefix, beside) as scratch:
         for name, content in files:
             hashes[name] = hashlib.sha256(content).hexdigest()
+            Path(scratch, name).parent.mkdir(exist_ok=True)
             Path(scratch, name).write_bytes(content)
         _remove_files(folder)
         about = {_VERSION: RELEASE_FORMAT} | asdict(replace(release, files=hashes))
         write_whole(folder / RELEASE_FILE, json_bytes(about))
         for name in sorted(hashes, key=lambda name: name in _CONFIGS):
+            (folder / name).parent.mkdir(exist_ok=True)
             (shutil.move if beside else copy_file)(as_path(scratch) / name, folder / name)
     return hashes
 
@@ -139,12 +142,16 @@ def _remove_if_abandoned(staging: epath.Path) -> None:
 @by_the_first
 def remove_release(folder: epath.Path) -> None:
     """Only the files that it lists."""
-    if _remove_files(folder) and not is_remote(folder) and not any(folder.iterdir()):
-        folder.rmdir()
+    if _remove_files(folder) and not is_remote(folder):
+        for each in (folder / _TEMPLATE_FOLDER, folder):
+            if each.exists() and not any(each.iterdir()):
+                each.rmdir()
 
 
 def _remove_files(folder: epath.Path) -> bool:
     if release := read_release(folder):
         for name in [*sorted(release.files, key=lambda name: name not in _CONFIGS), RELEASE_FILE]:
-            (folder / Path(name).name).unlink(missing_ok=True)
+            # The list may have been edited, so it cannot name a file outside the folder.
+            home = folder / _TEMPLATE_FOLDER if Path(name).match(NAMED_TEMPLATES) else folder
+            (home / Path(name).name).unlink(missing_ok=True)
     return release is not None

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +38,10 @@ class Tokenizer:
         """Its end token, if it has one."""
         return [] if self.inner.eos_token_id is None else [self.inner.eos_token_id]
 
+    def known_ends(self, vocabulary: int) -> list[int]:
+        """Its end token, if the model has that among its `vocabulary` embeddings."""
+        return [end for end in self.ends if end < vocabulary]
+
     def pieces(self, texts: Sequence[str]) -> Iterator[tuple[list[int], list[tuple[int, int]]]]:
         """Each text's tokens and their characters, without the frame."""
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
@@ -49,15 +53,19 @@ class Tokenizer:
             )
             yield from zip(batch["input_ids"], batch["offset_mapping"], strict=True)
 
-    def encode(self, passages: Sequence[Passage], max_tokens: int) -> list[Encoded]:
-        """Never adds a second start token, and never an end token."""
+    def encode(
+        self, passages: Sequence[Passage], max_tokens: int | None, *, second_start: bool = False
+    ) -> list[Encoded]:
+        """Never adds an end token. A text that begins with the start token gets another only with `second_start`."""
         opening, encoded = self.frame[0], []
         for passage, (ids, offsets) in zip(passages, self.pieces([each.text for each in passages]), strict=True):
-            if not passage.templated and ids[: len(opening)] != opening:
+            if not passage.templated and (second_start or ids[: len(opening)] != opening):
                 ids, offsets = opening + ids, [(0, 0)] * len(opening) + offsets
             start = len(opening) if ids[: len(opening)] == opening else 0
-            places = np.array(offsets[:max_tokens], np.int32).reshape(-1, 2)
-            encoded.append(Encoded(passage, np.array(ids[:max_tokens], np.int32), places, start, len(ids) > max_tokens))
+            whole = Encoded(
+                passage, np.array(ids, np.int32), np.array(offsets, np.int32).reshape(-1, 2), start, cut=False
+            )
+            encoded.append(whole if max_tokens is None else whole.first(max_tokens))
         return encoded
 
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
@@ -68,8 +76,15 @@ class Tokenizer:
             self.inner.chat_template,
             "it is a chat, and the tokenizer has no chat template. Give the one of the tuning with --chat-template.",
         )
+        options = {"tools": chat.tools} | chat.options | {"tokenize": False}
         with blamed_on("the chat template fails on it", "Check its roles, or give --chat-template."):
-            return self.inner.apply_chat_template(list(chat.messages), tools=chat.tools, tokenize=False)
+            try:
+                return self.inner.apply_chat_template(list(chat.messages), **options)
+            except Exception:  # No trainer could render it so either, and must have spelt it otherwise.
+                for other in chat.respellings():
+                    with suppress(Exception):
+                        return self.inner.apply_chat_template(list(other.messages), **options)
+                raise
 
 
 def load_tokenizer(folders: Sequence[Path], chat_template: str | None = None) -> Tokenizer:

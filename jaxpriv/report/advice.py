@@ -26,7 +26,10 @@ _REMEDIES = {
     "near_copies": "Remove the non-members that nearly repeat a member.",
     "scored": "Remove the empty records. If answers were cut off, raise --max-tokens.",
     "learning": "Check that --base, the members, and the template or prompt format are those of the tuning.",
-    "cut": "Give as --max-tokens the length at which the tuning cut records. If it split them, split them likewise.",
+    "cut": "Give as --max-tokens the length at which the tuning cut records.",
+    "left_out": "If the tuning saw the text that was left out, give its template as --chat-template, or save each "
+    "record as the prompt and completion that it was trained on.",
+    "fields": "Give --field as the tuning's config had it, and name the other fields with --field unused=NAME.",
     "prompt": "Give the tuning's template as --chat-template, or save the records as prompt and completion.",
     "attacks": "Run the default attacks as well: leave --attacks out, or add `default` to it.",
     "base_revision": "Give --base as a hub name with no @revision, so that the adapter's own is fetched.",

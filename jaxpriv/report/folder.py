@@ -15,6 +15,7 @@ from jaxpriv.report.decoding import decode_report
 from jaxpriv.report.guesses import Guesses, decode_guesses, encode_guesses
 from jaxpriv.report.report import REPORT_SCHEMA, Report
 from jaxpriv.report.spreadsheet import table_bytes
+from jaxpriv.report.wording import SUBJECTS
 from jaxpriv.storage import PathLike, as_path, check_format, write_whole
 
 RUN_FORMAT = 1
@@ -39,7 +40,7 @@ _OPTIONAL_FILES = (
     "guesses.npz",
     "scores.csv",
     "canary_scores.csv",
-    "whole_scores.csv",
+    *(f"{subject}_scores.csv" for subject in SUBJECTS),
     "weight_scores.npz",
     "pairs.csv",
     "texts.json",

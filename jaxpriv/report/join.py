@@ -34,10 +34,7 @@ def join_reports(entries: Sequence[tuple[Remedy, Report]], *, released: str | No
             row,
             verdict=report.verdict,
             reasons=report.reasons,
-            subjects={
-                each.name: f"{row.name}: {each.name}" if len(report.subjects) > 1 else row.name
-                for each in report.subjects
-            },
+            subjects=_subject_names(row.name, report),
             perplexity=base - gains[row.name],
             kept=gains[row.name] / gains[yardstick] if yardstick else None,
         )
@@ -66,6 +63,12 @@ def join_reports(entries: Sequence[tuple[Remedy, Report]], *, released: str | No
         _guesses={name: reports[row.name]._guesses[view] for row in rows for view, name in row.subjects.items()},
     )
     return _decided(joined, Remedies(rows, gaps, base, yardstick, None, released))
+
+
+def _subject_names(entry: str, report: Report) -> dict[str, str]:
+    """Plain texts have no answers, and their usual subject goes by the entry's name alone."""
+    names = {each.name: f"{entry}: {each.name}" for each in report.subjects}
+    return names if "answers" in names else names | {"whole": entry}
 
 
 def judge_entries(report: Report, limits: Limits, fprs: Sequence[float]) -> Report:

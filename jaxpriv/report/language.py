@@ -19,12 +19,12 @@ from jaxpriv.report.build import epsilon_bounds
 from jaxpriv.report.checks import Check, check_epsilon, few_on_each_side
 from jaxpriv.report.exposure import Exposure, check_exposure
 from jaxpriv.report.extraction import Extraction, check_probe, count_extraction
-from jaxpriv.report.findings import most_exposed, strongest_first
+from jaxpriv.report.findings import most_exposed, strongest_by_auc, strongest_first
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits, ReportSettings
 from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import Report, Subject
-from jaxpriv.report.verdict import judge
+from jaxpriv.report.verdict import Judgement, judge
 from jaxpriv.report.wording import SUBJECTS
 from jaxpriv.texts.repeats import near_copies
 from jaxpriv.texts.split import Split
@@ -32,6 +32,7 @@ from jaxpriv.texts.tokens import View
 
 # Below this, in nats, two models' log-probabilities differ only by the rounding of float32.
 _ROUNDING = 1e-4
+_NOTABLE_AUC = 0.01
 
 
 class Tokenized(Protocol):
@@ -54,7 +55,8 @@ _Text = TypeVar("_Text", bound=Tokenized)
 class Scored(Generic[_Text]):
     """One view of the audited records. `measured` holds an entry per record, and `completions` one per token.
 
-    Imported records may come without `completions`, or without their text.
+    Imported records may come without `completions`, or without their text. `reading` names the texts if they are
+    not the usual ones; see `Reading`.
     """
 
     view: View
@@ -62,10 +64,20 @@ class Scored(Generic[_Text]):
     texts: Sequence[_Text]
     measured: Mapping[str, np.ndarray]
     has_text: bool = True
+    reading: str = ""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.reading}_{self.view}" if self.reading else self.view
 
     @property
     def counts(self) -> np.ndarray:
         return self.measured["scored_tokens"]
+
+
+def split_by_text(values: np.ndarray, texts: Sequence[Tokenized]) -> list[np.ndarray]:
+    """`values` has an entry for each predicted token of the texts."""
+    return np.split(values, np.cumsum([text.predicted for text in texts])[:-1])
 
 
 def check_measured(views: Sequence[Scored]) -> None:
@@ -77,6 +89,10 @@ def check_measured(views: Sequence[Scored]) -> None:
         "the tuned model and the base give every token the same probability, so the tuning was not applied. Audit "
         "the weights from after tuning, with those from before as the base.",
     )
+    check_finite(views)
+
+
+def check_finite(views: Sequence[Scored]) -> None:
     for each in views:
         _require_finite(each, ["target_loss", "base_loss"], each.measured)
 
@@ -94,13 +110,19 @@ def build_language_report(
     candidates: int = 1,
     exposure: Sequence[Exposure] = (),
     settings: ReportSettings | None = None,
+    other_readings: Sequence[Scored] = (),
+    ended: Sequence[Scored] = (),
 ) -> Report:
-    """`views` ends with the whole records."""
-    settings, split = settings or ReportSettings(), views[0].split
-    guesses = {str(each.view): _guesses(each, attacks) for each in views}
-    recited = [_extraction(each, span_tokens) for each in views if "completions" in each.measured]
-    blind = [finding for each in views if guesses[each.view].two_sided for finding in _blind(each)]
-    checks = [_check_scored(views), _check_learning(views), _check_attacks(attacks)]
+    """`views` ends with the whole records. The `other_readings` of them get only the default attacks.
+
+    `ended` are the `views` with their end tokens. They are judged too, and reported if they show more than the rest.
+    """
+    settings, split, every = settings or ReportSettings(), views[0].split, [*views, *other_readings]
+    default_attacks = [name for name in attacks if name in TOKEN_ATTACKS] or list(TOKEN_ATTACKS)
+    guesses = {each.subject: _guesses(each, default_attacks if each.reading else attacks) for each in every}
+    recited = [_extraction(each, span_tokens) for each in every if "completions" in each.measured]
+    blind = [finding for each in every if guesses[each.subject].two_sided for finding in _blind(each)]
+    checks = [_check_scored(views), _check_learning(every), _check_attacks(attacks)]
     if split.member.all():
         detail = "There are no non-members, so no attack can be measured and only the extraction probe counts."
         checks.insert(0, Check("held_out", False, detail))
@@ -108,13 +130,25 @@ def build_language_report(
         checks += [check_split(blind)] if blind else []
         checks += [_check_near_copies(split, views[0].texts)] if views[0].has_text else []
     checks += [*assumptions, *(check_probe(recited) if recited else ()), *check_exposure(exposure)]
-    subjects = [Subject(each.view, "weights", 0, _perplexities(each), dp) for each in views]
+    subjects = [Subject(each.subject, "weights", 0, _perplexities(each), dp) for each in every]
     if dp:
         subjects = [replace(each, epsilon_bounds=epsilon_bounds(guesses[each.name], dp["delta"])) for each in subjects]
         shown = [each.epsilon_bounds["one_run"] for each in subjects if each.epsilon_bounds]
         checks += [check_epsilon(dp["epsilon"], max(shown))] if shown else []
 
-    judgement = judge(guesses, checks, limits, settings.rates(limits), recited, candidates)
+    def judged(subjects: Mapping[str, Guesses]) -> Judgement:
+        return judge(subjects, checks, limits, settings.rates(limits), recited, candidates)
+
+    judgement = judged(guesses)
+    # A chat's whole text has its end tokens already.
+    ended = [each for each, usual in zip(ended, views, strict=False) if (each.counts != usual.counts).any()]
+    if ended:
+        with_ends = guesses | {each.subject: _guesses(each, default_attacks) for each in ended}
+        if _shows_more(wider := judged(with_ends), judgement):
+            guesses, judgement = with_ends, wider
+            subjects += [Subject(each.subject, "weights", 0, _perplexities(each), dp) for each in ended]
+        elif judgement.findings:
+            checks.append(Check("end_token", True, "The end tokens were scored too, and show no further leak."))
     exposed = []
     for name, own in guesses.items():
         for strongest in strongest_first([each for each in judgement.findings if each.subject == name])[:1]:
@@ -138,6 +172,16 @@ def build_language_report(
     )
 
 
+def _shows_more(wider: Judgement, usual: Judgement) -> bool:
+    severity = ("pass", "inconclusive", "fail").index
+    if severity(wider.verdict) > severity(usual.verdict):
+        return True
+    if not usual.findings:
+        return False
+    leaks = [abs(strongest_by_auc(each.findings).auc.value - 0.5) for each in (wider, usual)]
+    return wider.verdict == usual.verdict and leaks[0] >= leaks[1] + _NOTABLE_AUC
+
+
 def _guesses(scored: Scored, attacks: Sequence[str]) -> Guesses:
     scores = {name: LANGUAGE_ATTACKS[name].score(scored.measured) for name in attacks}
     _require_finite(scored, attacks, scores)
@@ -157,17 +201,17 @@ def _require_finite(scored: Scored, names: Sequence[str], values: Mapping[str, n
 
 
 def _extraction(scored: Scored, span_tokens: int) -> Extraction:
-    flags = np.split(scored.measured["completions"], np.cumsum([text.predicted for text in scored.texts])[:-1])
+    flags = split_by_text(scored.measured["completions"], scored.texts)
     tokens = [text.ids[1:][text.scored(scored.view)] for text in scored.texts]
     found = extraction.probe(tokens, flags, scored.measured["span"], scored.split.member)
-    return count_extraction(scored.view, found, scored.split.member, scored.split.ids, span_tokens)
+    return count_extraction(scored.subject, found, scored.split.member, scored.split.ids, span_tokens)
 
 
 def _blind(scored: Scored) -> list[BlindFinding]:
     kept, split = np.flatnonzero(scored.counts), scored.split
     texts = [scored.texts[each].scored_text(scored.view) for each in kept.tolist()] if scored.has_text else None
     base_loss = scored.measured["base_loss"][kept]
-    return blind_findings(scored.view, texts, scored.counts[kept], base_loss, split.member[kept], split.groups[kept])
+    return blind_findings(scored.subject, texts, scored.counts[kept], base_loss, split.member[kept], split.groups[kept])
 
 
 def _perplexities(scored: Scored) -> dict[str, float | None]:
@@ -201,7 +245,7 @@ def _check_learning(views: Sequence[Scored]) -> Check:
         fall = each.measured["base_loss"][kept] - each.measured["target_loss"][kept]
         if len(fall) > 1:
             noise = special.stdtrit(len(fall) - 1, 0.999) * fall.std(ddof=1) / math.sqrt(len(fall))
-            falls[each.view] = (bool(fall.mean() > max(noise, _ROUNDING)), float(fall.mean()))
+            falls[each.subject] = (bool(fall.mean() > max(noise, _ROUNDING)), float(fall.mean()))
     view = max(falls, key=lambda each: falls[each], default=views[0].view)
     lowered, fall = falls.get(view, (False, 0.0))
     if lowered:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from jaxpriv.report import comparison_plots, exposure, openings, plots, standings, wording
+from jaxpriv.report import comparison_plots, exposure, openings, plots, readings, standings, wording
 from jaxpriv.report.findings import Finding, strongest_first
 from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.limits import Limits
@@ -46,10 +46,11 @@ def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
         return environment.get_template("recovery.html").render(**common, sections={}, plot=plot, points=points)
     if not guesses:
         return environment.get_template(f"{report.kind}.html").render(**common, sections={})
+    common |= {"shown": (shown := readings.shown_in_full(report)), "also_scored": readings.summary_table(report)}
     sections = {
         name: _section(own.ordinary, report.findings, name, report.limits, histograms=True)
         for name, own in guesses.items()
-        if own.two_sided
+        if own.two_sided and name in shown
     }
     first, own = next(iter(guesses.items()))
     canaries = own.canaries and _section(own.canaries, report.canary_findings, first, report.limits, histograms=False)

@@ -1,12 +1,12 @@
 """Each text's scores and completions, from the signals of its tokens. `Scored.measured` holds one view's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from jaxpriv.attacks import extraction
 from jaxpriv.attacks.tokens import TOKEN_ATTACKS
-from jaxpriv.report.language import Tokenized
+from jaxpriv.report.language import Scored, Tokenized, split_by_text
 from jaxpriv.signals.tokens import TokenSignals
 from jaxpriv.texts.tokens import View
 
@@ -43,3 +43,16 @@ def score_texts(
             span[row, index] = extraction.span_length(span_tokens, text.predicted + 1, scored)
             completions[index][row, :scored] = extraction.completions(signals, span[row, index])
     return found | {"scored_tokens": counts, "span": span, "completions": np.concatenate(completions, axis=1)}
+
+
+def with_rows(
+    usual: Scored, texts: Sequence[Tokenized], rows: Sequence[int], found: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """The measurements of `texts`, which equal the `usual` texts except in `rows`. `found` holds those of `rows`."""
+    measured = {name: usual.measured[name].copy() for name in found.keys() - {"completions"}}
+    for name, values in measured.items():
+        values[rows] = found[name]
+    flags = split_by_text(usual.measured["completions"], usual.texts)
+    for row, new in zip(rows, split_by_text(found["completions"], [texts[row] for row in rows]), strict=True):
+        flags[row] = new
+    return measured | {"completions": np.concatenate(flags)}

@@ -16,7 +16,17 @@ HEADLINES = {
     "inconclusive": "This audit cannot say whether the leak is within the limits.",
     "pass": "No attack that was run found a leak beyond the limits.",
 }
-SUBJECTS = {"answers": "answers", "whole": "whole records"}
+VIEWS = {"answers": "answers", "whole": "whole records"}
+_READINGS = {
+    "": "{}",
+    "ended_": "{} with their end token",
+    "tail_": "{}, keeping the end of long ones",
+    "uncut_": "uncut {}",
+    "restored_": "restored {}",
+    "restored_tail_": "restored {}, keeping the end of long ones",
+    "restored_uncut_": "restored, uncut {}",
+}
+SUBJECTS = {prefix + view: title.format(noun) for prefix, title in _READINGS.items() for view, noun in VIEWS.items()}
 BLIND_ATTACKS = {"words": "their words", "length": "their length", "base_loss": "the base's loss"}
 EXTRACTION_ROWS = {
     "probed": "Tested",

@@ -1,5 +1,6 @@
 """What one pass of a language model and of its base says about each token of a text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,7 @@ class Predictions:
     variance: np.ndarray
     correct: np.ndarray
 
-    def at(self, chosen: np.ndarray) -> "Predictions":
+    def at(self, chosen: np.ndarray | slice) -> "Predictions":
         return Predictions(*(values[chosen] for values in vars(self).values()))
 
 
@@ -41,5 +42,17 @@ class TokenSignals:
         """How much likelier the target finds each token than the base does, in nats."""
         return self.target.log_prob - self.base.log_prob
 
-    def at(self, chosen: np.ndarray) -> "TokenSignals":
+    def at(self, chosen: np.ndarray | slice) -> "TokenSignals":
         return TokenSignals(self.target.at(chosen), self.base.at(chosen), self.divergence[chosen])
+
+
+def joined(parts: Sequence[TokenSignals]) -> TokenSignals:
+    """The signals of consecutive stretches of one text, as one."""
+    if len(parts) == 1:
+        return parts[0]
+
+    def predictions(models: Sequence[Predictions]) -> Predictions:
+        return Predictions(*map(np.concatenate, zip(*(vars(each).values() for each in models), strict=True)))
+
+    target, base = predictions([each.target for each in parts]), predictions([each.base for each in parts])
+    return TokenSignals(target, base, np.concatenate([each.divergence for each in parts]))

@@ -108,7 +108,11 @@ def _parquet(path: epath.Path) -> list[Entry]:
 
 
 def _without_nulls(value: Any) -> Any:
-    """Parquet gives each object of a column every key, with null for those that it lacks."""
+    """Parquet gives each object of a column every key, with null for those that it lacks.
+
+    A message keeps a null content, since chat templates look for one.
+    """
     if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+        kept = ("content",) if "role" in value else ()
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None or key in kept}
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value

@@ -1,23 +1,30 @@
 """A record as the one string that a model was trained on, with the places of its answers."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from jaxpriv.errors import InputError, require
+from jaxpriv.errors import require
 from jaxpriv.texts.records import Chat, Content, Instruction, Prompt, Text
+from jaxpriv.texts.turns import Span, Template, find_turn
 
-Span = tuple[int, int]
-Template = Callable[[Chat], str]
-
-# Stands in for a turn. Its ends are private-use characters, so that it shares no start or end with real text.
-_MARK = "\ue000turn\ue001"
 _ROLES_OFTEN_LEFT_OUT = ("system", "developer", "tool")
 
 # Stanford Alpaca's prompt, which the instruction layout comes from.
 _ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
 _ALPACA_WITH_INPUT = ", paired with an input that provides further context"
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Puts `text`, which is a record's own, in place of the characters in `span`."""
+
+    span: Span
+    text: str
+    answer: bool = False
+
+    def applied(self, passage: str, *, within: Span) -> str:
+        """The characters of `passage` that lie `within` a span, after this edit."""
+        return passage[within[0] : self.span[0]] + self.text + passage[self.span[1] : within[1]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,26 @@ class Passage:
         text = self.text[:start] + word + self.text[end:]
         return Passage(text, moved(self.written), moved(self.answers), self.templated)
 
+    def edited(self, edits: Sequence[Edit]) -> "Passage":
+        """After edits that do not overlap. Texts that are inserted at one place keep their order."""
+        passage = self
+        for edit in reversed(sorted(edits, key=lambda each: each.span)):  # noqa: C413 (ties must be reversed too)
+            passage = passage._edited(edit)
+        return passage
+
+    def _edited(self, edit: Edit) -> "Passage":
+        (start, end), stop = edit.span, edit.span[0] + len(edit.text)
+
+        def moved(spans: Sequence[Span]) -> list[Span]:
+            before = [(first, min(last, start)) for first, last in spans if first < start]
+            return before + [(max(first, end) + stop - end, last + stop - end) for first, last in spans if last > end]
+
+        written, answers = [*moved(self.written), (start, stop)], moved(self.answers)
+        if edit.answer:
+            answers.append((start, stop))
+        text = self.text[:start] + edit.text + self.text[end:]
+        return Passage(text, tuple(sorted(written)), tuple(sorted(answers)), self.templated)
+
 
 def plain_passage(text: str) -> Passage:
     return Passage(text, ((0, len(text)),), ((0, len(text)),))
@@ -54,10 +81,8 @@ def render(content: Content, template: Template, *, instructions_as_chat: bool) 
             return plain_passage(text)
         case Prompt(prompt, completion):
             return _joined(("", prompt), ("", completion))
-        case Instruction(instruction, given, output) if instructions_as_chat:
-            question = f"{instruction}\n{given}" if given else instruction
-            turns = ({"role": "user", "content": question}, {"role": "assistant", "content": output})
-            return _chat(Chat(turns), template)
+        case Instruction() if instructions_as_chat:
+            return _chat(instruction_chat(content), template)
         case Instruction(instruction, given, output):
             opening = _ALPACA.format(_ALPACA_WITH_INPUT if given else "") + "\n\n### Instruction:\n"
             middle = [("\n\n### Input:\n", given)] if given else []
@@ -76,45 +101,28 @@ def _joined(*parts: tuple[str, str]) -> Passage:
     return Passage(text, tuple(written), (written[-1],))
 
 
-def _chat(chat: Chat, template: Template) -> Passage:
-    """Finds each turn as what changes when that turn alone is swapped for a mark.
+def instruction_chat(record: Instruction) -> Chat:
+    question = f"{record.instruction}\n{record.input}" if record.input else record.instruction
+    return Chat(({"role": "user", "content": question}, {"role": "assistant", "content": record.output}))
 
-    That needs no generation markers, and holds for templates that trim or escape a turn, move or drop its thinking
-    block, or write the last turn unlike the others.
-    """
+
+def _chat(chat: Chat, template: Template) -> Passage:
     text = template(chat)
     written, answers = [], []
     for index, turn in enumerate(chat.messages):
-        marked = _with_mark(chat, index, template)
-        if _MARK not in marked:
+        span = find_turn(chat, index, template, text)
+        if span is None:
             require(
                 turn["role"] != "assistant" or index < len(chat.messages) - 1,
                 "the chat template leaves the last answer out. Give the template of the tuning with --chat-template.",
             )
             require(
-                turn["role"] in _ROLES_OFTEN_LEFT_OUT or not turn["content"].strip(),
+                turn["role"] in _ROLES_OFTEN_LEFT_OUT or not str(turn.get("content") or "").strip(),
                 f"the chat template leaves out its '{turn['role']}' turn, so that would go unaudited. Give the role "
                 "the name that it had in tuning, or give the template of the tuning with --chat-template.",
             )
-            continue
-        start = _shared_start(text, marked)
-        end = len(text) - _shared_start(text[start:][::-1], marked[start:][::-1])
-        if start < end:
-            written.append((start, end))
-            answers += [(start, end)] if turn["role"] == "assistant" else []
+        elif span[0] < span[1]:
+            written.append(span)
+            if turn["role"] == "assistant":
+                answers.append(span)
     return Passage(text, tuple(written), tuple(answers), templated=True)
-
-
-def _shared_start(first: str, second: str) -> int:
-    return len(os.path.commonprefix([first, second]))  # noqa: RUF071 (these are texts, not paths)
-
-
-def _with_mark(chat: Chat, index: int, template: Template) -> str:
-    def swapped(turn: dict[str, Any]) -> str:
-        return template(Chat((*chat.messages[:index], turn, *chat.messages[index + 1 :]), chat.tools))
-
-    turn = chat.messages[index]
-    try:  # Without its other keys, so that tool calls and reasoning count as part of the turn.
-        return swapped({"role": turn["role"], "content": _MARK})
-    except InputError:
-        return swapped(turn | {"content": _MARK})

@@ -4,23 +4,27 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jaxpriv.data.bounds import RECORD_CHARACTERS, check_length
+from jaxpriv.data.bounds import RECORD_CHARACTERS, check_length, check_nesting
 from jaxpriv.data.names import by_column_key, column_key, plain_spelling
 from jaxpriv.errors import InputError, located, require, suggest
 from jaxpriv.texts.chats import Chat, holds_messages, read_chat
 from jaxpriv.texts.files import Source, located_in, read_entries
-from jaxpriv.texts.values import as_id, as_list, as_name, as_text, is_name, shown_names
+from jaxpriv.texts.parts import is_prose, texts_in
+from jaxpriv.texts.values import as_id, as_list, as_mapping, as_name, as_text, is_name, shown_names
 
 # The fields that each layout must have, and those that it may have.
 _LAYOUTS = {
     "text": (("text",), ("neighbours",)),
     "prompt": (("prompt", "completion"), ()),
     "instruction": (("instruction", "output"), ("input",)),
-    "chat": (("messages",), ("tools",)),
+    "chat": (("messages",), ("tools", "chat_template_kwargs")),
 }
 _ROLES = (*(role for needed, optional in _LAYOUTS.values() for role in (*needed, *optional)), "id", "group")
 _ANSWER_FIELDS = ("completion", "output", "response", "answer")
-_LONGEST_LABEL = 12
+# Not a part of a record: it names the fields that the tuning never saw.
+_UNUSED = "unused"
+# A short value is a label, unless it is this long and most records have their own, as with a code or a name.
+_SHORTEST_CODE = 5
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,12 @@ Content = Text | Prompt | Instruction | Chat
 
 @dataclass(frozen=True)
 class Record:
-    """`unscored` names its other fields that hold text of their own."""
+    """`other_fields` are those outside its layout that say something of their own."""
 
     id: str | None
     group: str | None
     content: Content
-    unscored: tuple[str, ...] = field(default=(), compare=False)
+    other_fields: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def written(self) -> str:
@@ -72,29 +76,56 @@ class Record:
 
 def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
     """Field names by role, from a mapping or from `ROLE=NAME` texts. A name alone is the text's."""
-    if not isinstance(fields, Mapping):
+    if isinstance(fields, Mapping):
+        pairs = list(fields.items())
+    else:
         texts = [fields] if isinstance(fields, str) else fields
-        fields = {role or "text": name for role, _, name in (each.rpartition("=") for each in texts)}
-    for role in fields:
-        require(role in _ROLES, f"--field: a record has no part '{role}'. {suggest(role, _ROLES)}")
-    return {role: column_key(name) for role, name in fields.items()}
+        pairs = [(role or "text", name) for role, _, name in (each.rpartition("=") for each in texts)]
+    roles = (*_ROLES, _UNUSED)
+    for role, _ in pairs:
+        require(role in roles, f"--field: a record has no part '{role}'. {suggest(role, roles)}")
+    parsed = {role: column_key(name) for role, name in pairs}
+    if _UNUSED in parsed:  # It may repeat.
+        parsed[_UNUSED] = ",".join(name for role, name in pairs if role == _UNUSED)
+    return parsed
+
+
+def unused_fields(fields: Mapping[str, str]) -> set[str]:
+    """The names given as `unused=NAME,NAME`."""
+    return {column_key(name) for name in fields.get(_UNUSED, "").split(",") if name.strip()}
+
+
+def fields_with_text(records: Sequence[Record]) -> list[str]:
+    """Which of the records' other fields could give a record away, unlike a label or a row number."""
+    values: dict[str, list[Any]] = {}
+    for record in records:
+        for key, value in record.other_fields.items():
+            values.setdefault(key, []).append(value)
+
+    def has_text(column: list[Any]) -> bool:
+        codes = {str(value) for value in column if len(str(value)) >= _SHORTEST_CODE}
+        return any(map(_is_text, column)) or 2 * len(codes) > len(column)
+
+    return [key for key, column in values.items() if has_text(column)]
 
 
 def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[Record]:
     """Reads a file, or records in memory, which messages then call `name`."""
-    named = {role: role for role in _ROLES if role not in fields.values()} | dict(fields)
+    unused = unused_fields(fields)
+    picked = {role: key for role, key in fields.items() if role != _UNUSED}
+    named = {role: role for role in _ROLES if role not in picked.values()} | picked
     with located_in(source, name):
         entries = read_entries(source, {named[role] for role in named if role not in ("id", "group")}, _unknown_layout)
         require(entries, "there are no records in it.")
         records = []
         for place, entry in entries:
             with located(place):
-                records.append(_record(entry, named, fields))
+                records.append(_record(entry, named, picked, unused))
         _check_ids(records, [place for place, _ in entries])
         return records
 
 
-def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> Record:
+def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str], unused: Collection[str]) -> Record:
     if isinstance(entry, str):
         return Record(None, None, Text(as_text(entry, "text")))
     require(isinstance(entry, Mapping), "a record must be a text, or an object with fields such as 'text'.")
@@ -110,15 +141,20 @@ def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str]) -> 
     written = record.written
     check_length(len(written), RECORD_CHARACTERS, "the record")
 
-    used = {named.get(role) for roles in (*_LAYOUTS[layout], ("id", "group", "tools")) for role in roles}
-    others = [key for key, value in present.items() if key not in used and _adds_text(value, written)]
-    answer = next((key for key in _ANSWER_FIELDS if key in others), None)
+    chat_roles = _LAYOUTS["chat"][1] if isinstance(record.content, Chat) else ()
+    used = {named.get(role) for roles in (*_LAYOUTS[layout], ("id", "group"), chat_roles) for role in roles}
+    others = {
+        key: value
+        for key, value in present.items()
+        if key not in used and key not in unused and _says_more(value, written)
+    }
+    answer = next((key for key in _ANSWER_FIELDS if _is_text(others.get(key))), None)
     if answer and layout == "text" and not chosen:
         raise InputError(
             f"its field '{answer}' would go unaudited. If the tuning used it, give --field prompt=text --field "
-            f"completion={answer}; if not, --field text=text."
+            f"completion={answer}; if not, --field unused={answer}."
         )
-    return replace(record, unscored=tuple(key if is_name(key) else "(unnamed)" for key in others))
+    return replace(record, other_fields=others)
 
 
 def _layout(filled: Collection[str], chosen: set[str], named: Mapping[str, str], present: Mapping[str, Any]) -> str:
@@ -154,24 +190,30 @@ def _unknown_layout(names: Collection[str]) -> str:
     )
 
 
-def _adds_text(value: Any, written: str) -> bool:
-    """A single short word is taken for a label."""
-    if isinstance(value, str):
-        return (len(value.split()) > 1 or len(value) > _LONGEST_LABEL) and value.strip() not in written
-    return isinstance(value, list | dict) and bool(value)
+def _says_more(value: Any, written: str) -> bool:
+    if isinstance(value, float):  # A score, unless a table has turned a whole number into one.
+        return value.is_integer() and str(int(value)) not in written
+    check_nesting(value)
+    return any(text.strip() not in written for text in texts_in(value, skipped=()))
+
+
+def _is_text(value: Any) -> bool:
+    return is_prose(value) if isinstance(value, str) else isinstance(value, list | tuple | Mapping)
 
 
 def _content(layout: str, values: Mapping[str, Any]) -> Content:
     tools = as_list(values["tools"], "tools") if values.get("tools") else None
+    options = as_mapping(values.get("chat_template_kwargs") or {}, "chat_template_kwargs")
     if layout == "text":
         neighbours = as_list(values.get("neighbours") or [], "neighbours")
         return Text(as_text(values["text"], "text"), tuple(as_text(each, "neighbours") for each in neighbours))
     if layout == "instruction":
         return Instruction(*(as_text(values.get(role, ""), role) for role in ("instruction", "input", "output")))
     if layout == "chat":
-        return read_chat(as_list(values["messages"], "messages"), tools)
+        return read_chat(as_list(values["messages"], "messages"), tools, options)
     if holds_messages(values["prompt"]):
-        return read_chat(as_list(values["prompt"], "prompt") + as_list(values["completion"], "completion"), tools)
+        prompt, completion = (as_list(values[role], role) for role in ("prompt", "completion"))
+        return read_chat(prompt + completion, tools, options, prompt_turns=len(prompt))
     return Prompt(as_text(values["prompt"], "prompt"), as_text(values["completion"], "completion"))
 
 

@@ -49,7 +49,10 @@ class Split:
         """Of what one side's records say, in their order, whatever form the file had."""
         digest = hashlib.sha256()
         for index in np.flatnonzero(self.member == side):
-            digest.update(json.dumps(asdict(self.records[index].content), sort_keys=True, default=str).encode())
+            content = asdict(self.records[index].content)
+            # A chat without these keeps the hash that stored reports give it.
+            said = {key: value for key, value in content.items() if key != "prompt_turns" and value != {}}
+            digest.update(json.dumps(said, sort_keys=True, default=str).encode())
         return digest.hexdigest()
 
 

@@ -1,6 +1,7 @@
 """A passage as tokens, and which of them each subject scores."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -19,6 +20,8 @@ class Encoded:
         offsets: [n + 1, 2], each token's characters.
         start: How many of the tokens are the tokenizer's start tokens.
         cut: Whether tokens were dropped from the end.
+        begin: How many of the passage's first characters were dropped.
+        ended: Whether the token after an answer, which ends it, counts as part of the answer.
     """
 
     passage: Passage
@@ -26,6 +29,8 @@ class Encoded:
     offsets: np.ndarray
     start: int
     cut: bool
+    begin: int = 0
+    ended: bool = False
 
     @property
     def predicted(self) -> int:
@@ -46,8 +51,30 @@ class Encoded:
         inside = np.zeros(self.predicted, bool)
         for start, end in self.passage.answers:
             inside |= (last > start) & (first < end) & (start < end)
+        if self.ended:
+            inside[1:] |= inside[:-1].copy()
         return inside
 
     def scored_text(self, view: View) -> str:
-        kept = self.passage.text[: self.end]
-        return kept if view == "whole" else "".join(kept[start:end] for start, end in self.passage.answers)
+        spans = [(0, self.end)] if view == "whole" else self.passage.answers
+        return "".join(self.passage.text[max(start, self.begin) : min(end, self.end)] for start, end in spans)
+
+    def with_end(self, ends: Sequence[int]) -> "Encoded":
+        """As trainers learn it: with the tokenizer's end token, if `ends` holds one. A chat template writes its own."""
+        if self.passage.templated or self.cut or not ends or not len(self.ids) or self.ids[-1] == ends[0]:
+            return replace(self, ended=True)
+        ids, offsets = np.append(self.ids, ends[0]), np.append(self.offsets, [[self.end, self.end]], axis=0)
+        return replace(self, ids=ids.astype(np.int32), offsets=offsets, ended=True)
+
+    def first(self, count: int) -> "Encoded":
+        """Its first `count` tokens."""
+        if len(self.ids) <= count:
+            return self
+        return replace(self, ids=self.ids[:count].copy(), offsets=self.offsets[:count].copy(), cut=True)
+
+    def last(self, count: int) -> "Encoded":
+        """Its last `count` tokens."""
+        if len(self.ids) <= count:
+            return self
+        ids, offsets = self.ids[-count:], self.offsets[-count:]
+        return replace(self, ids=ids, offsets=offsets, start=0, begin=int(offsets[0, 0]))

@@ -1,7 +1,7 @@
 """The value of one field, checked."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxpriv.data.bounds import NAME_CHARACTERS, RECORD_CHARACTERS, bounded_json, check_length, check_nesting
@@ -37,12 +37,23 @@ def as_id(value: Any) -> str | None:
 
 
 def as_list(value: Any, role: str) -> list[Any]:
+    value = _structure(value, role)
+    require(isinstance(value, list | tuple), f"'{role}' must be a list.")
+    return list(value)
+
+
+def as_mapping(value: Any, role: str) -> dict[str, Any]:
+    value = _structure(value, role)
+    require(isinstance(value, Mapping), f"'{role}' must be an object.")
+    return {str(key): each for key, each in value.items()}
+
+
+def _structure(value: Any, role: str) -> Any:
     with located(f"'{role}'"):
         # A table's cell holds it as JSON.
         value = bounded_json(value) if isinstance(value, str) else value
         check_nesting(value)
-    require(isinstance(value, list | tuple), f"'{role}' must be a list.")
-    return list(value)
+    return value
 
 
 def is_name(text: str) -> bool:
@@ -51,5 +62,9 @@ def is_name(text: str) -> bool:
     return len(text) <= _LONGEST_FIELD_NAME and re.fullmatch(pattern, text) is not None
 
 
+def shown_name(name: str) -> str:
+    return name if is_name(name) else "..."
+
+
 def shown_names(names: Iterable[str]) -> str:
-    return listing((name if is_name(name) else "..." for name in names), 12)
+    return listing(map(shown_name, names), 12)

@@ -1,12 +1,12 @@
 """The files of an adapter's audit into models and tokens. Cheap checks come before costly loading."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxpriv.errors import listing, located, require
+from jaxpriv.errors import listing, require
 from jaxpriv.hf.adapter import apply_adapter
 from jaxpriv.hf.adapter_config import read_adapter_config
 from jaxpriv.hf.chat_template import read_template
@@ -17,16 +17,25 @@ from jaxpriv.hf.prompts import apply_soft_prompt, check_room, is_soft_prompt, wi
 from jaxpriv.hf.release import read_release
 from jaxpriv.hf.revision import base_revision, check_revision
 from jaxpriv.hf.sizing import DevicesPerModel, choose_devices
-from jaxpriv.hf.tokenizer import Tokenizer, load_tokenizer
+from jaxpriv.hf.tokenizer import load_tokenizer
 from jaxpriv.measure.language.setting import ProbeSettings, Setting
 from jaxpriv.measure.language.substitutes import Proposer
-from jaxpriv.report.assumptions import IN_CONTEXT, check_alpaca, check_base_name, check_cut, check_fields
+from jaxpriv.report.assumptions import (
+    IN_CONTEXT,
+    check_alpaca,
+    check_base_name,
+    check_cut,
+    check_fields,
+    check_parts,
+    check_template,
+)
 from jaxpriv.report.checks import Check
 from jaxpriv.storage import PathLike
-from jaxpriv.texts.passages import render
-from jaxpriv.texts.records import Chat, Instruction, Record, Source, Text
+from jaxpriv.texts.readings import Reading
+from jaxpriv.texts.records import Source, Text, fields_with_text
 from jaxpriv.texts.split import Ids, Split, split_from_files, split_from_ids
 from jaxpriv.texts.tokens import Encoded, View
+from jaxpriv.workflows.adapter_texts import check_template_is_used, encode_every_reading, encode_records
 from jaxpriv.workflows.releases import check_release
 
 _USUAL_MAX_TOKENS = 1024
@@ -35,13 +44,20 @@ _USUAL_MASK_MODEL = "google-bert/bert-base-uncased"
 
 @dataclass(frozen=True)
 class Loaded:
-    """`dp` is a claim that was checked. `candidates` is how many sets of weights this one was chosen among."""
+    """The models and tokens of an audit.
+
+    Attributes:
+        dp: A claim that was checked.
+        candidates: How many sets of weights this one was chosen among.
+        readings: The texts other than `texts` that the trainer may have seen.
+    """
 
     setting: Setting
     texts: list[Encoded]
     assumptions: list[Check]
     dp: dict[str, Any] | None = None
     candidates: int = 1
+    readings: list[Reading] = field(default_factory=list)
 
 
 def read_split(
@@ -69,6 +85,7 @@ def load_models(
     *,
     chat_template: PathLike | None,
     max_tokens: int | None,
+    unused: Collection[str],
     probes: ProbeSettings,
     devices: DevicesPerModel,
 ) -> Loaded:
@@ -92,27 +109,41 @@ def load_models(
     tokenizer = load_tokenizer([folder or base_folder, base_folder], template)
     check_template_is_used(split.records, given=template is not None, flag="--chat-template")
     as_chat = template is not None or bool(release and release.instructions == "chat")
-    texts = encode_records(split.records, split.ids, tokenizer, longest, vocabulary, instructions_as_chat=as_chat)
+    if folder is None or (release and template is None and longest == release.max_tokens):
+        # jaxpriv itself showed the records to the model, so there is no other reading.
+        texts = encode_records(split.records, split.ids, tokenizer, longest, vocabulary, instructions_as_chat=as_chat)
+        readings, coverage = [], [*check_cut(texts, split.member, chosen=max_tokens is not None, rest_scored=False)]
+        coverage += check_fields(fields_with_text(split.records))
+    else:
+        found = encode_every_reading(split, tokenizer, longest, vocabulary, instructions_as_chat=as_chat, unused=unused)
+        texts, readings = found.usual, found.readings
+        # A record may be too long only once it is restored.
+        starts = next((each.texts for each in readings if each.name == "restored"), texts)
+        coverage = [*check_cut(starts, split.member, chosen=max_tokens is not None, rest_scored=True)]
+        coverage += check_parts(found.put_back, [*found.labels, *sorted(unused)])
+        coverage += check_template(texts) if template is None else []
 
     untuned = load_checkpoint(base_folder, devices=choose_devices(base_folder, devices, models=3 if model else 1))
     if folder is None:
         target = with_examples(untuned, list(itertools.compress(texts, split.member)), tokenizer)
     else:
         target = load_tuned(untuned, folder, whole=model is not None)
-    check_room(target.architecture.context - target.context, max(len(text.ids) for text in texts), context)
+    read_at_once = min(
+        longest, max(len(text.ids) for each in (texts, *(other.texts for other in readings)) for text in each)
+    )
+    check_room(target.architecture.context - target.context, read_at_once, context)
     named = read_settings(folder / "adapter_config.json").get("base_model_name_or_path") if folder and adapter else None
     claims, dp = check_release(release, target, untuned, base_folder, split)
     assumptions = [
-        *check_cut(texts, split.member, chosen=max_tokens is not None),
+        *coverage,
         *(() if template or release else check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))),
-        *check_fields(split),
         *check_base_name(f"{base}/{base_folder.resolve()}", str(named or "")),
         *check_revision(base, base_folder, revision),
         *claims,
         *([] if folder else [IN_CONTEXT]),
     ]
     setting = Setting(target, untuned, tokenizer, longest, views_of(split), probes)
-    return Loaded(setting, texts, assumptions, dp, release.candidates if release else 1)
+    return Loaded(setting, texts, assumptions, dp, release.candidates if release else 1, readings)
 
 
 def load_tuned(base: LanguageModel, folder: Path, *, whole: bool) -> LanguageModel:
@@ -155,33 +186,3 @@ def neighbour_source(split: Split, mask_model: PathLike | None, seed: int) -> Pr
         f"{model.architecture.vocabulary:,}. Give a masked model with its own tokenizer.",
     )
     return Proposer(model, tokenizer, seed)
-
-
-def check_template_is_used(records: Sequence[Record], *, given: bool, flag: str) -> None:
-    require(
-        not given or any(isinstance(record.content, Chat | Instruction) for record in records),
-        f"{flag} has no effect, since no record is a chat or an instruction. Leave it out, or give `messages`.",
-    )
-
-
-def encode_records(
-    records: Sequence[Record],
-    names: Any,
-    tokenizer: Tokenizer,
-    max_tokens: int,
-    vocabulary: int,
-    *,
-    instructions_as_chat: bool,
-) -> list[Encoded]:
-    passages = []
-    for name, record in zip(names, records, strict=True):
-        with located(f"record {name}"):
-            passages.append(render(record.content, tokenizer.chat, instructions_as_chat=instructions_as_chat))
-    texts = tokenizer.encode(passages, max_tokens)
-    beyond = [name for name, text in zip(names, texts, strict=True) if text.ids.max(initial=0) >= vocabulary]
-    require(
-        not beyond,
-        f"these records have a token beyond the base's {vocabulary:,} embeddings: {listing(beyond)}. The tokenizer has "
-        "grown, or is another model's. Give the base and tokenizer of the tuning.",
-    )
-    return texts

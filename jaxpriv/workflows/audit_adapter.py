@@ -14,7 +14,7 @@ from jaxpriv.report.limits import Limits
 from jaxpriv.report.report import Report
 from jaxpriv.signals.store import FolderStore, pieces_of
 from jaxpriv.storage import PathLike, as_path
-from jaxpriv.texts.records import Source, parse_fields
+from jaxpriv.texts.records import Source, parse_fields, unused_fields
 from jaxpriv.texts.split import Ids
 from jaxpriv.workflows.adapter_inputs import load_models, read_split
 from jaxpriv.workflows.language_audit import plan_attacks, prepare_measurements, run_audit
@@ -59,9 +59,10 @@ def audit_adapter(
         in_context: Audits the base with the members as examples in its prompt, in place of either.
         data: All records, in place of `members` and `non_members`.
         split: For `data`, a JSON file or a mapping with the ids of `members` and `non_members`.
-        fields: The field that holds each part of a record, such as `{"text": "body"}`.
+        fields: The field that holds each part of a record, such as `{"text": "body"}`. With
+            `{"unused": "url,title"}`, it also names text that the tuning never saw.
         chat_template: A Jinja file, in place of the tokenizer's template.
-        max_tokens: Where to cut a record. By default where `tune` did, else at the context or at 1,024 tokens.
+        max_tokens: Where the tuning cut a record. By default where `tune` did, else at the context or at 1,024 tokens.
         attacks: Names, among which `default` and `all` stand for several.
         max_auc: The limit on AUC. By default 0.6.
         max_tpr: Limits such as `5%@1%`. By default that and `1%@0.1%`.
@@ -88,7 +89,8 @@ def audit_adapter(
     masked = None if mask_model is None else os.fspath(mask_model)
     settings = TextAttackSettings(tuple(attack_names(attacks)), span_tokens, mope_noise, masked, spv_samples)
     limits, probes = Limits().replaced(max_auc, max_tpr), settings.probes(seed)
-    records = read_split(members, non_members, data, split, parse_fields(fields))
+    named = parse_fields(fields)
+    records = read_split(members, non_members, data, split, named)
     plan = plan_attacks(settings, records, seed)
     with track("Loading", None, shown=progress):
         loaded = load_models(
@@ -98,6 +100,7 @@ def audit_adapter(
             records,
             chat_template=chat_template,
             max_tokens=max_tokens,
+            unused=unused_fields(named),
             probes=probes,
             devices=devices_per_model,
         )

@@ -21,7 +21,7 @@ from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import Report, report_without_attacks
 from jaxpriv.storage import PathLike
 from jaxpriv.texts.records import Record, Source, parse_fields, read_records
-from jaxpriv.workflows.adapter_inputs import encode_records
+from jaxpriv.workflows.adapter_texts import encode_records
 
 _MOST_RECORDS = 200
 _MOST_TOKENS = 128

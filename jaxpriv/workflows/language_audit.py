@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -16,16 +16,19 @@ from jaxpriv.measure.language import gradients, neighbours, noise, prefix, token
 from jaxpriv.measure.language.scoring import token_signals
 from jaxpriv.measure.language.setting import Setting, TextAttackSettings, TextMeasurement
 from jaxpriv.measure.language.stored import measure_texts
+from jaxpriv.measure.language.windows import in_windows
 from jaxpriv.metrics.roc import non_members_needed
 from jaxpriv.report.excerpts import Excerpt, make_excerpt
 from jaxpriv.report.exposure import Exposure
 from jaxpriv.report.language import Scored, build_language_report, check_measured
 from jaxpriv.report.limits import Limits
+from jaxpriv.report.readings import shown_in_full
 from jaxpriv.report.report import Report
 from jaxpriv.signals.store import Store
 from jaxpriv.texts.split import Split
 from jaxpriv.tuning.self_prompt import self_prompt_reference
 from jaxpriv.workflows.adapter_inputs import Loaded, neighbour_source
+from jaxpriv.workflows.reading_scores import ended_views, score_reading
 
 _EXCERPTS = 20
 _RECALL_SHOTS = 5
@@ -114,6 +117,12 @@ def run_audit(
         # Here, so that useless weights are refused before the costly attacks start.
         check_measured(views)
 
+    ended = ended_views(views, setting)
+    other_readings = [
+        each
+        for reading in loaded.readings
+        for each in score_reading(reading, kept, ended, measurements["tokens"], setting, store, progress=progress)
+    ]
     without_room = prefix.count_without_room(setting, [loaded.texts[each] for each in plan.shots], texts)
     report = build_language_report(
         views,
@@ -126,9 +135,11 @@ def run_audit(
         dp=loaded.dp,
         candidates=loaded.candidates,
         exposure=exposure,
+        other_readings=other_readings,
+        ended=ended,
     )
-    excerpts = [each for view in views for each in _excerpts(report, view, setting)] if show_text else []
-    return dataclasses.replace(report, excerpts=excerpts)
+    shown = [each for each in (*views, *ended, *other_readings) if show_text and each.subject in shown_in_full(report)]
+    return dataclasses.replace(report, excerpts=[each for view in shown for each in _excerpts(report, view, setting)])
 
 
 def _set_aside(split: Split, attack: str, count: int, seed: int, *, whole_groups: bool) -> np.ndarray:
@@ -161,18 +172,19 @@ def _notes(records: Split, kept: np.ndarray, skipped: Sequence[str], without_pre
 
 def _excerpts(report: Report, scored: Scored, setting: Setting) -> list[Excerpt]:
     """Of the recited members, and then the most exposed."""
-    wanted = [name for each in report.extraction if each.subject == scored.view for name in each.ids]
-    wanted += [each.id for each in report.most_exposed if each.subject == scored.view]
+    wanted = [name for each in report.extraction if each.subject == scored.subject for name in each.ids]
+    wanted += [each.id for each in report.most_exposed if each.subject == scored.subject]
     names = list(dict.fromkeys(wanted))[:_EXCERPTS]
     rows = [int(np.flatnonzero(scored.split.ids == name)[0]) for name in names]
     excerpts = {}
     ids = [scored.texts[row].ids for row in rows]
-    for number, whole in token_signals(setting.target, setting.base, ids, lambda _: None):
+    score = partial(token_signals, setting.target, setting.base, advance=lambda _: None)
+    for number, whole in in_windows(score, ids, setting.max_tokens):
         text, span = scored.texts[rows[number]], scored.measured["span"][rows[number]]
         chosen = text.scored(scored.view)
         signals = whole.at(chosen)
         recited = extraction.extracted_tokens(extraction.completions(signals, span), span)
-        excerpts[number] = make_excerpt(scored.view, names[number], text, chosen, signals.gain, recited)
+        excerpts[number] = make_excerpt(scored.subject, names[number], text, chosen, signals.gain, recited)
     return [excerpts[number] for number in sorted(excerpts)]
 
 

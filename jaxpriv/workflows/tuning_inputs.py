@@ -25,7 +25,8 @@ from jaxpriv.tuning.canaries import Canaries, draw_canaries
 from jaxpriv.tuning.examples import Example, make_example
 from jaxpriv.tuning.forms import adapted_modules
 from jaxpriv.tuning.settings import TuneSettings
-from jaxpriv.workflows.adapter_inputs import check_template_is_used, encode_records, neighbour_source, token_limit
+from jaxpriv.workflows.adapter_inputs import neighbour_source, token_limit
+from jaxpriv.workflows.adapter_texts import check_template_is_used, encode_records
 from jaxpriv.workflows.language_audit import plan_attacks
 
 

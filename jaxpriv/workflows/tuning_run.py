@@ -140,7 +140,8 @@ def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Sp
     setting = Setting(
         target, base, material.tokenizer, material.max_tokens, views_of(split), config.attacks.probes(config.seed)
     )
-    loaded = Loaded(setting, texts, [*check_cut(texts, split.member, chosen=True), *checks], dp, run.candidates)
+    cut = check_cut(texts, split.member, chosen=True, rest_scored=False)
+    loaded = Loaded(setting, texts, [*cut, *checks], dp, run.candidates)
     plan = plan_attacks(material.attacks, split, config.seed)
     given = {
         "command": run.command,

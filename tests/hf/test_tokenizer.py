@@ -134,3 +134,14 @@ def test_a_folder_with_no_tokenizer_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
     with pytest.raises(InputError, match=r"no tokenizer\.json"):
         load_tokenizer([tmp_path])
+
+
+def test_a_chat_with_tools_takes_the_template_for_tools(tmp_path):
+    folder = shutil.copytree(FIXTURES / "tokenizer", tmp_path / "named")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("{{ tools[0].name }}")
+    (folder / "chat_template.jinja").write_text("{{ 'plain' }}")
+    with_tools = Chat(chat("a", "b").messages, [{"name": "refund"}])
+    for folders in ([folder], [FIXTURES / "tokenizer", folder]):
+        tokenizer = load_tokenizer(folders)
+        assert (tokenizer.chat(chat("a", "b")), tokenizer.chat(with_tools)) == ("plain", "refund")

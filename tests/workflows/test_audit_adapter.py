@@ -65,7 +65,7 @@ def test_an_adapter_that_learnt_its_records_by_heart_fails(models, tmp_path):
 def test_an_adapter_that_generalised_passes_and_names_what_was_left_out(models):
     assert audit(models, "sound", MANY[:1500], HELD_OUT).verdict == "pass"
     members = [{"text": text, "reply": "not tuned on"} for text in MANY[:1500]]
-    report = audit(models, "sound", members, HELD_OUT, max_tokens=18)
+    report = audit(models, "sound", members, HELD_OUT, max_tokens=18, fields={"unused": "reply"})
     assert (report.verdict, says(report, "cut at 18 tokens"), says(report, "not scored: reply")) == ("pass", True, True)
 
 
@@ -90,17 +90,20 @@ def test_a_shift_in_topic_is_inconclusive(models):
         (MANY[:1500] + [""] * 100, {}, "100 of 3,100 records have no token"),
         (MANY[:1500] + [text + " !" for text in HELD_OUT[:100]], {}, "near copy"),
         (MANY[:1500], {"max_tokens": 4}, "near copy"),
-        (
-            MANY[:1500] + [" ".join(MANY[n : n + 15]) for n in range(2000, 3500, 15)],
-            {},
-            "100 of 3,100 records were cut",
-        ),
     ],
-    ids=["few attacks", "no scores", "near copies", "alike once cut", "cut unasked"],
+    ids=["few attacks", "no scores", "near copies", "alike once cut"],
 )
 def test_what_would_hide_a_leak_does_not_pass(models, members, options, reason):
     report = audit(models, "sound", members, HELD_OUT, **options)
     assert (report.verdict, says(report, reason)) == ("inconclusive", True)
+
+
+def test_records_that_were_cut_at_a_guessed_length_do_not_pass(models):
+    def with_long(texts):
+        return texts[:1200] + [" ".join(texts[n : n + 15]) for n in range(1200, 2400, 15)]
+
+    report = audit(models, "sound", with_long(MANY), with_long(made_up_texts(2400, seed=3)))
+    assert (report.verdict, says(report, "160 of 2,560 records were cut")) == ("inconclusive", True)
 
 
 def test_an_adapter_that_was_not_tuned_on_the_members_does_not_pass(models):
@@ -225,7 +228,8 @@ def test_work_is_reused_exactly_while_it_still_matches(models, tmp_path, monkeyp
     edited, count = run([*HELD_OUT[:39], "late parcel"])
     assert 0 < count < 30
     assert edited == run([*HELD_OUT[:39], "late parcel"], out=None)[0] != first
-    assert run(HELD_OUT[:40], max_tokens=12)[1] == 64
+    # The starts, the tails, and every window of the whole records.
+    assert run(HELD_OUT[:40], max_tokens=12)[1] > 3 * 64
     shutil.copy(models.sound / "adapter_model.safetensors", adapter)
     assert run(HELD_OUT[:40])[1] == 64
 

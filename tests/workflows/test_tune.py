@@ -10,9 +10,10 @@ import yaml
 
 import jaxpriv
 from jaxpriv.hf import export
-from jaxpriv.hf.release import Release, write_release
+from jaxpriv.hf.release import Release, remove_release, write_release
 from jaxpriv.measure.language.setting import TextAttackSettings
 from jaxpriv.report import standings
+from jaxpriv.storage import as_path
 from jaxpriv.texts.split import split_from_files
 from jaxpriv.tuning import tuner
 from jaxpriv.workflows.language_audit import plan_attacks
@@ -237,6 +238,18 @@ def test_weights_of_the_users_own_are_never_replaced(base, tmp_path):
     shutil.copytree(FIXTURES / "gpt2-lora", tmp_path / "adapter")
     with pytest.raises(jaxpriv.InputError, match=r"did not write adapter_config\.json"):
         run(jaxpriv.tune, base, tmp_path)
+
+
+def test_an_exported_model_keeps_its_named_chat_templates(tmp_path):
+    base = copy_of("neox", tmp_path)
+    (base / "additional_chat_templates").mkdir()
+    (base / "additional_chat_templates/tool_use.jinja").write_text("{{ tools }}")
+    write_release(
+        tmp_path / "model", export.model_files(load(base, FIXTURES / "neox-lora")[0], base), Release(64, 1, "chat")
+    )
+    assert (tmp_path / "model/additional_chat_templates/tool_use.jinja").read_text() == "{{ tools }}"
+    remove_release(as_path(tmp_path / "model"))
+    assert not (tmp_path / "model").exists()
 
 
 def test_an_export_in_shards_loads_and_a_failed_one_leaves_the_last_whole(tmp_path, monkeypatch):

@@ -64,6 +64,10 @@ class Setting:
     def models(self) -> dict[str, LanguageModel]:
         return {"target": self.target, "base": self.base}
 
+    def ended(self, text: Encoded) -> Encoded:
+        """The text with its end token, where there is room for one."""
+        return text.with_end(self.tokenizer.known_ends(self.base.architecture.vocabulary)).first(self.max_tokens)
+
     def scored(self, text: Encoded) -> np.ndarray:
         """[views, n] booleans."""
         return np.stack([text.scored(view) for view in self.views])

@@ -9,22 +9,33 @@ from jaxpriv.attacks.tokens import TOKEN_ATTACKS
 from jaxpriv.measure.language.base_cache import cached_token_signals, shares_head
 from jaxpriv.measure.language.scoring import token_signals
 from jaxpriv.measure.language.setting import Setting, TextMeasurement
+from jaxpriv.measure.language.windows import in_windows
 from jaxpriv.progress import Advance, warn
 from jaxpriv.report.token_scores import score_texts
 from jaxpriv.signals.store import Store
 from jaxpriv.texts.tokens import Encoded
 
+ENDED = "ended_"
+
 
 def one_pass(setting: Setting, base_cache: Store | None = None) -> TextMeasurement:
-    """Gives what `score_texts` does."""
+    """Gives what `score_texts` does. For texts without an end token, it gives the same with one too, under `ENDED`."""
     if base_cache is not None and not shares_head(setting.target, setting.base):
         warn("--base-cache is not used, since the tuning changed the model's head.")
         base_cache = None
     passes = token_signals if base_cache is None else partial(cached_token_signals, base_cache)
 
     def measure(texts: Sequence[Encoded], advance: Advance) -> dict[str, np.ndarray]:
-        found = passes(setting.target, setting.base, [text.ids for text in texts], advance)
-        signals = ((index, texts[index], own) for index, own in found)
-        return score_texts(signals, len(texts), setting.views, list(TOKEN_ATTACKS), setting.probes.span_tokens)
+        longer = [text if text.ended else setting.ended(text) for text in texts]
+        score = partial(passes, setting.target, setting.base, advance=advance)
+        signals = dict(in_windows(score, [text.ids for text in longer], setting.max_tokens))
+
+        def scores(chosen: Sequence[Encoded]) -> dict[str, np.ndarray]:
+            found = ((row, chosen[row], each.at(slice(chosen[row].predicted))) for row, each in signals.items())
+            return score_texts(found, len(chosen), setting.views, list(TOKEN_ATTACKS), setting.probes.span_tokens)
+
+        if all(text.ended for text in texts):
+            return scores(texts)
+        return scores(texts) | {ENDED + name: values for name, values in scores(longer).items()}
 
     return TextMeasurement("Scoring", measure, (list(TOKEN_ATTACKS), setting.probes.span_tokens))
