@@ -16,11 +16,12 @@ from jaxpriv.hf.families.catalog import DECODERS
 from jaxpriv.hf.families.family import Config, Family
 from jaxpriv.hf.hub import file_hashes, read_settings
 from jaxpriv.hf.tensors import Tensors, open_checkpoint
+from jaxpriv.hf.unsupported import check_config, check_folder
 from jaxpriv.models import lora
 from jaxpriv.models.transformer import Architecture, parameter_shapes
 
-# Early BERT checkpoints kept TensorFlow's names for a norm's parameters.
-_SPELLINGS = {"weight": ("weight", "gamma"), "bias": ("bias", "beta")}
+# Early BERT checkpoints kept TensorFlow's names, which transformers renames only in a module called LayerNorm.
+_OLD_NAMES = {"weight": "gamma", "bias": "beta"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class LanguageModel:
         hashes: Of the files that they came from.
         saved: For an adapter, which entries of `params` it brought along: by module and name, booleans that
             broadcast against the tensor. None for a whole model.
+        tied_in_config: What its config says, which PEFT goes by even if a stored head differs and so is not tied.
     """
 
     family: Family
@@ -39,6 +41,7 @@ class LanguageModel:
     variables: lora.Variables
     hashes: dict[str, str]
     saved: dict[str, dict[str, np.ndarray]] | None = None
+    tied_in_config: bool = False
 
     @property
     def devices(self) -> int:
@@ -61,16 +64,22 @@ def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -
     with located(path), blamed_on("it is malformed", "Save the model again."):
         kind = str(config.get("model_type"))
         require(kind in families, f"its model_type is '{kind}'. Supported are: {listing(families, 12)}.")
-        require(not config.get("quantization_config"), "it has a quantization_config. Give unquantised weights.")
+        check_config(config.values, folder, masked=kind not in DECODERS)
         shape = families[kind].architecture(config)
         require(shape.heads % shape.key_heads == 0, "its heads are no multiple of its key and value heads.")
         return families[kind], shape
 
 
-def load_checkpoint(folder: Path, families: Mapping[str, Family] = DECODERS, devices: int = 1) -> LanguageModel:
-    """Each of the `devices` gets only its part of a tensor, and the host holds one kind of tensor at a time."""
+def load_checkpoint(
+    folder: Path, families: Mapping[str, Family] = DECODERS, devices: int = 1, *, for_adapter: Path | None = None
+) -> LanguageModel:
+    """Each of the `devices` gets only its part of a tensor, and the host holds one kind of tensor at a time.
+
+    `for_adapter` is the folder of the adapter that the caller will apply. No other may lie beside the weights.
+    """
     family, architecture = read_architecture(folder, families)
     with located(folder):
+        check_folder(folder, for_adapter)
         tensors = open_checkpoint(folder)
         keys = find_keys(tensors, family, architecture)
         params: dict[str, dict[str, Any]] = {}
@@ -87,6 +96,7 @@ def load_checkpoint(folder: Path, families: Mapping[str, Family] = DECODERS, dev
         replace(architecture, tied="head" not in params),
         {"params": lora.nested(params), "lora": {}},
         file_hashes([folder / "config.json", *tensors.paths]),
+        tied_in_config=architecture.tied,
     )
 
 
@@ -105,10 +115,7 @@ def find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> d
     wanted = {(module, name): leaf.shape for module, leaves in shapes.items() for name, leaf in leaves.items()}
     keys, missing = {}, {}
     for (module, name), shape in wanted.items():
-        options = [
-            [f"{path}.{spelling}" for path in paths for spelling in _SPELLINGS[name]]
-            for paths in family.paths(module, architecture.depth)
-        ]
+        options = _possible_keys(family, architecture, module, name)
         keys[module, name] = [next((key for key in each if key in unused), each[0]) for each in options]
         shape = shape[1:] if is_stacked(module) else shape
         shape = shape[::-1] if is_transposed(family, module, len(shape)) else shape
@@ -130,3 +137,15 @@ def find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> d
     faults += [f"these have no place in the model: {listing(strays)}"] if strays else []
     require(not faults, f"its weights do not match its config.json: {'; '.join(faults)}. Save the model again.")
     return keys
+
+
+def _possible_keys(family: Family, architecture: Architecture, module: str, name: str) -> list[list[str]]:
+    """For each layer, the keys from which transformers would fill a parameter. The first that is stored wins."""
+    layers = family.paths(module, architecture.depth)
+    if module == "head_bias":  # A masked model uses its head's own bias, which is only tied to this one.
+        layers = [(*family.heads, *(layers[0] if architecture.tied else ()))]
+    return [
+        [f"{path}.{name}" for path in paths]
+        + [f"{path}.{_OLD_NAMES[name]}" for path in paths if path.endswith("LayerNorm")]
+        for paths in layers
+    ]

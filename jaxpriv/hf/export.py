@@ -85,7 +85,8 @@ def model_files(model: LanguageModel, base_folder: Path, tokenizer_folder: Path 
     home = tokenizer_folder or base_folder
     copied = (path for pattern in (*TOKENIZER_FILES, NAMED_TEMPLATES) for path in sorted(home.glob(pattern)))
     yield from ((path.relative_to(home).as_posix(), path.read_bytes()) for path in copied)
-    config = {key: value for key, value in read_settings(base_folder / "config.json").items() if key != "torch_dtype"}
+    outdated = ("torch_dtype", "transformers_weights")
+    config = {key: value for key, value in read_settings(base_folder / "config.json").items() if key not in outdated}
     yield "config.json", json_bytes(config | {"dtype": "float32", "tie_word_embeddings": "head" not in params})
 
 

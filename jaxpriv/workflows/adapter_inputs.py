@@ -13,6 +13,7 @@ from jaxpriv.hf.chat_template import read_template
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
 from jaxpriv.hf.families.catalog import MASKED_MODELS
 from jaxpriv.hf.hub import find_folder, read_settings
+from jaxpriv.hf.own_code import check_own_code
 from jaxpriv.hf.prompts import apply_soft_prompt, check_room, is_soft_prompt, with_examples
 from jaxpriv.hf.release import read_release
 from jaxpriv.hf.revision import base_revision, check_revision
@@ -97,7 +98,8 @@ def load_models(
         read_adapter_config(folder)
     revision = base_revision(folder if adapter else None)
     release, base_folder = read_release(folder) if folder else None, find_folder(base, revision=revision)
-    shapes = [read_architecture(each)[1] for each in (base_folder, *([folder] if folder and model else []))]
+    whole = [base_folder, *([folder] if folder and model else [])]
+    shapes = [read_architecture(each)[1] for each in whole]
     vocabulary, context = shapes[0].vocabulary, min(shape.context for shape in shapes)
     require(
         shapes[-1].vocabulary == vocabulary,
@@ -123,7 +125,8 @@ def load_models(
         coverage += check_parts(found.put_back, [*found.labels, *sorted(unused)])
         coverage += check_template(texts) if template is None else []
 
-    untuned = load_checkpoint(base_folder, devices=choose_devices(base_folder, devices, models=3 if model else 1))
+    per_model = choose_devices(base_folder, devices, models=3 if model else 1)
+    untuned = load_checkpoint(base_folder, devices=per_model, for_adapter=folder if model is None else None)
     if folder is None:
         target = with_examples(untuned, list(itertools.compress(texts, split.member)), tokenizer)
     else:
@@ -139,6 +142,7 @@ def load_models(
         *(() if template or release else check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))),
         *check_base_name(f"{base}/{base_folder.resolve()}", str(named or "")),
         *check_revision(base, base_folder, revision),
+        *check_own_code(*whole),
         *claims,
         *([] if folder else [IN_CONTEXT]),
     ]

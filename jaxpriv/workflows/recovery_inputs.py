@@ -14,6 +14,7 @@ from jaxpriv.core.trees import by_path
 from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.errors import listing, located, require
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
+from jaxpriv.hf.own_code import check_own_code
 from jaxpriv.hf.revision import base_revision, check_revision
 from jaxpriv.hf.sizing import choose_devices
 from jaxpriv.hf.tokenizer import Tokenizer, has_tokenizer, load_tokenizer
@@ -77,7 +78,7 @@ def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Sub
     # The study holds what was memorised, hidden and unlearnt, and the twin, all in float32.
     held = 8 if config.study else 1 + bool(twin) + 2 * bool(adapter or config.unlearn)
     devices = choose_devices(folder, config.devices_per_model, models=held, trained_whole=bool(whole))
-    model = _with_adapter(load_checkpoint(folder, devices=devices), adapter)
+    model = _with_adapter(load_checkpoint(folder, devices=devices, for_adapter=adapter), adapter)
     other = load_checkpoint(twin, devices=devices) if twin else None
     require(
         not other or not _same_weights(model, other),
@@ -91,7 +92,7 @@ def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Sub
     form = lora_form(model, config.regap.lora, generator(0, Purpose.MODEL))
     asker = Asker(tokenizer, frame, longest, joined({"lora": form.fixed["lora"]}, form.start)["lora"])
     tokenizer_folder = adapter if adapter and has_tokenizer(adapter) else folder
-    checks = check_revision(config.base, folder, revision)
+    checks = check_revision(config.base, folder, revision) + check_own_code(folder)
     return Subjects(model, folder, tokenizer_folder, other, asker, shots, text, checks)
 
 

@@ -17,6 +17,7 @@ from jaxpriv.core.fingerprint import fingerprint
 from jaxpriv.errors import located, require
 from jaxpriv.hf.checkpoint import LanguageModel, load_checkpoint
 from jaxpriv.hf.export import model_files
+from jaxpriv.hf.own_code import check_own_code
 from jaxpriv.hf.release import Release, check_replaceable, remove_release, write_release
 from jaxpriv.measure.language.fingerprints import fingerprint_model
 from jaxpriv.measure.language.setting import Setting
@@ -141,7 +142,7 @@ def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Sp
         target, base, material.tokenizer, material.max_tokens, views_of(split), config.attacks.probes(config.seed)
     )
     cut = check_cut(texts, split.member, chosen=True, rest_scored=False)
-    loaded = Loaded(setting, texts, [*cut, *checks], dp, run.candidates)
+    loaded = Loaded(setting, texts, [*cut, *check_own_code(base_folder), *checks], dp, run.candidates)
     plan = plan_attacks(material.attacks, split, config.seed)
     given = {
         "command": run.command,

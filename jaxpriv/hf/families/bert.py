@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from jaxpriv.errors import require
 from jaxpriv.hf.families.family import Config, Family, in_layers
 from jaxpriv.models.transformer import Architecture
 
-_IGNORED = r".*(pooler\..*|seq_relationship\..*|position_ids|decoder\.bias)"
+_IGNORED = r".*(pooler\..*|seq_relationship\..*|position_ids|predictions\.bias)|lm_head\.bias"
 
 
 def _bert(config: Config) -> Architecture:
     width, heads = config.size("hidden_size"), config.size("num_attention_heads")
-    require(config.get("position_embedding_type", "absolute") == "absolute", "only absolute positions are supported.")
+    config.require_only("position_embedding_type", "absolute")
+    config.require_only("is_decoder", supported=False)
     return Architecture(
         vocabulary=config.size("vocab_size"),
         width=width,
@@ -34,16 +34,19 @@ def _bert(config: Config) -> Architecture:
 
 
 def _roberta(config: Config) -> Architecture:
+    config.require_only("hidden_act", "gelu")  # Its head uses this one, whatever the layers use.
     shape, offset = _bert(config), config.get("pad_token_id", 1) + 1
     return replace(shape, position_offset=offset, context=shape.context - offset)
 
 
 def _distilbert(config: Config) -> Architecture:
+    config = config.aliased(hidden_size="dim", num_attention_heads="n_heads", num_hidden_layers="n_layers")
     spelling = {
         "hidden_size": "dim", "num_attention_heads": "n_heads", "intermediate_size": "hidden_dim",
         "num_hidden_layers": "n_layers", "hidden_act": "activation",
     }  # fmt: skip
-    as_bert = {**config.values, **{ours: config.get(theirs) for ours, theirs in spelling.items()}}
+    shared = {key: config.get(key) for key in ("vocab_size", "max_position_embeddings", "tie_word_embeddings")}
+    as_bert = shared | {ours: config.get(theirs) for ours, theirs in spelling.items()}
     return replace(_bert(Config(as_bert)), token_types=0)
 
 

@@ -1,10 +1,17 @@
 """GPT-2."""
 
-from jaxpriv.hf.families.family import Config, Family, in_layers
+from jaxpriv.hf.families.family import Config, Family, check_layer_types, in_layers
 from jaxpriv.models.transformer import Architecture
 
 
 def _architecture(config: Config) -> Architecture:
+    check_layer_types(config, "full_attention")
+    config = config.aliased(
+        hidden_size="n_embd",
+        max_position_embeddings="n_positions",
+        num_attention_heads="n_head",
+        num_hidden_layers="n_layer",
+    )
     width, heads, depth = config.size("n_embd"), config.size("n_head"), config.size("n_layer")
     scale = (width // heads) ** -0.5 if config.get("scale_attn_weights", True) else 1.0
     falling = config.get("scale_attn_by_inverse_layer_idx", False)
@@ -42,4 +49,5 @@ GPT2 = Family(
     ),
     prefix="transformer.",
     transposed=True,
+    usual_targets=("c_attn",),
 )

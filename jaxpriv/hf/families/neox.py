@@ -1,12 +1,21 @@
 """GPT-NeoX, which Pythia uses."""
 
-from jaxpriv.hf.families.family import Config, Family, in_layers, rotary_frequencies
+from jaxpriv.errors import require
+from jaxpriv.hf.families.family import Config, Family, check_layer_types, in_layers, rope_of, rotary_frequencies
 from jaxpriv.models.transformer import Architecture
 
 
 def _architecture(config: Config) -> Architecture:
+    check_layer_types(config, "full_attention")
     width, heads = config.size("hidden_size"), config.size("num_attention_heads")
-    theta, share = config.number("rotary_emb_base", 10_000), config.number("rotary_pct", 0.25)
+    share = rope_of(config).number("partial_rotary_factor", config.number("rotary_pct", 0.25))
+    # `head_dim` sizes the rotation here, and not the heads.
+    rotated = int(config.size("head_dim", width // heads) * share)
+    require(
+        0 < rotated + rotated % 2 <= width // heads,
+        f"its rotary positions turn {rotated} entries of a head of {width // heads}. Check 'head_dim' and "
+        "'partial_rotary_factor' or 'rotary_pct'.",
+    )
     return Architecture(
         vocabulary=config.size("vocab_size"),
         width=width,
@@ -23,7 +32,7 @@ def _architecture(config: Config) -> Architecture:
         biased=frozenset({"up", "down", *(("qkv", "out") if config.get("attention_bias", True) else ())}),
         fused="heads",
         order="parallel" if config.get("use_parallel_residual", True) else "pre",
-        frequencies=rotary_frequencies(config, width // heads, theta=theta, share=share),
+        frequencies=rotary_frequencies(config, rotated, theta=config.number("rotary_emb_base", 10_000)),
     )
 
 
@@ -41,4 +50,5 @@ NEOX = Family(
     ),
     prefix="gpt_neox.",
     heads=("lm_head", "embed_out"),
+    usual_targets=("query_key_value",),
 )

@@ -1,10 +1,12 @@
 """OPT."""
 
-from jaxpriv.hf.families.family import Config, Family, in_layers
+from jaxpriv.hf.families.family import Config, Family, check_layer_types, in_layers
 from jaxpriv.models.transformer import Architecture
 
 
 def _architecture(config: Config) -> Architecture:
+    check_layer_types(config, "full_attention")
+    config.require_only("layer_norm_elementwise_affine", supported=True)
     width, heads = config.size("hidden_size"), config.size("num_attention_heads")
     norm_first = config.get("do_layer_norm_before", True)
     linear = {"query", "key", "value", "out", "up", "down"}
