@@ -1,7 +1,7 @@
 """Two checkpoints tensor by tensor, with only one pair in memory at a time."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -9,18 +9,31 @@ import numpy as np
 
 from jaxpriv.errors import located, require
 from jaxpriv.hf.checkpoint import find_keys, read_architecture
+from jaxpriv.hf.families.family import Family
+from jaxpriv.hf.hub import read_settings
+from jaxpriv.hf.own_code import own_classes
 from jaxpriv.hf.tensors import open_checkpoint
+from jaxpriv.hf.unsupported import check_folder
 from jaxpriv.report.base_check import TensorChange
 
 _SHORT_TYPES = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
 
 
 def changed_settings(base: Path, trusted: Path) -> list[str]:
-    """The parts of the architecture that differ, by their names here. Tying shows in the tensors."""
+    """The parts of the architecture that differ, by their names here.
+
+    Tying counts even if the tensors are equal, since a tied head is tuned with the embeddings.
+    """
     (family, own), (other_family, other) = read_architecture(base), read_architecture(trusted)
     require(family is other_family, f"{base} and {trusted} are of different families. Give two copies of one model.")
-    theirs = asdict(replace(other, tied=own.tied))
-    return [name for name, value in asdict(own).items() if value != theirs[name]]
+    ours, theirs = asdict(own) | _beyond_one_pass(base, family), asdict(other) | _beyond_one_pass(trusted, family)
+    return [name for name, value in ours.items() if value != theirs[name]]
+
+
+def _beyond_one_pass(folder: Path, family: Family) -> dict[str, object]:
+    """Settings that change no score, but change what transformers runs on request, or keeps while it generates."""
+    config = read_settings(folder / "config.json")
+    return {"auto_map": own_classes(folder)} | {key: config.get(key) for key in family.cache_windows}
 
 
 def compare_tensors(base: Path, trusted: Path) -> Iterator[TensorChange]:
@@ -29,6 +42,7 @@ def compare_tensors(base: Path, trusted: Path) -> Iterator[TensorChange]:
     for folder in (base, trusted):
         family, architecture = read_architecture(folder)
         with located(folder):
+            check_folder(folder)
             files.append(open_checkpoint(folder))
             keys.append(find_keys(files[-1], family, architecture))
     if any(("head", "weight") in own for own in keys):  # A tied head is its embeddings.

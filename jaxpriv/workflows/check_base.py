@@ -25,6 +25,8 @@ from jaxpriv.workflows.adapter_texts import encode_records
 
 _MOST_RECORDS = 200
 _MOST_TOKENS = 128
+# How an added token is found in a text.
+_MATCHING = ("single_word", "lstrip", "rstrip")
 
 
 def check_base(
@@ -90,7 +92,10 @@ def _tokenizer_changes(copies: Sequence[Path]) -> list[str]:
     def parts(folder: Path) -> dict[str, object]:
         tokenizer = load_tokenizer([folder])
         rules = json.loads(tokenizer.inner.backend_tokenizer.to_str())
-        splitting = rules["normalizer"], rules["pre_tokenizer"], rules["model"].get("merges")
+        # Files differ in whether an option that is off is null, false or empty.
+        options = {key: value for key, value in rules["model"].items() if value}
+        added = {each["content"]: [each[key] for key in _MATCHING] for each in rules["added_tokens"]}
+        splitting = rules["normalizer"], rules["pre_tokenizer"], options, added
         tokens = tokenizer.inner.get_vocab(), tokenizer.frame, tokenizer.ends
         return {"tokenizer": (splitting, tokens), "chat template": tokenizer.inner.chat_template}
 

@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import jax.numpy as jnp
 import jsonschema
 import numpy as np
@@ -5,7 +8,7 @@ import pytest
 
 import jaxpriv
 from tests.cases import command
-from tests.language import copy_of, made_up_texts
+from tests.language import FIXTURES, copy_of, made_up_texts
 from tests.workflows.test_tune import SCHEMA
 
 SCALED = [f"transformer.h.{layer}.attn.c_proj.weight" for layer in (0, 1)]
@@ -59,6 +62,49 @@ def test_a_changed_setting_fails_and_other_key_names_do_not(tmp_path):
     assert check(tmp_path / "names", bare).verdict == "pass"
     report = check(tmp_path, config={"scale_attn_weights": False})
     assert (report.verdict, report.base_check.settings) == ("fail", ["attention_scales"])
+
+
+@pytest.mark.parametrize(
+    ("config", "setting"),
+    [
+        ({"num_attention_heads": 4}, "heads"),
+        ({"tie_word_embeddings": False}, "tied"),
+        ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "auto_map"),
+        ({"sliding_window": 4}, "sliding_window"),
+    ],
+)
+def test_equal_tensors_that_transformers_would_load_as_another_model_fail(tmp_path, config, setting):
+    def with_a_head(tensors):
+        return tensors | {"lm_head.weight": tensors["transformer.wte.weight"].copy()}
+
+    report = check(tmp_path, with_a_head, config=config)
+    assert (report.verdict, report.changed_tensors, report.base_check.settings[0]) == ("fail", [], setting)
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_copy_that_transformers_would_load_from_other_files_is_refused(tmp_path, side):
+    copies = [copy_of("gpt2", tmp_path / name) for name in "ab"]
+    shutil.copytree(FIXTURES / "gpt2-lora", copies[side], dirs_exist_ok=True)
+    with pytest.raises(jaxpriv.InputError, match="would load the adapter too"):
+        jaxpriv.check_base(*copies)
+    copies[side] = copy_of("gpt2", tmp_path / "c", config={"transformers_weights": "other.safetensors"})
+    with pytest.raises(jaxpriv.InputError, match="transformers_weights"):
+        jaxpriv.check_base(*copies)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rules: rules["model"].update(ignore_merges=True),
+        lambda rules: rules["added_tokens"][1].update(lstrip=True),
+    ],
+)
+def test_a_tokenizer_with_the_same_vocabulary_that_splits_otherwise_fails(tmp_path, change):
+    copies = [copy_of("llama", tmp_path / name) for name in "ab"]
+    rules = json.loads((copies[0] / "tokenizer.json").read_text())
+    change(rules)
+    (copies[0] / "tokenizer.json").write_text(json.dumps(rules))
+    assert jaxpriv.check_base(*copies).base_check.settings == ["tokenizer"]
 
 
 def test_the_command_refuses_two_different_models(tmp_path):
