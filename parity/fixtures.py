@@ -4,6 +4,7 @@
 """
 
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -14,7 +15,18 @@ import torch
 import transformers
 
 from parity import oracle
-from tests.language import ADAPTERS, BASES, MASKED, MASKED_TEXT, TEXTS, VOCABULARY, made_up_texts, masked_dropout
+from tests.language import (
+    ADAPTERS,
+    BASES,
+    EDITS,
+    MASKED,
+    MASKED_TEXT,
+    TEXTS,
+    VOCABULARY,
+    edited_copy,
+    made_up_texts,
+    masked_dropout,
+)
 
 
 def write_fixtures(folder, seed=0):
@@ -23,27 +35,45 @@ def write_fixtures(folder, seed=0):
     _write_tokenizers(folder)
     for name, (kind, options, saving) in BASES.items():
         config = transformers.AutoConfig.for_model(kind, **_SMALL | options)
-        model = _scrambled(transformers.AutoModelForCausalLM.from_config(config), 0.3)
+        model = scrambled(transformers.AutoModelForCausalLM.from_config(config), 0.3)
         model.to(getattr(torch, saving.get("dtype", "float32")))
         model.save_pretrained(folder / name, max_shard_size=saving.get("shard", "1GB"))
         model = oracle.load(folder / name)
         _save(folder / name, oracle.expected(model, model, TEXTS) | oracle.gradient_lengths(model, TEXTS))
-    for name, (base, options) in ADAPTERS.items():
-        config = peft.LoraConfig(**{"r": 2, "lora_alpha": 3, "task_type": "CAUSAL_LM"} | options)
-        model = _scrambled(peft.get_peft_model(oracle.load(folder / base), config), 0.15)
-        model.peft_config["default"].base_model_name_or_path = None
-        model.save_pretrained(folder / name, save_embedding_layers=name.endswith("embedding"))
-        saved = peft.LoraConfig.from_pretrained(folder / name)
-        saved.base_model_name_or_path = None
-        saved.save_pretrained(folder / name)
-        model = oracle.load(folder / base, folder / name)
-        _save(
-            folder / name,
-            oracle.expected(model, oracle.load(folder / base), TEXTS) | oracle.gradient_lengths(model, TEXTS),
-        )
+    for name in ADAPTERS:
+        write_adapter(folder, name)
     _write_masked_models(folder)
+    write_edits(folder)
     for stray in (*folder.glob("*/README.md"), *folder.glob("*/generation_config.json")):
         stray.unlink()
+
+
+def write_adapter(folder, name):
+    base, options = ADAPTERS[name]
+    config = peft.LoraConfig(**{"r": 2, "lora_alpha": 3, "task_type": "CAUSAL_LM"} | options)
+    model = scrambled(peft.get_peft_model(oracle.load(folder / base), config), 0.15)
+    model.peft_config["default"].base_model_name_or_path = None
+    model.save_pretrained(folder / name, save_embedding_layers=name.endswith("embedding"))
+    saved = peft.LoraConfig.from_pretrained(folder / name)
+    saved.base_model_name_or_path = None
+    saved.save_pretrained(folder / name)
+    model = oracle.load(folder / base, folder / name)
+    _save(
+        folder / name,
+        oracle.expected(model, oracle.load(folder / base), TEXTS) | oracle.gradient_lengths(model, TEXTS),
+    )
+
+
+def write_edits(folder):
+    """For each, the log-probabilities at the last token of one text."""
+    found = {}
+    for name, (kind, *_) in EDITS.items():
+        with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+            base, adapter = edited_copy(name, Path(scratch), folder)
+            model = oracle.load_masked(base) if kind in MASKED else oracle.load(base, adapter)
+            found[name] = model(torch.tensor([MASKED_TEXT])).logits[0, -1].log_softmax(-1).numpy()
+    (folder / "edits").mkdir(exist_ok=True)
+    _save(folder / "edits", found)
 
 
 _SMALL = {
@@ -57,7 +87,7 @@ _SMALL = {
 }
 
 
-def _scrambled(model, spread):
+def scrambled(model, spread):
     """Biases, norms and each B start at values that would hide a mistake."""
     with torch.no_grad():
         for weights in (each for each in model.parameters() if each.requires_grad):
@@ -89,7 +119,7 @@ def _write_masked_models(folder):
     for kind in MASKED:
         sizes = {"vocab_size": 120, "max_position_embeddings": 40, "intermediate_size": 24, "hidden_dim": 24}
         config = transformers.AutoConfig.for_model(kind, **_SMALL | sizes)
-        _scrambled(transformers.AutoModelForMaskedLM.from_config(config), 0.3).save_pretrained(folder / kind)
+        scrambled(transformers.AutoModelForMaskedLM.from_config(config), 0.3).save_pretrained(folder / kind)
         _save(folder / kind, {"weights": oracle.alternatives(folder / kind, [2, *MASKED_TEXT, 3], masked_dropout())})
 
 

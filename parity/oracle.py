@@ -11,6 +11,10 @@ def load(base, adapter=None):
     return (peft.PeftModel.from_pretrained(model, adapter, is_trainable=True) if adapter else model).eval()
 
 
+def load_masked(folder):
+    return transformers.AutoModelForMaskedLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
 def log_probs(model, ids):
     """[n, vocabulary], for tokens 1 to n."""
     with torch.no_grad():
@@ -51,7 +55,7 @@ def gradient_lengths(model, texts):
 
 def alternatives(folder, framed, dropout):
     """A masked model's [n, vocabulary] weights for the tokens inside `framed`, each read with its own dropout."""
-    model = transformers.AutoModelForMaskedLM.from_pretrained(folder, dtype=torch.float32).eval()
+    model = load_masked(folder)
     ids, rows = torch.tensor(framed), []
     with torch.no_grad():
         for place, factors in enumerate(torch.tensor(dropout), start=1):

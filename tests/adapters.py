@@ -56,5 +56,6 @@ def tune(base, texts, folder, *, steps, batch=32):
                 tensors[f"base_model.model.{path}.lora_{theirs}.weight"] = np.asarray(values)
     folder.mkdir()
     save_file(tensors, folder / "adapter_model.safetensors")
-    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": RANK, "lora_alpha": RANK}))
+    config = {"peft_type": "LORA", "r": RANK, "lora_alpha": RANK, "target_modules": r".*\.c_\w+|lm_head"}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
     return folder

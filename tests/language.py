@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
@@ -13,6 +15,8 @@ from jaxpriv.hf.checkpoint import load_checkpoint
 from jaxpriv.measure.language import gradients
 from jaxpriv.measure.language.scoring import token_signals
 from jaxpriv.measure.language.setting import ProbeSettings, Setting
+from jaxpriv.models import lora
+from jaxpriv.models.transformer import Transformer
 from jaxpriv.texts.passages import plain_passage
 from jaxpriv.texts.tokens import Encoded
 
@@ -86,8 +90,25 @@ ADAPTERS = {
     "tied-embedding": ("qwen2", {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
     "tokens": ("qwen2", {"trainable_token_indices": TEXTS[1][:3]}),
     "tokens-untied": ("llama", {"trainable_token_indices": {"embed_tokens": TEXTS[1][:3], "lm_head": TEXTS[2][4:6]}}),
+    "tokens-head": ("qwen2", {"trainable_token_indices": {"lm_head": TEXTS[1][:3]}}),
+    "tokens-alike": ("gpt2", {"trainable_token_indices": {"wte": TEXTS[1][:3], "lm_head": TEXTS[1][:3]}}),
+    "tokens-apart": ("qwen2", {"trainable_token_indices": {"embed_tokens": TEXTS[1][:3], "lm_head": TEXTS[1][2:6]}}),
+    "tokens-table": ("llama", {"trainable_token_indices": [*TEXTS[1][:3], TEXTS[1][0]]}),
 }
 MASKED = ("bert", "roberta", "distilbert")
+# A fixture's name, changes to its config, any tensors to add, and any adapter.
+EDITS = {
+    "partial rope": ("llama", {"rope_parameters": {"rope_type": "default", "partial_rotary_factor": 0.5}}, {}, None),
+    "original context on top": ("llama-3", {"original_max_position_embeddings": 12}, {}, None),
+    "no original context": ("llama-3", {"rope_parameters": _LLAMA3}, {}, None),
+    "alias in gpt2": ("gpt2", {"num_attention_heads": 4}, {}, None),
+    "alias in distilbert": ("distilbert", {"num_attention_heads": 4}, {}, None),
+    "epsilon that distilbert ignores": ("distilbert", {"layer_norm_eps": 0.5}, {}, None),
+    "bias that qwen3 ignores": ("qwen3", {"mlp_bias": True}, {}, None),
+    "head_dim in neox": ("neox", {"head_dim": 4}, {}, None),
+    "bias of bert's decoder": ("bert", {}, {"cls.predictions.decoder.bias": np.linspace(-1, 1, 120, dtype="f4")}, None),
+    "tokens on a head that differs": ("llama", {"tie_word_embeddings": True}, {}, "tokens-table"),
+}
 
 _SYLLABLES = "ka lo mi ren tu sa vel do ni por ex ul".split()  # noqa: SIM905
 _TOPICS = (
@@ -138,6 +159,19 @@ def per_token(target, base, texts):
     return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
+def log_probs(model, ids):
+    """[tokens, vocabulary], from one plain pass, of a decoder or a masked model."""
+    return np.asarray(_log_probs(model.architecture, model.variables, np.array([ids])))
+
+
+@partial(jax.jit, static_argnums=0)
+def _log_probs(architecture, variables, ids):
+    params, places = variables["params"], np.arange(ids.size)[None]
+    hidden = Transformer(architecture).apply(variables, ids, places, 0 * places)
+    weight, bias = params.get("head", params["embed"])["weight"], params.get("head_bias", {}).get("bias")
+    return jax.nn.log_softmax(lora.linear(hidden, weight, bias, variables["lora"].get("head")))
+
+
 def check_tokens(target, base, expected, texts=TEXTS, tolerance=1e-4):
     for name, values in per_token(target, base, texts).items():
         np.testing.assert_allclose(values * 1.0, expected[name] * 1.0, rtol=0, atol=tolerance, err_msg=name)
@@ -150,9 +184,16 @@ def check_gradients(target, base, expected, texts=TEXTS):
             np.testing.assert_allclose(values[0], expected[name], rtol=1e-3, err_msg=name)
 
 
-def copy_of(name, folder, *, config=None, tensors=None):
+def edited_copy(name, folder, fixtures=FIXTURES):
+    """The base of one of `EDITS`, and its adapter or None."""
+    base, config, tensors, adapter = EDITS[name]
+    edit = (lambda found: found | tensors) if tensors else None
+    return copy_of(base, folder, config=config, tensors=edit, fixtures=fixtures), adapter and fixtures / adapter
+
+
+def copy_of(name, folder, *, config=None, tensors=None, fixtures=FIXTURES):
     """A fixture in a folder of its own, with the tokenizer if it is a base. `tensors` edits them by key."""
-    home = shutil.copytree(FIXTURES / name, folder / name)
+    home = shutil.copytree(fixtures / name, folder / name)
     stem = "adapter_" if name in ADAPTERS else ""
     if not stem:
         shutil.copytree(FIXTURES / "tokenizer", home, dirs_exist_ok=True)

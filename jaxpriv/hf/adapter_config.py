@@ -3,23 +3,30 @@
 import json
 import math
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from jaxpriv.errors import InputError, blamed_on, listing, located, require, shortened
+from jaxpriv.hf.families.family import Family
 from jaxpriv.hf.hub import read_settings
 
 # These act only in training or at its start, or their effect is already in the tensors.
 _HARMLESS = {
-    "auto_mapping", "astra_config", "corda_config", "ensure_weight_tying", "eva_config", "fan_in_fan_out",
-    "inference_mode", "init_lora_weights", "loftq_config", "lora_dropout", "lora_ga_config", "megatron_core",
-    "peft_type", "peft_version", "qalora_group_size", "revision", "runtime_config", "task_type",
+    "auto_mapping", "astra_config", "corda_config", "eva_config", "fan_in_fan_out", "inference_mode",
+    "init_lora_weights", "loftq_config", "lora_dropout", "lora_ga_config", "megatron_core", "peft_type",
+    "peft_version", "qalora_group_size", "runtime_config", "task_type",
 }  # fmt: skip
+# `revision.py` reads it.
+_ABOUT_THE_BASE = {"revision"}
+# Even when it is empty, each turns on another kind of LoRA with its default settings.
+_VARIANTS = ("arrow_config", "kasa_config", "monteclora_config", "use_bdlora", "velora_config")
+# `ensure_weight_tying` acts only if the config gives one of these names.
+_TIED_NAMES = ("embed_tokens", "lm_head")
 _STARTS_THAT_LEAVE_THE_BASE = (True, False, None, "gaussian", "eva", "orthogonal", "mica", "nora")
 _RESTORE = "Restore the file that PEFT saved."
 _LARGEST = 2**31
-_MERGE = "Merge the adapter in PEFT, and give the result as --model."
+MERGE = "Merge the adapter in PEFT, and give the result as --model."
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class AdapterConfig:
     layers_pattern: list[str] | str | None = None
     modules_to_save: list[str] | None = None
     trainable_token_indices: list[int] | dict[str, list[int]] | None = None
+    ensure_weight_tying: bool = False
     base_model_name_or_path: str | None = None
 
     def rank(self, path: str) -> int:
@@ -52,21 +60,55 @@ class AdapterConfig:
     def saves(self, path: str) -> bool:
         return any(f".{name}." in f".{path}." for name in self.modules_to_save or ())
 
-    def targets(self, path: str, *, assumed: bool = False) -> bool:
-        """`assumed` counts it among `target_modules`, for a shorthand that only the model can spell out."""
-        named = assumed or _matches(self.target_modules, path)
-        if self.saves(path) or _matches(self.exclude_modules, path) or not named:
+    def targets(self, path: str, *, linear: bool = False) -> bool:
+        """`linear` says that the module is among those that the shorthand `all-linear` stands for."""
+        named = linear if self.all_linear else _matches(self.target_modules, path)
+        left_out = any(re.match(rf"(^|.*\.){name}($|\..*)", path) for name in self.modules_to_save or ())
+        if left_out or _matches(self.exclude_modules, path) or not named:
             return False
         layers = [self.layers_to_transform] if isinstance(self.layers_to_transform, int) else self.layers_to_transform
         if not layers or not isinstance(self.target_modules, list) or path in self.target_modules:
             return True
-        layer = re.search(r"\.(\d+)\.", path)
-        return layer is not None and int(layer[1]) in layers
+        found = (re.match(_layer_pattern(container), path) for container in self.containers or [r"[^.]*"])
+        layer = next(filter(None, found), None)
+        return layer is not None and int(layer["layer"]) in layers
 
-    def trained_tokens(self, path: str) -> list[int] | None:
-        if isinstance(self.trainable_token_indices, dict):
-            return next((ids for name, ids in self.trainable_token_indices.items() if path.endswith(name)), None)
-        return self.trainable_token_indices
+    def trained_tokens(self, path: str) -> list[int]:
+        """Those that are listed under a module's name. A plain list is for the embeddings."""
+        by_name = self.trainable_token_indices if isinstance(self.trainable_token_indices, dict) else {}
+        return next((ids for name, ids in by_name.items() if _matches([name], path)), [])
+
+    @property
+    def shares_a_copy(self) -> bool:
+        """Whether the head and the embeddings are saved as one tensor."""
+        return self.ensure_weight_tying and _has_tied_name(self.modules_to_save)
+
+    @property
+    def shares_factors(self) -> bool:
+        """Whether the head has the LoRA of the embeddings."""
+        return self.ensure_weight_tying and not self.shares_a_copy and _has_tied_name(self.target_modules)
+
+    def spelt_out(self, family: Family, *, tied: bool) -> "AdapterConfig":
+        """With the modules that PEFT adds for a base: the usual targets, and both ends of a tie."""
+        targets = list(family.usual_targets) if self.target_modules is None else self.target_modules
+        config = replace(self, target_modules=targets, ensure_weight_tying=self.ensure_weight_tying and tied)
+        embed = family.names["embed"]
+        if config.shares_a_copy:
+            return replace(config, modules_to_save=[*(self.modules_to_save or ()), embed, family.heads[0]])
+        if config.shares_factors:
+            wider = f"{targets}|{re.escape(embed)}" if isinstance(targets, str) else [*targets, embed]
+            return replace(config, target_modules=wider)
+        return config
+
+    @property
+    def all_linear(self) -> bool:
+        return isinstance(self.target_modules, str) and self.target_modules.lower() == "all-linear"
+
+    @property
+    def containers(self) -> list[str]:
+        """The names of the module that holds the layers."""
+        given = self.layers_pattern or []
+        return [given] if isinstance(given, str) else given
 
 
 def read_adapter_config(folder: Path) -> AdapterConfig:
@@ -79,7 +121,7 @@ def read_adapter_config(folder: Path) -> AdapterConfig:
     with located(path):
         kind, task, start = (values.get(key) for key in ("peft_type", "task_type", "init_lora_weights"))
         require(kind, f"it gives no peft_type. {_RESTORE}")
-        require(kind == "LORA", f"its peft_type is {kind}, and only LORA and PROMPT_TUNING are supported. {_MERGE}")
+        require(kind == "LORA", f"its peft_type is {kind}, and only LORA and PROMPT_TUNING are supported. {MERGE}")
         require(task in (None, "CAUSAL_LM"), f"its task_type is {task}, and only CAUSAL_LM is supported.")
         require(
             start in _STARTS_THAT_LEAVE_THE_BASE,
@@ -87,8 +129,9 @@ def read_adapter_config(folder: Path) -> AdapterConfig:
             "path_initial_model_for_weight_conversion, or merge it there and give the result as --model.",
         )
         honoured = {field.name for field in fields(AdapterConfig)}
-        unknown = [key for key, value in values.items() if key not in honoured | _HARMLESS and value]
-        require(not unknown, f"it sets {listing(unknown)}, which jaxpriv does not support. {_MERGE}")
+        unknown = [key for key, value in values.items() if key not in honoured | _HARMLESS | _ABOUT_THE_BASE and value]
+        unknown += [key for key in _VARIANTS if values.get(key) == {}]
+        require(not unknown, f"it sets {listing(unknown)}, which jaxpriv does not support. {MERGE}")
         config = AdapterConfig(**{key: values[key] for key in honoured if values.get(key) is not None})
         _check_values(config)
     return config
@@ -112,6 +155,23 @@ def _check_values(config: AdapterConfig) -> None:
     for pattern in (*patterns, *(config.rank_pattern or {}), *(config.alpha_pattern or {})):
         with blamed_on(f"'{pattern}' is no regular expression", _RESTORE):
             re.compile(rf"(.*\.)?({pattern})" if pattern not in patterns else pattern)
+    for pattern in (*config.containers, *(config.modules_to_save or ())):
+        with blamed_on(f"'{pattern}' is no regular expression", _RESTORE):
+            re.compile(_layer_pattern(pattern))
+    require(
+        not (config.all_linear and config.layers_to_transform not in (None, [])),
+        "PEFT applies layers_to_transform to all-linear only in some models. List the target_modules.",
+    )
+
+
+def _layer_pattern(container: str) -> str:
+    return rf"(?:^|.*?\.){container}\.(?P<layer>\d+)\."
+
+
+def _has_tied_name(names: list[str] | str | None) -> bool:
+    if isinstance(names, str):
+        return any(_matches(names, each) for each in _TIED_NAMES)
+    return any(name.rpartition(".")[2] in _TIED_NAMES for name in names or ())
 
 
 def _first_match(patterns: dict[str, Any] | None, path: str, default: Any) -> Any:

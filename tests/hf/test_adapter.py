@@ -8,6 +8,7 @@ from jaxpriv.models import lora
 from tests.language import ADAPTERS, FIXTURES, check_gradients, check_tokens, copy_of, load
 
 QUERY = "base_model.model.model.layers.1.self_attn.q_proj"
+LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
 def fixture(name):
@@ -19,7 +20,9 @@ def test_predictions_match_peft(name):
     check_tokens(*fixture(name))
 
 
-@pytest.mark.parametrize("name", ["patterns", "dora", "shifts", "saved-head", "saved-tied", "embedding", "tokens"])
+@pytest.mark.parametrize(
+    "name", ["patterns", "dora", "shifts", "saved-head", "saved-tied", "embedding", "tokens", "tokens-head"]
+)
 def test_gradients_match_peft(name):
     check_gradients(*fixture(name))
 
@@ -54,6 +57,14 @@ def test_a_neox_head_goes_by_either_name(tmp_path):
         ({"alora_invocation_tokens": [1]}, "alora_invocation_tokens"),
         ({"layer_replication": [[0, 1]]}, "layer_replication"),
         ({"target_parameters": ["mlp.experts"]}, "target_parameters"),
+        ({"kasa_config": {}}, "kasa_config"),
+        ({"target_modules": None}, r"PEFT would ignore the tensor .*lora_A.* to target_modules"),
+        ({"exclude_modules": ["q_proj"]}, "PEFT would ignore the tensor .*q_proj"),
+        ({"modules_to_save": ["q_pro."]}, "PEFT would ignore the tensor .*q_proj"),
+        ({"layers_to_transform": [0], "target_modules": LINEAR}, r"PEFT would ignore the tensor .*layers\.1"),
+        ({"layers_to_transform": [0, 1], "layers_pattern": "h", "target_modules": LINEAR}, "PEFT would ignore"),
+        ({"layers_to_transform": [0], "target_modules": "all-linear"}, "List the target_modules"),
+        ({"layers_pattern": "("}, "no regular expression"),
         ({"use_qalora": True}, "use_qalora"),
         ({"option_of_next_year": 1}, "option_of_next_year"),
         ({"peft_type": "IA3"}, "peft_type is IA3"),
@@ -96,6 +107,7 @@ def without(part):
         (lambda found: {key: value * ("lora_B" not in key) for key, value in found.items()}, "changes nothing"),
         (lambda found: found | {f"{QUERY}.lora_B.weight": np.full((16, 2), np.inf, "f4")}, "diverged"),
         (lambda found: found | {"base_model.model.lm_head.weight": np.ones((340, 16), "f4")}, "vocabulary has grown"),
+        (lambda found: found | {f"{QUERY}.weight": np.ones((16, 16), "f4")}, "implies the name .*q_proj.base_layer"),
     ],
 )
 def test_an_adapter_that_would_be_half_applied_is_refused(edit, message, tmp_path):
@@ -114,6 +126,30 @@ def test_an_adapter_that_would_be_half_applied_is_refused(edit, message, tmp_pat
 def test_an_adapter_for_another_base_is_refused(name, config, base, message, tmp_path):
     with pytest.raises(InputError, match=message):
         load(FIXTURES / base, copy_of(name, tmp_path, config=config))
+
+
+@pytest.mark.parametrize(
+    ("name", "added", "message"),
+    [
+        ("saved-tied", {"lm_head.weight": (330, 16)}, "tie the head to the embeddings"),
+        ("tied-embedding", {"lm_head.lora_A.weight": (2, 16)}, "tie the head's LoRA"),
+        ("tokens", {"lm_head.token_adapter.trainable_tokens_delta": (3, 16)}, "its own differ"),
+        ("qwen2-lora", {"lm_head.weight": (330, 16), "model.embed_tokens.weight": (330, 16)}, "two that differ"),
+    ],
+)
+def test_two_tensors_that_peft_would_load_into_one_must_be_equal(name, added, message, tmp_path):
+    random = np.random.default_rng(0)
+    more = {f"base_model.model.{key}": random.random(shape, "f4") for key, shape in added.items()}
+    with pytest.raises(InputError, match=message):
+        load(FIXTURES / "qwen2", copy_of(name, tmp_path, tensors=lambda found: found | more))
+
+
+def test_a_tied_head_that_is_saved_but_not_copied_replaces_the_embeddings_too(tmp_path):
+    head = np.random.default_rng(0).random((330, 16), "f4")
+    adapter = copy_of("qwen2-lora", tmp_path, tensors=lambda found: found | {"base_model.model.lm_head.weight": head})
+    target, _ = load(FIXTURES / "qwen2", adapter)
+    assert target.architecture.tied
+    np.testing.assert_array_equal(target.variables["params"]["embed"]["weight"], head)
 
 
 def test_all_linear_targets_every_layer(tmp_path):
