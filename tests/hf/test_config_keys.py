@@ -41,6 +41,7 @@ def test_an_edited_folder_gives_the_scores_that_transformers_gives(name, tmp_pat
         ("qwen2", "rope_parameters", {"full_attention": {"rope_theta": 9}}),
         ("qwen3", "partial_rotary_factor", 0.5),
         ("neox", "head_dim", 64),
+        ("llama", "head_dim", 5),
         ("llama", "transformers_weights", "other.safetensors"),
         ("llama-3", "transformers_weights", "model.safetensors"),
         ("llama", "configuration_files", ["config.4.0.0.json"]),

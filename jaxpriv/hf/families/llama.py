@@ -34,6 +34,7 @@ _NAMES = {"embed": "model.embed_tokens", "final_norm": "model.norm"} | in_layers
 def _shared(config: Config, usual_head_width: int | None = None) -> Architecture:
     width, heads = config.size("hidden_size"), config.size("num_attention_heads")
     head_width = config.size("head_dim", usual_head_width or width // heads)
+    require(head_width % 2 == 0, f"rotary positions need an even 'head_dim', and it is {head_width}. Check the config.")
     attention = {"query", "key", "value", "out"} if config.get("attention_bias") else set()
     # Plain rotary positions turn the whole head whatever this says, and transformers fails on a part under the others.
     share = rope_of(config).get("partial_rotary_factor", config.get("partial_rotary_factor", 1))
