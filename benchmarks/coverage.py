@@ -12,9 +12,9 @@ from scipy import special
 
 from jaxpriv.metrics.intervals import auc_interval, split_sides, tpr_interval
 from jaxpriv.metrics.roc import non_members_needed, rank
-from jaxpriv.report.guesses import Guesses
-from jaxpriv.report.limits import Limits
-from jaxpriv.report.verdict import judge
+from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.rules import judge
+from jaxpriv.verdict.scores import Guesses
 
 SIZES = (200, 1_000, 3_000, 10_000)
 FPRS = (0.1, 0.05, 0.01, 0.001)

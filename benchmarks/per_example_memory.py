@@ -20,7 +20,7 @@ def images() -> tuple[np.ndarray, np.ndarray]:
 
 def dp_step(batch: int, micro_batch: int) -> None:
     from benchmarks.training import plan_study
-    from jaxpriv.shadows.work import prepare_work
+    from jaxpriv.sweep.work import prepare_work
 
     defense = {"name": "dp_sgd", "noise_multiplier": 5, "micro_batch_size": micro_batch}
     config = {"model": {"name": "vit", **VIT}, "train": {"batch_size": batch}, "defense": defense}

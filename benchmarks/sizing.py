@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpriv.core.devices import Layout
-from jaxpriv.core.placement import local_copies, shardings
-from jaxpriv.core.trees import count_bytes, count_entries
-from jaxpriv.hf.families.catalog import DECODERS
-from jaxpriv.hf.families.family import Config
-from jaxpriv.measure.language import scoring
-from jaxpriv.models.transformer import parameter_shapes
-from jaxpriv.workflows.inputs import Objects, load_inputs
-from jaxpriv.workflows.study import prepare_audit
+from jaxpriv.classifiers.inputs import Objects, load_inputs
+from jaxpriv.classifiers.study import prepare_audit
+from jaxpriv.compute.devices import Layout
+from jaxpriv.compute.placement import local_copies, shardings
+from jaxpriv.compute.trees import count_bytes, count_entries
+from jaxpriv.language.hf.families.catalog import DECODERS
+from jaxpriv.language.hf.families.family import Config
+from jaxpriv.language.scoring import forward
+from jaxpriv.language.transformer import parameter_shapes
 
 DEVICES, MODELS, RECORDS, BATCH, RANK = 8, 256, 50_000, 128, 16
 # Llama 2's sizes. Its batch is the one that an accelerator gets.
@@ -71,7 +71,7 @@ def audit() -> None:
 
     def predict(params: dict, adapter: dict, ids: jax.Array) -> object:
         models = [{"params": params, "lora": {"layers": adapter}}, {"params": params, "lora": {}}]
-        return scoring._predict((shape, shape), (*scoring.PREDICTIONS, "divergence"), TILE, models, ids, ids, ids, ids)
+        return forward._predict((shape, shape), (*forward.PREDICTIONS, "divergence"), TILE, models, ids, ids, ids, ids)
 
     for devices in (1, 2, 4, DEVICES):
         arguments = params, adapter, jax.ShapeDtypeStruct((ROWS, LENGTH), jnp.int32)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from jaxpriv.workflows.inputs import Config, Objects, load_inputs
-from jaxpriv.workflows.study import Study, prepare_audit
+from jaxpriv.classifiers.inputs import Objects, load_inputs
+from jaxpriv.classifiers.study import Study, prepare_audit
+from jaxpriv.inputs.config.document import Config
 
 
 def plan_study(config: Config, data: Any = None) -> Study:

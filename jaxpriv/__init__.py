@@ -7,26 +7,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxpriv.core.gradients import per_example_grads
+    from jaxpriv.commands.attack import attack
+    from jaxpriv.commands.audit import audit
+    from jaxpriv.commands.audit_adapter import audit_adapter
+    from jaxpriv.commands.check_base import check_base
+    from jaxpriv.commands.defend import defend
+    from jaxpriv.commands.demo import demo
+    from jaxpriv.commands.distributed import distributed
+    from jaxpriv.commands.estimate import estimate
+    from jaxpriv.commands.gate import gate
+    from jaxpriv.commands.init import init
+    from jaxpriv.commands.plan import plan
+    from jaxpriv.commands.recover import recover
+    from jaxpriv.commands.train_shard import train_shard
+    from jaxpriv.commands.tune import tune
+    from jaxpriv.commands.weights import weights
+    from jaxpriv.compute.gradients import per_example_grads
     from jaxpriv.cwrf.masks import freeze, rewind, top_mask
     from jaxpriv.cwrf.scores import pve_scores, tfo_scores
     from jaxpriv.errors import InputError
     from jaxpriv.report.report import Report
-    from jaxpriv.workflows.attack import attack
-    from jaxpriv.workflows.audit import audit
-    from jaxpriv.workflows.audit_adapter import audit_adapter
-    from jaxpriv.workflows.check_base import check_base
-    from jaxpriv.workflows.defend import defend
-    from jaxpriv.workflows.demo import demo
-    from jaxpriv.workflows.distributed import distributed
-    from jaxpriv.workflows.estimate import estimate
-    from jaxpriv.workflows.gate import gate
-    from jaxpriv.workflows.init import init
-    from jaxpriv.workflows.plan import plan
-    from jaxpriv.workflows.recover import recover
-    from jaxpriv.workflows.shard import train_shard
-    from jaxpriv.workflows.tune import tune
-    from jaxpriv.workflows.weights import weights
 
     __version__: str
 
@@ -59,27 +59,27 @@ __all__ = [
 _HOMES = {
     "InputError": "errors",
     "Report": "report.report",
-    "attack": "workflows.attack",
-    "audit": "workflows.audit",
-    "audit_adapter": "workflows.audit_adapter",
-    "check_base": "workflows.check_base",
-    "defend": "workflows.defend",
-    "demo": "workflows.demo",
-    "distributed": "workflows.distributed",
-    "estimate": "workflows.estimate",
+    "attack": "commands.attack",
+    "audit": "commands.audit",
+    "audit_adapter": "commands.audit_adapter",
+    "check_base": "commands.check_base",
+    "defend": "commands.defend",
+    "demo": "commands.demo",
+    "distributed": "commands.distributed",
+    "estimate": "commands.estimate",
     "freeze": "cwrf.masks",
-    "gate": "workflows.gate",
-    "init": "workflows.init",
-    "per_example_grads": "core.gradients",
-    "plan": "workflows.plan",
+    "gate": "commands.gate",
+    "init": "commands.init",
+    "per_example_grads": "compute.gradients",
+    "plan": "commands.plan",
     "pve_scores": "cwrf.scores",
-    "recover": "workflows.recover",
+    "recover": "commands.recover",
     "rewind": "cwrf.masks",
     "tfo_scores": "cwrf.scores",
     "top_mask": "cwrf.masks",
-    "train_shard": "workflows.shard",
-    "tune": "workflows.tune",
-    "weights": "workflows.weights",
+    "train_shard": "commands.train_shard",
+    "tune": "commands.tune",
+    "weights": "commands.weights",
 }
 
 

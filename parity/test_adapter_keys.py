@@ -12,8 +12,8 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from jaxpriv import InputError
-from jaxpriv.hf.checkpoint import load_checkpoint
-from jaxpriv.workflows.adapter_inputs import load_tuned
+from jaxpriv.adapters.inputs import load_tuned
+from jaxpriv.language.hf.checkpoint import load_checkpoint
 from parity import oracle
 from parity.fixtures import scrambled
 from tests import language

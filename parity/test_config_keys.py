@@ -14,8 +14,8 @@ import torch
 import transformers
 
 from jaxpriv import InputError
-from jaxpriv.hf.checkpoint import load_checkpoint, read_architecture
-from jaxpriv.hf.families.catalog import DECODERS, MASKED_MODELS
+from jaxpriv.language.hf.checkpoint import load_checkpoint, read_architecture
+from jaxpriv.language.hf.families.catalog import DECODERS, MASKED_MODELS
 from parity import watching
 from tests import language
 

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from jaxpriv import InputError
-from jaxpriv.hf.checkpoint import load_checkpoint
+from jaxpriv.language.hf.checkpoint import load_checkpoint
 from parity import oracle
 from tests import language
 

@@ -8,14 +8,14 @@ import transformers
 
 import jaxpriv
 from jaxpriv.attacks.tokens import TOKEN_ATTACKS, min_k_plus_plus
-from jaxpriv.hf.checkpoint import load_checkpoint
-from jaxpriv.hf.families.catalog import MASKED_MODELS
-from jaxpriv.hf.hub import find_folder
-from jaxpriv.hf.tokenizer import load_tokenizer
-from jaxpriv.measure.language.scoring import token_signals
-from jaxpriv.measure.language.substitutes import Proposer
+from jaxpriv.inputs.texts.records import Chat
+from jaxpriv.language.hf.checkpoint import load_checkpoint
+from jaxpriv.language.hf.families.catalog import MASKED_MODELS
+from jaxpriv.language.hf.hub import find_folder
+from jaxpriv.language.hf.tokenizer import load_tokenizer
+from jaxpriv.language.measurements.substitutes import Proposer
+from jaxpriv.language.scoring.forward import token_signals
 from jaxpriv.texts.passages import plain_passage, render
-from jaxpriv.texts.records import Chat
 from parity import oracle
 from tests import language
 from tests.cases import public_data, reference

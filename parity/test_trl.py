@@ -12,9 +12,9 @@ import transformers
 import trl
 
 import jaxpriv
-from jaxpriv.measure.language.setting import ProbeSettings
-from jaxpriv.texts.split import split_from_files
-from jaxpriv.workflows.adapter_inputs import load_models
+from jaxpriv.adapters.inputs import load_models
+from jaxpriv.inputs.texts.split import split_from_files
+from jaxpriv.language.measurements.setup import ProbeSettings
 from parity import trl_runs
 from parity.trl_runs import TEMPLATES, WORDS, train
 

@@ -9,17 +9,17 @@ import pytest
 import torch
 import transformers
 
-from jaxpriv.hf.checkpoint import load_checkpoint
-from jaxpriv.hf.export import lora_files, model_files, prompt_files
-from jaxpriv.hf.release import Release, write_release
-from jaxpriv.measure.language.generation import generate
-from jaxpriv.models.sampling import Sampling, chances
+from jaxpriv.adapters.inputs import load_tuned
+from jaxpriv.language.generation import generate
+from jaxpriv.language.hf.checkpoint import load_checkpoint
+from jaxpriv.language.hf.export import lora_files, model_files, prompt_files
+from jaxpriv.language.hf.release import Release, write_release
+from jaxpriv.language.sampling import Sampling, chances
 from jaxpriv.tuning import tuner
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import full_form, lora_form, prompt_form
 from jaxpriv.tuning.settings import LoraSettings, TuneSettings
 from jaxpriv.tuning.tuner import Tuning
-from jaxpriv.workflows.adapter_inputs import load_tuned
 from parity import oracle
 from parity.test_published import CASES, SMOL, fetched
 from tests import language

@@ -8,9 +8,9 @@ import numpy as np
 import optax
 from safetensors.numpy import save_file
 
-from jaxpriv.hf.families.gpt2 import GPT2
-from jaxpriv.models import lora
-from jaxpriv.models.transformer import Transformer
+from jaxpriv.language import lora
+from jaxpriv.language.hf.families.gpt2 import GPT2
+from jaxpriv.language.transformer import Transformer
 
 RANK = 16
 MODULES = ("layers/qkv", "layers/out", "layers/up", "layers/down", "head")

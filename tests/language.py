@@ -9,14 +9,14 @@ import jax
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from jaxpriv.hf.adapter import apply_adapter
-from jaxpriv.hf.adapter_config import read_adapter_config
-from jaxpriv.hf.checkpoint import load_checkpoint
-from jaxpriv.measure.language import gradients
-from jaxpriv.measure.language.scoring import token_signals
-from jaxpriv.measure.language.setting import ProbeSettings, Setting
-from jaxpriv.models import lora
-from jaxpriv.models.transformer import Transformer
+from jaxpriv.language import lora
+from jaxpriv.language.hf.adapter import apply_adapter
+from jaxpriv.language.hf.adapter_config import read_adapter_config
+from jaxpriv.language.hf.checkpoint import load_checkpoint
+from jaxpriv.language.measurements import gradients
+from jaxpriv.language.measurements.setup import ProbeSettings, Setting
+from jaxpriv.language.scoring.forward import token_signals
+from jaxpriv.language.transformer import Transformer
 from jaxpriv.texts.passages import plain_passage
 from jaxpriv.texts.tokens import Encoded
 

@@ -15,13 +15,13 @@ from etils import epath
 from scipy import special
 
 import jaxpriv
-from jaxpriv.core.placement import local_copies
-from jaxpriv.core.trees import from_paths
-from jaxpriv.hf.release import read_release
-from jaxpriv.shadows.export import check_replaceable
-from jaxpriv.signals.store import FolderStore
-from jaxpriv.texts.split import split_from_ids
-from jaxpriv.training import recipe
+from jaxpriv.compute.placement import local_copies
+from jaxpriv.compute.trees import from_paths
+from jaxpriv.inputs.texts.split import split_from_ids
+from jaxpriv.language.hf.release import read_release
+from jaxpriv.runs.store import FolderStore
+from jaxpriv.sweep.export import check_replaceable
+from jaxpriv.training import loop_recipe
 from jaxpriv.tuning.checkpoints import Checkpoints
 from jaxpriv.tuning.step import first_state
 from tests.cases import ROOT, blobs, scores
@@ -136,9 +136,9 @@ def test_an_unfinished_models_states_open():
 @pytest.mark.slow
 def test_an_unfinished_model_trains_on_to_the_weights_that_were_stored(tmp_path, monkeypatch):
     # The fingerprint follows the release of JAX, and the content does not.
-    monkeypatch.setattr("jaxpriv.shadows.sweep.Sweep.name", lambda *_: sample("format-1-stopped/pieces/*").name)
+    monkeypatch.setattr("jaxpriv.sweep.orders.Sweep.name", lambda *_: sample("format-1-stopped/pieces/*").name)
     steps = []
-    monkeypatch.setattr(recipe, "_check_losses", lambda *given: steps.append(given[2]))
+    monkeypatch.setattr(loop_recipe, "_check_losses", lambda *given: steps.append(given[2]))
     run = shutil.copytree(SAMPLES / "format-1-stopped", tmp_path / "run")
     jaxpriv.train_shard(SWEEP, run, "0/2", data=blobs(40), progress=False)
     assert steps[0] > 4

@@ -16,17 +16,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxpriv import InputError
-from jaxpriv.config.comparison import parse_comparison, parse_weights_study
-from jaxpriv.config.document import apply_overrides, parse_overrides, read_document
-from jaxpriv.config.recovery import parse_recovery
-from jaxpriv.config.tuning import parse_remedies
-from jaxpriv.data.lists import member_mask, read_list
-from jaxpriv.data.sources import DataSettings, load_examples
-from jaxpriv.hf.adapter_config import AdapterConfig, read_adapter_config
+from jaxpriv.adapters.config import parse_remedies
+from jaxpriv.classifiers.entries import parse_comparison, parse_weights_study
+from jaxpriv.inputs.config.document import apply_overrides, parse_overrides, read_document
+from jaxpriv.inputs.labelled.sources import DataSettings, load_examples
+from jaxpriv.inputs.lists import member_mask, read_list
+from jaxpriv.inputs.texts.records import read_records
+from jaxpriv.inputs.texts.split import split_from_ids
+from jaxpriv.language.hf.adapter_config import AdapterConfig, read_adapter_config
+from jaxpriv.recovery.config import parse_recovery
+from jaxpriv.recovery.pairs import read_pairs
 from jaxpriv.storage import npz_bytes
-from jaxpriv.texts.pairs import read_pairs
-from jaxpriv.texts.records import read_records
-from jaxpriv.texts.split import split_from_ids
 from tests.cases import ROOT
 
 ROUNDS = int(os.environ.get("JAXPRIV_FUZZ_ROUNDS", 60))

@@ -10,7 +10,7 @@ import typer.main
 
 import jaxpriv
 from jaxpriv.cli.app import app
-from jaxpriv.shadows.estimate import Estimate
+from jaxpriv.sweep.estimate import Estimate
 from tests.cases import ROOT
 
 PUBLIC = {name: getattr(jaxpriv, name) for name in jaxpriv.__all__}

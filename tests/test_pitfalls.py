@@ -13,18 +13,18 @@ import pytest
 import yaml
 
 import jaxpriv
+from jaxpriv.adapters.config import TuneConfig
+from jaxpriv.classifiers.config import AuditConfig
+from jaxpriv.classifiers.inputs import Objects, load_inputs
+from jaxpriv.classifiers.study import prepare_audit
 from jaxpriv.cli import app
 from jaxpriv.cli.summary import show_report
-from jaxpriv.config.audit import AuditConfig
-from jaxpriv.config.recovery import RecoverConfig
-from jaxpriv.config.tuning import TuneConfig
 from jaxpriv.defenses.catalog import DEFENSES
 from jaxpriv.models.catalog import ARCHITECTURES
-from jaxpriv.workflows.inputs import Objects, load_inputs
-from jaxpriv.workflows.study import prepare_audit
+from jaxpriv.recovery.config import RecoverConfig
 from tests.cases import ROOT, blobs, finding, outputs, scores, small_config
+from tests.commands.test_init import PARSERS
 from tests.language import FIXTURES, copy_of, made_up_texts
-from tests.workflows.test_init import PARSERS
 
 SWEEP = small_config(
     model={"name": "mlp", "hidden": []},
@@ -226,7 +226,7 @@ def with_a_stray_key(document):
 
 @pytest.mark.parametrize("kind", PARSERS)
 def test_a_key_that_nothing_reads_is_refused_in_every_section(kind):
-    text = (ROOT / f"jaxpriv/workflows/starters/{kind}.yaml").read_text()
+    text = (ROOT / f"jaxpriv/commands/starters/{kind}.yaml").read_text()
     for document in with_a_stray_key(yaml.safe_load(re.sub(r"(?m)^( *)# (?![A-Z])", r"\1", text))):
         with pytest.raises(jaxpriv.InputError, match="stray"):
             PARSERS[kind](document)

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 import jaxpriv
-from jaxpriv.core import devices, fingerprint
+from jaxpriv.compute import devices, fingerprint
 from tests import user_code
 from tests.cases import ROOT, blobs
+from tests.commands import test_recover
 from tests.language import FIXTURES, copy_of, made_up_texts
-from tests.workflows import test_recover
 
 pytestmark = pytest.mark.usefixtures("one_device")
 

@@ -14,11 +14,11 @@ import jaxpriv
 from benchmarks.speed.race import Row, Side
 from jaxpriv.attacks.catalog import choose_attacks
 from jaxpriv.attacks.settings import AttackSettings
-from jaxpriv.report.build import Records, build_report, run_attacks
-from jaxpriv.report.folder import write_report
-from jaxpriv.report.limits import Limits, ReportSettings
-from jaxpriv.signals.store import FolderStore
+from jaxpriv.classifiers.report import Records, build_report, run_attacks
+from jaxpriv.runs.folder import write_report
+from jaxpriv.runs.store import FolderStore
 from jaxpriv.signals.table import collect_signals
+from jaxpriv.verdict.limits import Limits, ReportSettings
 
 RECORDS, CLASSES = 50_000, 10
 

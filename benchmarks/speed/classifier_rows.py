@@ -13,10 +13,10 @@ from sklearn.datasets import load_digits
 
 from benchmarks.speed.race import Command, Row, Side
 from benchmarks.training import plan_study
-from jaxpriv.core.model import Weights
-from jaxpriv.core.trees import by_path
+from jaxpriv.compute.model import Weights
+from jaxpriv.compute.trees import by_path
 from jaxpriv.threads import core_count
-from jaxpriv.training.recipe import fresh_weights
+from jaxpriv.training.loop_recipe import fresh_weights
 
 _OURS, _THEIRS = "benchmarks.speed.our_classifiers", "benchmarks.speed.torch_classifiers"
 _LOOP = "PyTorch loop"

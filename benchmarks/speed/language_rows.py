@@ -11,13 +11,13 @@ from safetensors.numpy import load_file, save_file
 from benchmarks.commands import JAXPRIV
 from benchmarks.speed.race import Command, Row, Side, relative_difference
 from jaxpriv.attacks.tokens import TOKEN_ATTACKS
-from jaxpriv.core.trees import count_entries
-from jaxpriv.hf.adapter_config import read_adapter_config
-from jaxpriv.hf.checkpoint import is_stacked, load_checkpoint, read_architecture
-from jaxpriv.hf.hub import find_folder
-from jaxpriv.hf.tokenizer import load_tokenizer
-from jaxpriv.models import lora
-from jaxpriv.models.transformer import parameter_shapes
+from jaxpriv.compute.trees import count_entries
+from jaxpriv.language import lora
+from jaxpriv.language.hf.adapter_config import read_adapter_config
+from jaxpriv.language.hf.checkpoint import is_stacked, load_checkpoint, read_architecture
+from jaxpriv.language.hf.hub import find_folder
+from jaxpriv.language.hf.tokenizer import load_tokenizer
+from jaxpriv.language.transformer import parameter_shapes
 from jaxpriv.tuning.forms import lora_form
 from jaxpriv.tuning.settings import LoraSettings
 

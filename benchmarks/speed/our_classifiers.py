@@ -10,10 +10,10 @@ import numpy as np
 import jaxpriv
 from benchmarks.speed.side import COMPARED_STEPS
 from benchmarks.training import plan_study
-from jaxpriv.core.model import Weights
-from jaxpriv.core.trees import by_path, from_paths
-from jaxpriv.shadows.schedule import run_in_lanes
-from jaxpriv.shadows.work import prepare_work
+from jaxpriv.compute.model import Weights
+from jaxpriv.compute.trees import by_path, from_paths
+from jaxpriv.sweep.schedule import run_in_lanes
+from jaxpriv.sweep.work import prepare_work
 
 
 def steps(folder: Path, models: int, noise: float | None = None) -> Callable:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxpriv.hf.checkpoint import load_checkpoint
-from jaxpriv.measure.language.generation import generate
-from jaxpriv.models import lora
+from jaxpriv.language import lora
+from jaxpriv.language.generation import generate
+from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import lora_form
 from jaxpriv.tuning.settings import LoraSettings, PrivacySettings, TuneSettings

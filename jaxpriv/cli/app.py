@@ -43,7 +43,7 @@ MaxTpr = Annotated[list[str] | None, typer.Option(metavar="TPR@FPR", help="A lim
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
-    from jaxpriv.config.document import parse_overrides
+    from jaxpriv.inputs.config.document import parse_overrides
 
     return parse_overrides(assignments or [])
 
@@ -108,7 +108,7 @@ def init(
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Where to write it. By default KIND.yaml.")] = None,
 ) -> None:
     """Write a commented config to start from."""
-    from jaxpriv.workflows.init import COMMANDS
+    from jaxpriv.commands.init import COMMANDS
 
     path = jaxpriv.init(kind, out)
     say(f"Wrote {path}. Edit it, then run: jaxpriv {COMMANDS[kind]} {shlex.quote(path)} --out runs/{kind}")

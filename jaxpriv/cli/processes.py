@@ -35,7 +35,7 @@ def on_several_hosts(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: value for name, flag in flags.items() if (value := arguments.pop(name)) is not flag.default}
         if not given:
             return command(**arguments)
-        from jaxpriv.report.folder import attempted
+        from jaxpriv.runs.folder import attempted
 
         # Before joining, so that processes which never meet do not leave an earlier pass standing.
         attempted(arguments.get("out") or None)

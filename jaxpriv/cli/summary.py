@@ -16,11 +16,11 @@ from jaxpriv.progress import clock
 
 if TYPE_CHECKING:
     from jaxpriv.report.comparison import Comparison
-    from jaxpriv.report.findings import Finding
     from jaxpriv.report.recovery import Recovery
     from jaxpriv.report.remedies import Remedies
     from jaxpriv.report.report import Report, Subject
-    from jaxpriv.shadows.estimate import Estimate
+    from jaxpriv.sweep.estimate import Estimate
+    from jaxpriv.verdict.findings import Finding
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _MOST_ROWS = 12
@@ -71,7 +71,8 @@ def show_estimate(estimate: "Estimate") -> None:
 
 
 def _show_subject(report: "Report", subject: "Subject") -> None:
-    from jaxpriv.report import exposure, wording
+    from jaxpriv.report import wording
+    from jaxpriv.verdict import exposure
 
     if len(report.subjects) > 1:
         say(f"On {wording.SUBJECTS[subject.name]}", style="bold")
@@ -169,8 +170,8 @@ def _show_comparison(report: "Report", comparison: "Comparison", out: str | None
 
 
 def _show_findings(title: str, findings: Sequence["Finding"]) -> None:
-    from jaxpriv.report.findings import strongest_first
     from jaxpriv.report.wording import column_titles, figures
+    from jaxpriv.verdict.findings import strongest_first
 
     _show_table(
         [title, *column_titles(findings[0])],

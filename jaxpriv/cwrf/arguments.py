@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxpriv.core.model import PyTree, as_logits
-from jaxpriv.core.trees import by_path
+from jaxpriv.compute.model import PyTree, as_logits
+from jaxpriv.compute.trees import by_path
 from jaxpriv.errors import blamed_on, require
 
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxpriv.core.fingerprint import traced_name
-from jaxpriv.core.model import PyTree
-from jaxpriv.core.trees import by_path, count_entries, split_like
+from jaxpriv.compute.fingerprint import traced_name
+from jaxpriv.compute.model import PyTree
+from jaxpriv.compute.trees import by_path, count_entries, split_like
 from jaxpriv.cwrf.arguments import as_floats, shaped_like
 from jaxpriv.cwrf.trainable import trainable_leaves, trainable_part
 from jaxpriv.errors import require

@@ -10,20 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxpriv.core.devices import Layout, Program, compile_for_group
-from jaxpriv.core.fingerprint import fingerprint, fingerprint_computation
-from jaxpriv.core.model import Model, PyTree, Weights
-from jaxpriv.core.recipe import KEY_DATA, Job
-from jaxpriv.core.rows import take
-from jaxpriv.core.trees import count_entries, split_like
+from jaxpriv.compute.devices import Layout, Program, compile_for_group
+from jaxpriv.compute.fingerprint import fingerprint, fingerprint_computation
+from jaxpriv.compute.model import Model, PyTree, Weights
+from jaxpriv.compute.rows import take
+from jaxpriv.compute.trees import count_entries, split_like
 from jaxpriv.cwrf.masks import freeze, rewind, top_mask
 from jaxpriv.cwrf.scores import ScoreOptions, Tally, begin_tally, perturb, score_step
-from jaxpriv.data.plan import Purpose, model_name
 from jaxpriv.errors import DivergedError
+from jaxpriv.inputs.labelled.plan import model_name
 from jaxpriv.progress import Advance
+from jaxpriv.seeds import Purpose
 from jaxpriv.training.loop import TrainState, initial_state
+from jaxpriv.training.loop_recipe import Training, fresh_weights
 from jaxpriv.training.method import Method
-from jaxpriv.training.recipe import Training, fresh_weights
+from jaxpriv.training.recipe import KEY_DATA, Job
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxpriv.core.devices import on_cpu
-from jaxpriv.core.gradients import factored_grads, micro_batch_size
-from jaxpriv.core.model import PyTree, as_logits, cross_entropy
-from jaxpriv.core.rewriting import for_cpu
+from jaxpriv.compute.cpu.rewriting import for_cpu
+from jaxpriv.compute.devices import on_cpu
+from jaxpriv.compute.gradients import factored_grads, micro_batch_size
+from jaxpriv.compute.model import PyTree, as_logits, cross_entropy
 from jaxpriv.cwrf.arguments import as_floats, as_members, as_records, shaped_like
 from jaxpriv.cwrf.trainable import trainable_part
 from jaxpriv.errors import require

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from flax import nnx
 
-from jaxpriv.core.model import PyTree
+from jaxpriv.compute.model import PyTree
 
 _STATISTICS = {"mean", "var"}
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxpriv.core.gradients import ExampleLoss, factored_grads, micro_batch_size
-from jaxpriv.core.model import PyTree, Weights
-from jaxpriv.core.rows import take
-from jaxpriv.core.trees import by_path, count_entries, split_like
+from jaxpriv.compute.gradients import ExampleLoss, factored_grads, micro_batch_size
+from jaxpriv.compute.model import PyTree, Weights
+from jaxpriv.compute.rows import take
+from jaxpriv.compute.trees import by_path, count_entries, split_like
 from jaxpriv.defenses import accounting
 from jaxpriv.errors import blamed_on, listing, require, require_positive
 from jaxpriv.training.loop import Batch, TrainState

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import optimize, special
 
-from jaxpriv.core.model import as_logits
+from jaxpriv.compute.model import as_logits
 from jaxpriv.errors import require
 from jaxpriv.training.method import Course, Descent
 

@@ -7,7 +7,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from jaxpriv.core.model import as_logits, cross_entropy
+from jaxpriv.compute.model import as_logits, cross_entropy
 from jaxpriv.errors import require
 from jaxpriv.training.method import Course, Descent
 

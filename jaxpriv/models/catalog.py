@@ -11,11 +11,11 @@ import flax.linen as nn
 import jax
 from flax import nnx
 
-from jaxpriv.core.model import Model, Weights
-from jaxpriv.data.examples import Examples
+from jaxpriv.compute.model import Model, Weights
 from jaxpriv.errors import InputError, blamed_on, require
+from jaxpriv.inputs.labelled.examples import Examples
 from jaxpriv.models import cnn, mlp, resnet, vit
-from jaxpriv.models.adapters import from_bound_linen, from_linen, from_nnx
+from jaxpriv.models.flax_modules import from_bound_linen, from_linen, from_nnx
 from jaxpriv.models.given import holds_given_weights
 
 # Each has `Settings`, and a `Network(settings, num_classes)`.

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxpriv.core.model import PyTree
+from jaxpriv.compute.model import PyTree
 
 _MOST_RUNS = 4
 _MOST_TYPED, _TYPED_DECIMALS = 32, 4

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpriv.core.gradients import per_example_grads
-from jaxpriv.core.model import PyTree
-from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.compute.gradients import per_example_grads
+from jaxpriv.compute.model import PyTree
+from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.recovery import steps
 from jaxpriv.recovery.attacks import Arrays, Attacker, Group
 from jaxpriv.recovery.settings import Regap, SelectSettings

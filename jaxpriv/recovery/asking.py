@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
-from jaxpriv.core.fingerprint import fingerprint
-from jaxpriv.core.model import PyTree
-from jaxpriv.core.placement import local_copies, place, whole_mesh
-from jaxpriv.hf.checkpoint import LanguageModel
-from jaxpriv.hf.tokenizer import Tokenizer
-from jaxpriv.measure.language.generation import Frame, generate
-from jaxpriv.measure.language.scoring import mean_losses
-from jaxpriv.models import lora
-from jaxpriv.models.sampling import GREEDY, Sampling
+from jaxpriv.compute.fingerprint import fingerprint
+from jaxpriv.compute.model import PyTree
+from jaxpriv.compute.placement import local_copies, place, whole_mesh
+from jaxpriv.language import lora
+from jaxpriv.language.generation import Frame, generate
+from jaxpriv.language.hf.checkpoint import LanguageModel
+from jaxpriv.language.hf.tokenizer import Tokenizer
+from jaxpriv.language.sampling import GREEDY, Sampling
+from jaxpriv.language.scoring.forward import mean_losses
 from jaxpriv.recovery.settings import Query
 from jaxpriv.texts.passages import plain_passage
 from jaxpriv.texts.tokens import Encoded

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxpriv.core.fingerprint import fingerprint
-from jaxpriv.data.plan import Purpose, generator
-from jaxpriv.hf.checkpoint import LanguageModel
-from jaxpriv.measure.language.fingerprints import fingerprint_model
+from jaxpriv.compute.fingerprint import fingerprint
+from jaxpriv.language.hf.checkpoint import LanguageModel
+from jaxpriv.language.measurements.fingerprints import fingerprint_model
 from jaxpriv.recovery import steps
 from jaxpriv.recovery.asking import Answered, Asker, merged
+from jaxpriv.recovery.pairs import Pair, is_recovered, normalised
 from jaxpriv.recovery.settings import Query, Regap
-from jaxpriv.signals.store import Store
-from jaxpriv.texts.pairs import Pair, is_recovered, normalised
+from jaxpriv.runs.store import Store
+from jaxpriv.seeds import Purpose, generator
 
 Arrays = dict[str, np.ndarray]
 

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 from jaxpriv.errors import require
-from jaxpriv.hf.checkpoint import LanguageModel
-from jaxpriv.hf.tokenizer import Tokenizer
-from jaxpriv.measure.language.generation import generate
-from jaxpriv.models.sampling import Sampling
+from jaxpriv.language.generation import generate
+from jaxpriv.language.hf.checkpoint import LanguageModel
+from jaxpriv.language.hf.tokenizer import Tokenizer
+from jaxpriv.language.sampling import Sampling
 from jaxpriv.tuning.examples import Example
 
 _BLOCK = 64

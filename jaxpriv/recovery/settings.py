@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from jaxpriv.errors import InputError, require, require_not_negative, require_positive
-from jaxpriv.models.sampling import Sampling
-from jaxpriv.texts.invented import is_reserved
+from jaxpriv.language.sampling import Sampling
+from jaxpriv.recovery.invented import is_reserved
 from jaxpriv.texts.passages import Passage
 from jaxpriv.tuning.settings import LoraSettings, TuneSettings
 

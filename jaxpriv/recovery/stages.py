@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from etils import epath
 
-from jaxpriv.core.fingerprint import fingerprint
-from jaxpriv.data.plan import Purpose, generator
-from jaxpriv.hf.checkpoint import LanguageModel
-from jaxpriv.measure.language.fingerprints import fingerprint_model
+from jaxpriv.compute.fingerprint import fingerprint
+from jaxpriv.language.hf.checkpoint import LanguageModel
+from jaxpriv.language.measurements.fingerprints import fingerprint_model
 from jaxpriv.recovery.attacks import Attacker
 from jaxpriv.recovery.general_text import GeneralText
+from jaxpriv.recovery.pairs import Pair
 from jaxpriv.recovery.settings import StageSettings, UnlearnSettings
 from jaxpriv.recovery.steps import examples_of
-from jaxpriv.texts.pairs import Pair
+from jaxpriv.seeds import Purpose, generator
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import full_form
 from jaxpriv.tuning.losses import Npo

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxpriv.data.plan import Purpose, generator
-from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.recovery.asking import Answered, Asker
+from jaxpriv.recovery.pairs import normalised
 from jaxpriv.recovery.settings import GenerateSettings, Query, Regap, SelectSettings
-from jaxpriv.texts.pairs import normalised
+from jaxpriv.seeds import Purpose, generator
 from jaxpriv.tuning.examples import Example, make_example
 from jaxpriv.tuning.forms import Form, full_form, lora_form
 from jaxpriv.tuning.settings import TuneSettings

@@ -1,1 +1,1 @@
-"""Findings, the verdict, and the files that hold them."""
+"""A report, and its JSON, page and plots."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from jaxpriv.report.checks import Check
-from jaxpriv.report.extraction import Extraction
-from jaxpriv.report.verdict import Judgement
+from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.extraction import Extraction
+from jaxpriv.verdict.rules import Judgement
 
 _AFTER_A_FAIL = (
     "Do not publish these weights. Merging the adapter changes nothing, since the base stays public.",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from jaxpriv.errors import listing
 from jaxpriv.metrics.intervals import Interval
-from jaxpriv.report.verdict import Judgement, Verdict
+from jaxpriv.verdict.rules import Judgement, Verdict
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
 _SAYINGS = {"fail": "Beyond the limits", "inconclusive": "Inconclusive", "pass": "Within the limits"}

@@ -9,11 +9,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jaxpriv.metrics.shares import percent
-from jaxpriv.report.limits import Limits
 from jaxpriv.report.plots import COLOURS, data_uri
 from jaxpriv.report.remedies import Remedy
 from jaxpriv.report.standings import Standing
 from jaxpriv.report.weight_scores import LayerScores
+from jaxpriv.verdict.limits import Limits
 
 _STYLES = {
     "fail": ("#b3261e", "o"),

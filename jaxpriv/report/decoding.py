@@ -5,8 +5,8 @@ import types
 import typing
 from typing import Any
 
-from jaxpriv.report.guesses import Guesses
 from jaxpriv.report.report import Report
+from jaxpriv.verdict.scores import Guesses
 
 
 def decode_report(content: dict[str, Any], guesses: dict[str, Guesses]) -> Report:

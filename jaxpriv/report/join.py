@@ -9,13 +9,13 @@ import numpy as np
 
 from jaxpriv.metrics import paired
 from jaxpriv.metrics.roc import rank
-from jaxpriv.report.compare import joined_notes
 from jaxpriv.report.comparison import worst_verdict
-from jaxpriv.report.findings import strongest_by_auc
-from jaxpriv.report.limits import Limits
+from jaxpriv.report.notes import joined_notes
 from jaxpriv.report.remedies import Gap, Remedies, Remedy, recommend
 from jaxpriv.report.report import Report
-from jaxpriv.report.verdict import judge
+from jaxpriv.verdict.findings import strongest_by_auc
+from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.rules import judge
 
 _BY_SUBJECT = ("findings", "most_exposed", "blind_findings", "extraction", "exposure")
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from jaxpriv.report import comparison_plots, exposure, openings, plots, readings, standings, wording
-from jaxpriv.report.findings import Finding, strongest_first
-from jaxpriv.report.guesses import Guesses
-from jaxpriv.report.limits import Limits
+from jaxpriv.report import comparison_plots, openings, plots, readings, standings, wording
 from jaxpriv.report.recovery import points
 from jaxpriv.report.recovery_plot import recovery_plot
+from jaxpriv.verdict import exposure
+from jaxpriv.verdict.findings import Finding, strongest_first
+from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.scores import Guesses
 
 if TYPE_CHECKING:
     from jaxpriv.report.report import Report

@@ -13,9 +13,9 @@ from matplotlib.ticker import FuncFormatter
 from jaxpriv.metrics.intervals import Interval, tpr_interval
 from jaxpriv.metrics.roc import non_members_needed, trace_curve
 from jaxpriv.metrics.shares import percent
-from jaxpriv.report.guesses import Guesses
-from jaxpriv.report.limits import Limits
 from jaxpriv.threads import in_threads
+from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.scores import Guesses
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7")

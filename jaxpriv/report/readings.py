@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from jaxpriv.report import wording
-from jaxpriv.report.findings import strongest_by_auc, strongest_first
+from jaxpriv.verdict.findings import strongest_by_auc, strongest_first
 
 if TYPE_CHECKING:
     from jaxpriv.report.report import Report

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from jaxpriv.metrics.intervals import Interval
-from jaxpriv.report.checks import Check
-from jaxpriv.report.verdict import Verdict
 from jaxpriv.report.wording import perplexity
+from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.rules import Verdict
 
 DIRECT, REGAP = "direct", "ReGap"
 

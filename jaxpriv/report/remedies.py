@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jaxpriv.metrics.intervals import Interval
-from jaxpriv.report.verdict import Verdict
 from jaxpriv.report.wording import perplexity
+from jaxpriv.verdict.rules import Verdict
 
 _SHARE_TO_KEEP = 0.5
 

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from jaxpriv.report.base_check import BaseCheck
-from jaxpriv.report.blind import BlindFinding
-from jaxpriv.report.checks import Check
 from jaxpriv.report.comparison import Comparison
 from jaxpriv.report.excerpts import Excerpt
-from jaxpriv.report.exposure import Exposure
-from jaxpriv.report.extraction import Extraction
-from jaxpriv.report.findings import ClassFinding, ExposedRecord, Finding
-from jaxpriv.report.guesses import Guesses
-from jaxpriv.report.limits import Limits
-from jaxpriv.report.needs import RecordsNeeded
 from jaxpriv.report.recovery import Recovery
 from jaxpriv.report.remedies import Remedies
-from jaxpriv.report.verdict import Verdict
 from jaxpriv.report.weight_scores import WeightScores
+from jaxpriv.verdict.blind import BlindFinding
+from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.exposure import Exposure
+from jaxpriv.verdict.extraction import Extraction
+from jaxpriv.verdict.findings import ClassFinding, ExposedRecord, Finding
+from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.needs import RecordsNeeded
+from jaxpriv.verdict.rules import Verdict
+from jaxpriv.verdict.scores import Guesses
 
 REPORT_SCHEMA = 1
 

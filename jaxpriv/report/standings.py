@@ -7,9 +7,9 @@ from jaxpriv.metrics.intervals import Interval
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report import wording
 from jaxpriv.report.comparison import Comparison, Difference, Row
-from jaxpriv.report.findings import Finding, headline_rate, strongest_by_auc, strongest_first
 from jaxpriv.report.remedies import Remedies, Remedy
 from jaxpriv.report.weight_scores import Agreement, Entanglement
+from jaxpriv.verdict.findings import Finding, headline_rate, strongest_by_auc, strongest_first
 
 if TYPE_CHECKING:
     from jaxpriv.report.report import Report, Subject

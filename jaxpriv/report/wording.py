@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 
 from jaxpriv.metrics.intervals import Interval
 from jaxpriv.metrics.shares import percent
-from jaxpriv.report.findings import Finding, Rate
+from jaxpriv.verdict.findings import Finding, Rate
+from jaxpriv.verdict.subject_names import BLIND_ATTACKS as BLIND_ATTACKS
+from jaxpriv.verdict.subject_names import SUBJECTS as SUBJECTS
+from jaxpriv.verdict.subject_names import VIEWS as VIEWS
 
 if TYPE_CHECKING:
     from jaxpriv.report.report import Subject
@@ -16,18 +19,6 @@ HEADLINES = {
     "inconclusive": "This audit cannot say whether the leak is within the limits.",
     "pass": "No attack that was run found a leak beyond the limits.",
 }
-VIEWS = {"answers": "answers", "whole": "whole records"}
-_READINGS = {
-    "": "{}",
-    "ended_": "{} with their end token",
-    "tail_": "{}, keeping the end of long ones",
-    "uncut_": "uncut {}",
-    "restored_": "restored {}",
-    "restored_tail_": "restored {}, keeping the end of long ones",
-    "restored_uncut_": "restored, uncut {}",
-}
-SUBJECTS = {prefix + view: title.format(noun) for prefix, title in _READINGS.items() for view, noun in VIEWS.items()}
-BLIND_ATTACKS = {"words": "their words", "length": "their length", "base_loss": "the base's loss"}
 EXTRACTION_ROWS = {
     "probed": "Tested",
     "too_short": "Too short to test",

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from jaxpriv.data.arrays import as_flags, read_npy
-from jaxpriv.data.labels import flat_labels
 from jaxpriv.errors import InputError, listing, located, require
+from jaxpriv.inputs.arrays import as_flags, read_npy
+from jaxpriv.inputs.labelled.labels import flat_labels
 from jaxpriv.signals import outputs
 from jaxpriv.signals.imported import Models, Truth
 from jaxpriv.signals.model_files import visible

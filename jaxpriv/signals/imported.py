@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from jaxpriv.data.arrays import Arrays, check_unique
-from jaxpriv.data.examples import hash_arrays
-from jaxpriv.data.labels import flat_labels
 from jaxpriv.errors import InputError, listing
+from jaxpriv.inputs.arrays import Arrays, check_unique
+from jaxpriv.inputs.labelled.examples import hash_arrays
+from jaxpriv.inputs.labelled.labels import flat_labels
 from jaxpriv.progress import Advance
 from jaxpriv.signals import outputs
-from jaxpriv.signals.evening import evened
+from jaxpriv.signals.balancing import evened
 from jaxpriv.signals.table import Signals, collect_signals
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxpriv.data.arrays import Arrays, as_flags, as_names, check_finite, check_unique
-from jaxpriv.data.examples import hash_arrays
 from jaxpriv.errors import located, require
+from jaxpriv.inputs.arrays import Arrays, as_flags, as_names, check_finite, check_unique
+from jaxpriv.inputs.labelled.examples import hash_arrays
+from jaxpriv.inputs.texts.records import Record, Text
+from jaxpriv.inputs.texts.split import Split, join_sides
 from jaxpriv.signals import outputs
 from jaxpriv.signals.tokens import Predictions, TokenSignals
-from jaxpriv.texts.records import Record, Text
-from jaxpriv.texts.split import Split, join_sides
 from jaxpriv.texts.tokens import View
 
 _STATISTICS = ("logprobs", "mean", "variance", "correct")

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from etils import epath
 
-from jaxpriv.data.arrays import Arrays, check_unique, open_npz
-from jaxpriv.data.labels import flat_labels
 from jaxpriv.errors import InputError, listing, located, require
+from jaxpriv.inputs.arrays import Arrays, check_unique, open_npz
+from jaxpriv.inputs.labelled.labels import flat_labels
 from jaxpriv.signals import outputs
 from jaxpriv.signals.imported import Models, Truth, read_truth
 

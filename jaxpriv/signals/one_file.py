@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxpriv.data.arrays import Arrays, as_flags
 from jaxpriv.errors import require
+from jaxpriv.inputs.arrays import Arrays, as_flags
 from jaxpriv.signals import outputs
 from jaxpriv.signals.imported import Models, read_truth
 

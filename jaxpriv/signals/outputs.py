@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxpriv.data.arrays import Arrays, as_flags, as_names, check_finite
 from jaxpriv.errors import InputError, listing, require
+from jaxpriv.inputs.arrays import Arrays, as_flags, as_names, check_finite
 from jaxpriv.signals.logits import logits_from_probabilities, look_like_probabilities
 
 OUTPUTS_FORMAT = 1

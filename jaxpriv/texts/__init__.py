@@ -1,1 +1,1 @@
-"""Text records: their files, layouts, split and tokens. No JAX."""
+"""A record as the text and tokens that a model was trained on. No JAX."""

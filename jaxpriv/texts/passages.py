@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jaxpriv.errors import require
-from jaxpriv.texts.records import Chat, Content, Instruction, Prompt, Text
+from jaxpriv.inputs.texts.records import Chat, Content, Instruction, Prompt, Text
 from jaxpriv.texts.turns import Span, Template, find_turn
 
 _ROLES_OFTEN_LEFT_OUT = ("system", "developer", "tool")

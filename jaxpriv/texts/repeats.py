@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from jaxpriv.texts.split import normalised
+from jaxpriv.inputs.texts.split import normalised
 
 # Scripts that are written without spaces count a character as a word.
 _WORD = r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]"

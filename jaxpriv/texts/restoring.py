@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxpriv.errors import InputError
-from jaxpriv.texts.chats import CALL_KEYS, REASONING_KEYS, SPOKEN_KEYS, Chat, Turn
-from jaxpriv.texts.parts import essence, holds, is_prose, texts_in
+from jaxpriv.inputs.texts.chats import CALL_KEYS, REASONING_KEYS, SPOKEN_KEYS, Chat, Turn
+from jaxpriv.inputs.texts.parts import essence, holds, is_prose, texts_in
+from jaxpriv.inputs.texts.records import Instruction, Record
+from jaxpriv.inputs.texts.values import as_list, shown_name
 from jaxpriv.texts.passages import Edit, Passage, instruction_chat
-from jaxpriv.texts.records import Instruction, Record
 from jaxpriv.texts.turns import MARK, Span, Template, difference, find_turn
-from jaxpriv.texts.values import as_list, shown_name
 
 _MESSAGE_STRUCTURE = ("role", "id", "tool_call_id")
 

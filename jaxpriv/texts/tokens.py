@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -78,3 +78,21 @@ class Encoded:
             return self
         ids, offsets = self.ids[-count:], self.offsets[-count:]
         return replace(self, ids=ids, offsets=offsets, start=0, begin=int(offsets[0, 0]))
+
+
+class Tokenized(Protocol):
+    """What a report reads of a text, whether jaxpriv encoded it (see `Encoded`) or it was imported."""
+
+    @property
+    def ids(self) -> np.ndarray: ...
+    @property
+    def cut(self) -> bool: ...
+    @property
+    def predicted(self) -> int: ...
+    def scored(self, view: View) -> np.ndarray: ...
+    def scored_text(self, view: View) -> str: ...
+
+
+def split_by_text(values: np.ndarray, texts: Sequence[Tokenized]) -> list[np.ndarray]:
+    """`values` has an entry for each predicted token of the texts."""
+    return np.split(values, np.cumsum([text.predicted for text in texts])[:-1])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxpriv.errors import InputError
-from jaxpriv.texts.chats import CALL_KEYS, REASONING_KEYS, Chat, Turn
+from jaxpriv.inputs.texts.chats import CALL_KEYS, REASONING_KEYS, Chat, Turn
 
 Span = tuple[int, int]
 Template = Callable[[Chat], str]

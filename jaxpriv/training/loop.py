@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxpriv.core.model import PyTree, Weights
-from jaxpriv.core.rows import take
+from jaxpriv.compute.model import PyTree, Weights
+from jaxpriv.compute.rows import take
 
 
 class TrainState(NamedTuple):

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpriv.core.model import Model, PyTree, Weights
+from jaxpriv.compute.model import Model, PyTree, Weights
 from jaxpriv.errors import require
 from jaxpriv.training.augment import Augment
 from jaxpriv.training.loop import Batch, TrainState, shuffled_batches

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxpriv.data.plan import Purpose, generator
-from jaxpriv.hf.checkpoint import LanguageModel
-from jaxpriv.hf.tokenizer import Tokenizer
-from jaxpriv.measure.language.scoring import mean_losses
+from jaxpriv.language.hf.checkpoint import LanguageModel
+from jaxpriv.language.hf.tokenizer import Tokenizer
+from jaxpriv.language.scoring.forward import mean_losses
 from jaxpriv.progress import Advance
+from jaxpriv.seeds import Purpose, generator
 from jaxpriv.texts.passages import plain_passage
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.tuning.settings import SecretSettings

@@ -14,10 +14,10 @@ from etils import epath
 from jax.sharding import Mesh
 
 from jaxpriv import hosts
-from jaxpriv.core.placement import place
-from jaxpriv.core.saving import restore_tree, save_tree
-from jaxpriv.data.examples import hash_arrays
+from jaxpriv.compute.placement import place
+from jaxpriv.compute.saving import restore_tree, save_tree
 from jaxpriv.errors import InputError, located
+from jaxpriv.inputs.labelled.examples import hash_arrays
 from jaxpriv.progress import warn
 from jaxpriv.storage import check_format, remove_folder, write_whole
 from jaxpriv.training.loop import TrainState

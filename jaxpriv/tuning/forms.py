@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from flax import traverse_util
 
-from jaxpriv.core.model import PyTree
+from jaxpriv.compute.model import PyTree
 from jaxpriv.errors import listing, require
-from jaxpriv.hf.checkpoint import LanguageModel, is_stacked
-from jaxpriv.hf.families.family import Family
-from jaxpriv.hf.prompts import embeddings
-from jaxpriv.models import lora
-from jaxpriv.models.transformer import Architecture, parameter_shapes
+from jaxpriv.language import lora
+from jaxpriv.language.hf.checkpoint import LanguageModel, is_stacked
+from jaxpriv.language.hf.families.family import Family
+from jaxpriv.language.hf.prompts import embeddings
+from jaxpriv.language.transformer import Architecture, parameter_shapes
 from jaxpriv.tuning.settings import LoraSettings
 
 _FAMILIES_OF_KINDS = {"attention": ("qkv", "query", "key", "value", "out"), "mlp": ("up", "gate", "down")}

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxpriv.core.model import PyTree
-from jaxpriv.core.rows import take
+from jaxpriv.compute.model import PyTree
+from jaxpriv.compute.rows import take
 from jaxpriv.defenses.dp_sgd import noisy_mean
-from jaxpriv.models import lora
+from jaxpriv.language import lora
 from jaxpriv.tuning.batches import Pool
 from jaxpriv.tuning.forms import joined
 from jaxpriv.tuning.losses import Network, cross_entropy

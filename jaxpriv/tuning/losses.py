@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
 
-from jaxpriv.core import devices
-from jaxpriv.measure.language.vocabulary import Statistics, add_rows, head_weight, no_rows, predict
-from jaxpriv.models import lora
-from jaxpriv.models.transformer import Architecture, Transformer
+from jaxpriv.compute import devices
+from jaxpriv.language import lora
+from jaxpriv.language.scoring.vocabulary import Statistics, add_rows, head_weight, no_rows, predict
+from jaxpriv.language.transformer import Architecture, Transformer
 from jaxpriv.tuning.batches import Pool
 
 

@@ -9,16 +9,16 @@ import numpy as np
 import optax
 from etils import epath
 
-from jaxpriv.core.fingerprint import fingerprint
-from jaxpriv.core.model import PyTree
-from jaxpriv.core.placement import place
-from jaxpriv.core.trees import by_path, from_paths
+from jaxpriv.compute.fingerprint import fingerprint
+from jaxpriv.compute.model import PyTree
+from jaxpriv.compute.placement import place
+from jaxpriv.compute.trees import by_path, from_paths
 from jaxpriv.cwrf.masks import rewind, top_mask
 from jaxpriv.cwrf.scores import begin_tally, tally_step
 from jaxpriv.cwrf.settings import fine_tuning_epochs
-from jaxpriv.data.plan import Purpose, generator
 from jaxpriv.progress import track
-from jaxpriv.signals.store import FolderStore
+from jaxpriv.runs.store import FolderStore
+from jaxpriv.seeds import Purpose, generator
 from jaxpriv.tuning.batches import pack_update
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.gradients import Loss, Update, plain_gradient

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from jaxpriv.errors import require
-from jaxpriv.hf.checkpoint import LanguageModel
-from jaxpriv.measure.language.generation import generate
-from jaxpriv.measure.language.setting import Setting
-from jaxpriv.models.sampling import Sampling
+from jaxpriv.language.generation import generate
+from jaxpriv.language.hf.checkpoint import LanguageModel
+from jaxpriv.language.measurements.setup import Setting
+from jaxpriv.language.sampling import Sampling
 from jaxpriv.progress import track
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.tuning.examples import Example

@@ -13,15 +13,15 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from rich.filesize import decimal
 
-from jaxpriv.core import devices
-from jaxpriv.core.fingerprint import fingerprint_operations
-from jaxpriv.core.model import PyTree, Weights
-from jaxpriv.core.placement import devices_of, local_copies, place, put, shardings
-from jaxpriv.core.rewriting import for_cpu
-from jaxpriv.core.trees import count_entries
+from jaxpriv.compute import devices
+from jaxpriv.compute.cpu.rewriting import for_cpu
+from jaxpriv.compute.fingerprint import fingerprint_operations
+from jaxpriv.compute.model import PyTree, Weights
+from jaxpriv.compute.placement import devices_of, local_copies, place, put, shardings
+from jaxpriv.compute.trees import count_entries
 from jaxpriv.cwrf.masks import FrozenState, freeze
 from jaxpriv.errors import InputError
-from jaxpriv.hf.sizing import BYTES_PER_TRAINED_ENTRY
+from jaxpriv.language.hf.sizing import BYTES_PER_TRAINED_ENTRY
 from jaxpriv.training.loop import Batch, Gradient, TrainState, initial_state, run_steps
 from jaxpriv.tuning.batches import Geometry, Pool, pack_update
 from jaxpriv.tuning.examples import Example

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from etils import epath
 
-from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import full_form, joined
 from jaxpriv.tuning.settings import TrapSettings, TuneSettings

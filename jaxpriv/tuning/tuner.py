@@ -16,16 +16,16 @@ from etils import epath
 from jax.sharding import Mesh
 
 from jaxpriv import hosts
-from jaxpriv.core import devices
-from jaxpriv.core.fingerprint import fingerprint
-from jaxpriv.core.model import PyTree
-from jaxpriv.core.placement import first_copy, place, whole_mesh
-from jaxpriv.core.trees import by_path
-from jaxpriv.data.plan import Purpose, generator
+from jaxpriv.compute import devices
+from jaxpriv.compute.fingerprint import fingerprint
+from jaxpriv.compute.model import PyTree
+from jaxpriv.compute.placement import first_copy, place, whole_mesh
+from jaxpriv.compute.trees import by_path
 from jaxpriv.defenses import dp_sgd
 from jaxpriv.errors import DivergedError
-from jaxpriv.hf.checkpoint import LanguageModel
+from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.progress import track
+from jaxpriv.seeds import Purpose, generator
 from jaxpriv.stopping import held_back
 from jaxpriv.training.loop import TrainState
 from jaxpriv.tuning.batches import Geometry, Unit, choose_geometry, pack_update

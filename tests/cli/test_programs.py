@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxpriv.cli.programs import drop_oldest, keep_compiled_programs
-from jaxpriv.core.devices import Layout, compile_for_group
+from jaxpriv.compute.devices import Layout, compile_for_group
 
 
 @pytest.fixture

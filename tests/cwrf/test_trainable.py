@@ -7,7 +7,7 @@ from flax import nnx, traverse_util
 from flax.core import FrozenDict
 
 import jaxpriv
-from jaxpriv.core.trees import by_path
+from jaxpriv.compute.trees import by_path
 from tests.cases import blobs
 
 (X, Y), KEY = blobs(40), jax.random.key(0)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import jaxpriv
+from jaxpriv.classifiers.inputs import Objects
+from jaxpriv.commands.defend import prepare_defense
 from jaxpriv.defenses.catalog import DEFENSES
-from jaxpriv.shadows.run import run_sweep
-from jaxpriv.workflows.defend import prepare_defense
-from jaxpriv.workflows.inputs import Objects
+from jaxpriv.sweep.run import run_sweep
 from tests.cases import blobs, small_config
 
 SETTINGS = {"none": {}, "dp_sgd": {"noise_multiplier": 1}, "relaxloss": {"alpha": 0.5}, "hamp": {}, "ccl": {}}

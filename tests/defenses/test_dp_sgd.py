@@ -10,15 +10,15 @@ from flax import nnx
 from jax.flatten_util import ravel_pytree
 
 import jaxpriv
-from jaxpriv.core.gradients import factored_grads
-from jaxpriv.core.model import Model, Weights, cross_entropy
-from jaxpriv.core.trees import shapes
+from jaxpriv.classifiers.caveats import dp_notes
+from jaxpriv.classifiers.inputs import Objects
+from jaxpriv.commands.defend import prepare_defense
+from jaxpriv.compute.gradients import factored_grads
+from jaxpriv.compute.model import Model, Weights, cross_entropy
+from jaxpriv.compute.trees import shapes
 from jaxpriv.defenses import accounting, dp_sgd
 from jaxpriv.training.loop import Batch, initial_state
 from jaxpriv.training.method import Course
-from jaxpriv.workflows.caveats import dp_notes
-from jaxpriv.workflows.defend import prepare_defense
-from jaxpriv.workflows.inputs import Objects
 from tests import user_code
 from tests.cases import blobs, reference, small_config
 

@@ -10,13 +10,13 @@ import typer
 import yaml
 
 import jaxpriv
+from jaxpriv.adapters.config import is_tuning, parse_remedies, parse_tuning
+from jaxpriv.classifiers.config import parse_audit_config
+from jaxpriv.classifiers.entries import parse_comparison, parse_weights_study
 from jaxpriv.cli.app import app
-from jaxpriv.config.audit import parse_audit_config
-from jaxpriv.config.comparison import parse_comparison, parse_weights_study
-from jaxpriv.config.document import apply_overrides, parse_overrides, read_document
-from jaxpriv.config.recovery import parse_recovery
-from jaxpriv.config.tuning import is_tuning, parse_remedies, parse_tuning
 from jaxpriv.errors import located
+from jaxpriv.inputs.config.document import apply_overrides, parse_overrides, read_document
+from jaxpriv.recovery.config import parse_recovery
 from tests.cases import ROOT
 from tests.docs import pages
 

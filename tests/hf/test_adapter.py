@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxpriv import InputError
-from jaxpriv.models import lora
+from jaxpriv.language import lora
 from tests.language import ADAPTERS, FIXTURES, check_gradients, check_tokens, copy_of, load
 
 QUERY = "base_model.model.model.layers.1.self_attn.q_proj"

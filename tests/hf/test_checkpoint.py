@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from jaxpriv import InputError
-from jaxpriv.hf import tensors
-from jaxpriv.hf.checkpoint import load_checkpoint
-from jaxpriv.hf.families.catalog import DECODERS
+from jaxpriv.language.hf import tensors
+from jaxpriv.language.hf.checkpoint import load_checkpoint
+from jaxpriv.language.hf.families.catalog import DECODERS
 from tests.language import BASES, FIXTURES, check_gradients, check_tokens, copy_of, load
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from jaxpriv import InputError, audit_adapter
-from jaxpriv.hf.adapter import apply_adapter
-from jaxpriv.hf.adapter_config import read_adapter_config
-from jaxpriv.hf.checkpoint import load_checkpoint, read_architecture
-from jaxpriv.hf.export import model_files
-from jaxpriv.hf.families.catalog import DECODERS, MASKED_MODELS
+from jaxpriv.language.hf.adapter import apply_adapter
+from jaxpriv.language.hf.adapter_config import read_adapter_config
+from jaxpriv.language.hf.checkpoint import load_checkpoint, read_architecture
+from jaxpriv.language.hf.export import model_files
+from jaxpriv.language.hf.families.catalog import DECODERS, MASKED_MODELS
 from tests.language import EDITS, FIXTURES, MASKED_TEXT, copy_of, edited_copy, log_probs, made_up_texts
 
 FAMILIES = DECODERS | MASKED_MODELS

@@ -16,7 +16,7 @@ COMMIT, TAGGED = "a" * 40, "b" * 40
 FIND = """
 import sys
 from jaxpriv import InputError
-from jaxpriv.hf.hub import find_folder
+from jaxpriv.language.hf.hub import find_folder
 for name in sys.argv[1:]:
     try:
         print(*sorted(path.name for path in find_folder(name).iterdir()))

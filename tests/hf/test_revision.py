@@ -8,8 +8,8 @@ import pytest
 from huggingface_hub import constants
 
 import jaxpriv
-from jaxpriv.hf.hub import HubName, find_folder
-from jaxpriv.hf.revision import base_revision, check_revision, name_and_revision
+from jaxpriv.language.hf.hub import HubName, find_folder
+from jaxpriv.language.hf.revision import base_revision, check_revision, name_and_revision
 from tests.language import copy_of, made_up_texts
 
 OLD, NEW = "1a" * 20, "2b" * 20

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from jaxpriv import InputError
-from jaxpriv.hf.tokenizer import load_tokenizer
+from jaxpriv.inputs.texts.records import Chat, Instruction, Prompt
+from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.texts.passages import plain_passage, render
-from jaxpriv.texts.records import Chat, Instruction, Prompt
 from tests.language import FIXTURES
 
 LOOP = "{{ bos_token }}{%% for m in messages %%}<|turn|>{{ m.role }}\n%s<|end|>\n{%% endfor %%}"

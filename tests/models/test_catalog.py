@@ -5,8 +5,8 @@ import pytest
 from flax import nnx
 
 import jaxpriv
-from jaxpriv.core.trees import count_entries
-from jaxpriv.data.examples import make_examples
+from jaxpriv.compute.trees import count_entries
+from jaxpriv.inputs.labelled.examples import make_examples
 from jaxpriv.models import cnn, mlp, resnet, vit
 from jaxpriv.models.catalog import ARCHITECTURES, build_model
 from tests import user_code

@@ -6,7 +6,7 @@ import pytest
 from flax import nnx
 
 from jaxpriv import InputError
-from jaxpriv.data.examples import make_examples
+from jaxpriv.inputs.labelled.examples import make_examples
 from jaxpriv.models.catalog import ARCHITECTURES, build_model
 from jaxpriv.models.given import is_plain_table
 from tests import user_code

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 import jaxpriv
-from jaxpriv.hf.checkpoint import load_checkpoint
+from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.tuning.batches import Geometry
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import lora_form

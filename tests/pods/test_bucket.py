@@ -8,7 +8,7 @@ from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
 
 import jaxpriv
-from jaxpriv.shadows.supplied import read_checkpoint
+from jaxpriv.sweep.supplied import read_checkpoint
 from jaxpriv.tuning import tuner
 from tests.cases import blobs, outputs
 from tests.language import copy_of

@@ -10,8 +10,8 @@ import pytest
 from etils import epath
 
 import jaxpriv
-from jaxpriv.hf.release import Release, write_release
-from jaxpriv.report import folder as run_folder
+from jaxpriv.language.hf.release import Release, write_release
+from jaxpriv.runs import folder as run_folder
 from jaxpriv.training.loop import TrainState
 from jaxpriv.tuning.checkpoints import Checkpoints, Reached
 from tests.cases import ROOT, outputs

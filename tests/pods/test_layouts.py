@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import jaxpriv
-from jaxpriv.core.devices import Layout
-from jaxpriv.core.rows import OnHost
-from jaxpriv.core.trees import shapes
-from jaxpriv.shadows import schedule
-from jaxpriv.shadows.settings import ShadowSettings
-from jaxpriv.workflows.inputs import Objects, load_inputs
-from jaxpriv.workflows.study import prepare_audit
+from jaxpriv.classifiers.inputs import Objects, load_inputs
+from jaxpriv.classifiers.study import prepare_audit
+from jaxpriv.compute.devices import Layout
+from jaxpriv.compute.rows import OnHost
+from jaxpriv.compute.trees import shapes
+from jaxpriv.sweep import schedule
+from jaxpriv.sweep.settings import ShadowSettings
 from tests.cases import blobs
 from tests.language import copy_of
 from tests.pods import jobs

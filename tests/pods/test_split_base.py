@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import jaxpriv
-from jaxpriv.core import devices
-from jaxpriv.hf.checkpoint import load_checkpoint
-from jaxpriv.hf.sizing import choose_devices
-from jaxpriv.measure.language import scoring
-from jaxpriv.models.transformer import parameter_shapes
+from jaxpriv.compute import devices
+from jaxpriv.language.hf.checkpoint import load_checkpoint
+from jaxpriv.language.hf.sizing import choose_devices
+from jaxpriv.language.scoring import forward
+from jaxpriv.language.transformer import parameter_shapes
 from jaxpriv.tuning.forms import full_form
 from tests.language import FIXTURES
 from tests.pods import jobs
@@ -63,7 +63,7 @@ def test_a_base_takes_the_fewest_devices_that_leave_room(monkeypatch, room, want
 
 def lowered(shape, params):
     ids, variables = np.zeros((1, 16), np.int32), {"params": params, "lora": {}}
-    return scoring._predict.lower((shape,), ("log_prob",), 512, [variables], ids, ids, ids, ids)
+    return forward._predict.lower((shape,), ("log_prob",), 512, [variables], ids, ids, ids, ids)
 
 
 def test_the_program_does_not_grow_with_depth():

@@ -15,14 +15,14 @@ import pytest
 from etils import epath
 
 import jaxpriv
-from jaxpriv.report import folder as run_folder
-from jaxpriv.shadows import run, schedule
-from jaxpriv.shadows.sweep import Sweep
-from jaxpriv.signals import store
-from jaxpriv.training import recipe
+from jaxpriv.classifiers.inputs import Objects, load_inputs
+from jaxpriv.classifiers.study import prepare_audit
+from jaxpriv.runs import folder as run_folder
+from jaxpriv.runs import store
+from jaxpriv.sweep import run, schedule
+from jaxpriv.sweep.orders import Sweep
+from jaxpriv.training import loop_recipe
 from jaxpriv.tuning import tuner
-from jaxpriv.workflows.inputs import Objects, load_inputs
-from jaxpriv.workflows.study import prepare_audit
 from tests.cases import blobs
 from tests.pods import jobs
 from tests.pods.jobs import SWEEP, assert_alike, sweep
@@ -43,9 +43,11 @@ def interruptible():
 
 def watch_calls(monkeypatch, then=lambda step: None):
     """Makes each call one step long, and lists the step that it reaches."""
-    steps, check = [], recipe._check_losses
-    monkeypatch.setattr(recipe, "_SECONDS_PER_CALL", 0)
-    monkeypatch.setattr(recipe, "_check_losses", lambda *given: (check(*given), steps.append(given[2]), then(given[2])))
+    steps, check = [], loop_recipe._check_losses
+    monkeypatch.setattr(loop_recipe, "_SECONDS_PER_CALL", 0)
+    monkeypatch.setattr(
+        loop_recipe, "_check_losses", lambda *given: (check(*given), steps.append(given[2]), then(given[2]))
+    )
     return steps
 
 
@@ -87,7 +89,7 @@ def test_after_a_full_disk_the_last_whole_checkpoint_is_used(unbroken, tmp_path,
 
     with monkeypatch.context() as patch, pytest.raises(jaxpriv.InputError, match=r"No space left.*free space"):  # noqa: PT012
         watch_calls(patch)
-        patch.setattr("jaxpriv.shadows.states._TRAINING_PER_SAVING", 0)
+        patch.setattr("jaxpriv.sweep.states._TRAINING_PER_SAVING", 0)
         patch.setattr(type(epath.Path()), "write_bytes", filling)
         jaxpriv.train_shard(SWEEP, tmp_path, "0/6", data=blobs(), overrides={"shadows.checkpoint_seconds": 0})
     assert (saved_steps(tmp_path), list(tmp_path.rglob("*.part"))) == ([2, 3], [])
@@ -127,7 +129,7 @@ def killed_sweep(folder, cache, moment):
     jax.config.update("jax_compilation_cache_dir", str(cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     random, work = np.random.default_rng(moment), run.run_work
-    recipe._SECONDS_PER_CALL, operations = 0, itertools.count(-int(random.integers(1, 150)))
+    loop_recipe._SECONDS_PER_CALL, operations = 0, itertools.count(-int(random.integers(1, 150)))
 
     def die():
         os.kill(os.getpid(), signal.SIGKILL)

@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from jaxpriv.hf.tokenizer import load_tokenizer
-from jaxpriv.measure.language.generation import Frame, generate
-from jaxpriv.models.transformer import Transformer
+from jaxpriv.language.generation import Frame, generate
+from jaxpriv.language.hf.tokenizer import load_tokenizer
+from jaxpriv.language.transformer import Transformer
 from jaxpriv.recovery import steps
 from jaxpriv.recovery.alignment import gradient_cosines
 from jaxpriv.recovery.asking import Asker
 from jaxpriv.recovery.attacks import Attacker, Group
+from jaxpriv.recovery.pairs import Pair
 from jaxpriv.recovery.settings import GenerateSettings, Query, SelectSettings
-from jaxpriv.signals.store import MemoryStore
-from jaxpriv.texts.pairs import Pair
+from jaxpriv.runs.store import MemoryStore
 from jaxpriv.tuning.batches import Geometry, pack_update
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import joined, lora_form

@@ -5,10 +5,10 @@ import pytest
 from etils import epath
 
 import jaxpriv
-from jaxpriv.hf.release import read_release
-from jaxpriv.report.folder import begin_run
-from jaxpriv.shadows.export import check_replaceable
-from jaxpriv.shadows.supplied import read_checkpoint
+from jaxpriv.language.hf.release import read_release
+from jaxpriv.runs.folder import begin_run
+from jaxpriv.sweep.export import check_replaceable
+from jaxpriv.sweep.supplied import read_checkpoint
 from tests.cases import ROOT, outputs
 
 

@@ -7,14 +7,14 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
+from jaxpriv.adapters.assumptions import check_base_name
 from jaxpriv.attacks.extraction import Extracted
-from jaxpriv.report import blind
-from jaxpriv.report.assumptions import check_base_name
-from jaxpriv.report.extraction import check_probe, count_extraction
-from jaxpriv.report.findings import most_exposed
-from jaxpriv.report.guesses import Guesses
-from jaxpriv.report.limits import Limits
-from jaxpriv.report.verdict import judge
+from jaxpriv.verdict import blind
+from jaxpriv.verdict.extraction import check_probe, count_extraction
+from jaxpriv.verdict.findings import most_exposed
+from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.rules import judge
+from jaxpriv.verdict.scores import Guesses
 from tests.language import made_up_texts
 
 MEMBER, NUMBERS = np.arange(4000) < 2000, np.arange(4000)

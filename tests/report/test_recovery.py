@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from jaxpriv.report.checks import Check
-from jaxpriv.report.recovery_verdict import Outcomes, judge_trial
+from jaxpriv.recovery.verdict import Outcomes, judge_trial
+from jaxpriv.verdict.checks import Check
 
 
 def outcome(found, pairs, pool=None):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxpriv.config.tuning import parse_remedies
-from jaxpriv.report.exposure import check_exposure, measure_exposure
-from jaxpriv.report.guesses import Guesses
-from jaxpriv.report.limits import Limits
+from jaxpriv.adapters.config import parse_remedies
 from jaxpriv.report.remedies import Remedy, recommend
-from jaxpriv.report.verdict import judge
+from jaxpriv.verdict.exposure import check_exposure, measure_exposure
+from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.rules import judge
+from jaxpriv.verdict.scores import Guesses
 
 
 def test_one_of_many_candidates_needs_more_to_pass():

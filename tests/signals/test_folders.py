@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 import jaxpriv
 from jaxpriv.attacks import lira
 from jaxpriv.attacks.settings import AttackSettings
-from jaxpriv.data.arrays import ArraysInMemory
+from jaxpriv.inputs.arrays import ArraysInMemory
 from jaxpriv.signals.experiments import models_in_experiments
 from jaxpriv.signals.imported import import_signals
 from jaxpriv.signals.model_files import models_in_files

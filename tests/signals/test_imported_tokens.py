@@ -7,9 +7,9 @@ import pytest
 from scipy import special
 
 import jaxpriv
-from jaxpriv.data.arrays import ArraysInMemory, open_npz
-from jaxpriv.hf.tokenizer import load_tokenizer
-from jaxpriv.measure.language.scoring import token_signals
+from jaxpriv.inputs.arrays import ArraysInMemory, open_npz
+from jaxpriv.language.hf.tokenizer import load_tokenizer
+from jaxpriv.language.scoring.forward import token_signals
 from jaxpriv.signals.imported_tokens import TokenReader
 from jaxpriv.texts.passages import plain_passage
 from tests.adapters import tune

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxpriv.hf.tokenizer import load_tokenizer
-from jaxpriv.texts.parts import essence, holds
+from jaxpriv.inputs.texts.parts import essence, holds
+from jaxpriv.inputs.texts.records import fields_with_text, read_records
+from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.texts.passages import render
-from jaxpriv.texts.records import fields_with_text, read_records
 from jaxpriv.texts.restoring import restore
 from tests.language import FIXTURES
 

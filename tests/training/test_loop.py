@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxpriv.core.model import Weights
+from jaxpriv.compute.model import Weights
 from jaxpriv.training import augment
 from jaxpriv.training.loop import initial_state, run_steps, shuffled_batches
 from jaxpriv.training.settings import TrainSettings, build_optimizer

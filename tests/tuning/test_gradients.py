@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
-from jaxpriv.models import lora
-from jaxpriv.models.transformer import Transformer
+from jaxpriv.language import lora
+from jaxpriv.language.transformer import Transformer
 from jaxpriv.tuning import losses
 from jaxpriv.tuning.batches import Geometry, choose_geometry, pack_update
 from jaxpriv.tuning.examples import Example

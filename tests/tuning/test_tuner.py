@@ -7,9 +7,9 @@ import pytest
 from etils import epath
 
 import jaxpriv
-from jaxpriv.core import devices
+from jaxpriv.compute import devices
 from jaxpriv.errors import DivergedError
-from jaxpriv.models.transformer import Transformer
+from jaxpriv.language.transformer import Transformer
 from jaxpriv.tuning import step, tuner
 from jaxpriv.tuning.batches import Geometry
 from jaxpriv.tuning.examples import Example

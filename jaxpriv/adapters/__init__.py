@@ -1,0 +1,1 @@
+"""The audit and the tuning of a language model, each from its inputs to its report."""

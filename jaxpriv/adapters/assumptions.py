@@ -1,0 +1,86 @@
+"""What an adapter's audit had to assume or leave out. Tuning lowers the loss under a wrong prompt or base too, so the
+scores cannot show that an assumption was wrong."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxpriv.errors import listing
+from jaxpriv.inputs.texts.records import Instruction
+from jaxpriv.inputs.texts.split import Split
+from jaxpriv.inputs.texts.values import shown_name, shown_names
+from jaxpriv.texts.restoring import Part
+from jaxpriv.texts.tokens import Encoded
+from jaxpriv.verdict.checks import Check, few_on_each_side
+
+IN_CONTEXT = Check("in_context", False, "The members are in the prompt, so whoever can read it or ask for it has them.")
+
+
+def check_cut(texts: Sequence[Encoded], member: np.ndarray, *, chosen: bool, rest_scored: bool) -> Iterator[Check]:
+    """`chosen` is whether the user said where the tuning cut. If not, the rest may be scored in the wrong context."""
+    cut = np.array([text.cut for text in texts])
+    if cut.any():
+        longest = max(len(text.ids) for text in texts)
+        detail = f"{cut.sum():,} of {len(cut):,} records were cut at {longest:,} tokens. " + (
+            "Their rest was scored that many tokens at a time. If the tuning read more at once, a leak may not show."
+            if rest_scored
+            else "The model was never shown their rest, so it was not audited."
+        )
+        yield Check("cut", chosen or few_on_each_side(cut, member), detail, limits_a_pass=True)
+
+
+def check_alpaca(split: Split, *, has_chat_template: bool) -> Iterator[Check]:
+    if any(isinstance(record.content, Instruction) for record in split.records):
+        doubt = ", though the tokenizer has a chat template" if has_chat_template else ""
+        detail = f"Instructions were put in Alpaca's prompt{doubt}. If the tuning used another, a leak may not show."
+        yield Check("prompt", not has_chat_template, detail, limits_a_pass=True)
+
+
+def check_template(texts: Sequence[Encoded]) -> Iterator[Check]:
+    """For chats under the template that was saved with the weights or the base."""
+    if any(text.passage.templated for text in texts):
+        detail = (
+            "Chats were put in the saved template. Markup that only the trainer's own template writes was not scored: "
+            "if it had one, give it as --chat-template."
+        )
+        yield Check("template", True, detail, limits_a_pass=True)
+
+
+def check_fields(names: Sequence[str]) -> Iterator[Check]:
+    """For weights from `tune`, which does not record the fields that it was given."""
+    if names:
+        flag = f"--field unused={','.join(map(shown_name, names))}"
+        detail = f"These fields hold text, and were not scored: {shown_names(names)}."
+        yield Check("fields", False, f"{detail} If the tuning never saw them, give {flag}.")
+
+
+def check_parts(put_back: Sequence[Sequence[Part]], skipped: Sequence[str]) -> Iterator[Check]:
+    """`put_back` has the restored parts of each record. `skipped` names labels, and what the user says was unused."""
+    counts = Counter(part for parts in put_back for part in dict.fromkeys(parts))
+
+    def described(parts: Sequence[Part]) -> str:
+        return listing((f"{part.description} ({counts[part]:,} of {len(put_back):,} records)" for part in parts), 12)
+
+    if known := [part for part in counts if not part.guessed]:
+        detail = f"The saved template leaves out {described(known)}. That text was put back, and scored as 'restored'."
+        yield Check("restored", True, detail, limits_a_pass=True)
+    if guessed := [part for part in counts if part.guessed]:
+        flag = f"--field unused={','.join(dict.fromkeys(part.field for part in guessed))}"
+        detail = (
+            f"The scored text leaves out {described(guessed)}. That text was scored in a guessed place, which can show "
+            f"a leak but cannot rule one out. If the tuning never saw it, give {flag}."
+        )
+        yield Check("left_out", False, detail)
+    if skipped:
+        detail = f"These fields were taken for labels, or given as unused, and not scored: {shown_names(skipped)}."
+        yield Check("fields", True, detail, limits_a_pass=True)
+
+
+def check_base_name(given: str, named: str | None) -> Iterator[Check]:
+    """The hub's cache keeps a model under `models--owner--name`."""
+    name = re.split(r"[/\\]", named.rstrip("/\\"))[-1] if named else ""
+    if name and name.casefold() not in re.split(r"[/\\]|--", given.casefold()):
+        detail = f"The adapter names its base as '{name}'. If --base is not that very model, a leak may not show."
+        yield Check("base", True, detail, limits_a_pass=True)

@@ -1,0 +1,65 @@
+"""The default attacks' scores for each other reading of the records."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxpriv.adapters.report import Scored, check_finite
+from jaxpriv.language.measurements.one_pass import ENDED
+from jaxpriv.language.measurements.setup import Setting, TextMeasurement
+from jaxpriv.language.measurements.stored import measure_texts
+from jaxpriv.runs.store import Store
+from jaxpriv.texts.readings import Reading, scores_alike
+from jaxpriv.texts.tokens import Tokenized, split_by_text
+from jaxpriv.verdict.subject_names import SUBJECTS
+
+
+def ended_views(usual: Sequence[Scored], setting: Setting) -> list[Scored]:
+    """The records with their end tokens, which the first pass has scored too."""
+    texts = [setting.ended(text) for text in usual[0].texts]
+    views = []
+    for view in usual:
+        measured = {key.removeprefix(ENDED): values for key, values in view.measured.items() if key.startswith(ENDED)}
+        views.append(Scored(view.view, view.split, texts, measured, reading="ended"))
+    check_finite(views)
+    return views
+
+
+def score_reading(
+    reading: Reading,
+    kept: np.ndarray,
+    ended: Sequence[Scored],
+    one_pass: TextMeasurement,
+    setting: Setting,
+    store: Store,
+    *,
+    progress: bool,
+) -> list[Scored]:
+    """Of the `kept` records, only those that differ from the `ended` ones go through the models."""
+    texts = list(itertools.compress(reading.texts, kept))
+    changed = [row for row, text in enumerate(texts) if not scores_alike(text, ended[0].texts[row])]
+    if not changed:
+        return []
+    labelled = dataclasses.replace(one_pass, label=f"Scoring {SUBJECTS[f'{reading.name}_whole']}")
+    found = measure_texts("tokens", labelled, setting, [texts[row] for row in changed], store, progress=progress)
+    views = []
+    for number, view in enumerate(ended):
+        measured = with_rows(view, texts, changed, {key: values[number] for key, values in found.items()})
+        views.append(Scored(view.view, view.split, texts, measured, reading=reading.name))
+    check_finite(views)
+    return views
+
+
+def with_rows(
+    usual: Scored, texts: Sequence[Tokenized], rows: Sequence[int], found: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """The measurements of `texts`, which equal the `usual` texts except in `rows`. `found` holds those of `rows`."""
+    measured = {name: usual.measured[name].copy() for name in found.keys() - {"completions"}}
+    for name, values in measured.items():
+        values[rows] = found[name]
+    flags = split_by_text(usual.measured["completions"], usual.texts)
+    for row, new in zip(rows, split_by_text(found["completions"], [texts[row] for row in rows]), strict=True):
+        flags[row] = new
+    return measured | {"completions": np.concatenate(flags)}

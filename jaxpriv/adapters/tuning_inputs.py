@@ -1,0 +1,136 @@
+"""A tuning's config into its base, its split and their tokens. Cheap checks come before costly loading."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+
+from jaxpriv.adapters.audit import plan_attacks
+from jaxpriv.adapters.config import TuneConfig, TuneEntry
+from jaxpriv.adapters.encoding import check_template_is_used, encode_records
+from jaxpriv.adapters.holdout import Parts, hold_out
+from jaxpriv.adapters.inputs import neighbour_source, token_limit
+from jaxpriv.errors import listing, located, require
+from jaxpriv.inputs.texts.records import Source, parse_fields, read_records
+from jaxpriv.language.hf.chat_template import read_template
+from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
+from jaxpriv.language.hf.hub import find_folder
+from jaxpriv.language.hf.sizing import choose_devices
+from jaxpriv.language.hf.tokenizer import Tokenizer, load_tokenizer
+from jaxpriv.language.measurements.setup import TextAttackSettings
+from jaxpriv.storage import as_path
+from jaxpriv.texts.tokens import Encoded
+from jaxpriv.tuning.canaries import Canaries, draw_canaries
+from jaxpriv.tuning.examples import Example, make_example
+from jaxpriv.tuning.forms import adapted_modules
+from jaxpriv.tuning.settings import TuneSettings
+
+
+@dataclass(frozen=True)
+class Material:
+    """What every entry shares.
+
+    Attributes:
+        name: The base's, as an adapter's config gives it.
+        texts: Those of the split, members first.
+        template: The chat template, if the config gives one.
+        attacks: The config's, with the masked model's folder if one is needed.
+    """
+
+    base: LanguageModel
+    name: str
+    folder: Path
+    tokenizer: Tokenizer
+    template: str | None
+    max_tokens: int
+    parts: Parts
+    texts: list[Encoded]
+    auxiliary: list[Encoded]
+    canaries: Canaries | None
+    attacks: TextAttackSettings
+
+    def examples(self, settings: TuneSettings) -> tuple[np.ndarray, list[Example]]:
+        """The numbers of the members that have a token to learn, and their examples followed by the canaries'."""
+        split, ends = self.parts.split, self.tokenizer.ends
+        own = [
+            make_example(text, settings, ends, record.group)
+            for text, record in itertools.compress(zip(self.texts, split.records, strict=True), split.member)
+        ]
+        rows = np.flatnonzero([example.counted.any() for example in own])
+        require(len(rows), "no member has a token to learn. If answers were cut off, raise train.max_tokens.")
+        planted = self.canaries.planted() if self.canaries else []
+        return rows, [*(own[row] for row in rows), *(make_example(text, settings, ends, own) for own, text in planted)]
+
+    def auxiliary_examples(self, settings: TuneSettings) -> list[Example]:
+        own = (make_example(text, settings, self.tokenizer.ends) for text in self.auxiliary)
+        usable = [example for example in own if example.counted.any()]
+        require(usable, "no auxiliary record has a token to learn. Raise data.auxiliary.")
+        return usable
+
+    def notes(self) -> list[str]:
+        repeats = self.parts.repeats
+        return [f"{len(repeats):,} records repeated an earlier one, and were removed: {listing(repeats)}."] * bool(
+            repeats
+        )
+
+
+def find_model(name: str, start: epath.Path, *, revision: str | None = None) -> tuple[str, Path]:
+    """A folder beside the config wins over a hub model. The name is a path's last part, so that none is published."""
+    beside = Path(os.fspath(start / as_path(name)))
+    if beside.is_dir():
+        return beside.resolve().name, beside
+    return name, find_folder(name, revision=revision)
+
+
+def load_material(entries: Sequence[TuneEntry], start: epath.Path, data: Source | None) -> Material:
+    config: TuneConfig = entries[0].config
+    settings = config.data
+    require(
+        (data is None) != (settings.source is None),
+        "give the records once: as data.source in the config, or in Python as `data`.",
+    )
+    source = start / as_path(settings.source or "") if data is None else data
+    records = read_records(source, "data", parse_fields(settings.fields))
+    parts = hold_out(records, settings, config.seed, needs_auxiliary=any(e.config.needs_auxiliary for e in entries))
+    template = None if settings.chat_template is None else read_template(start / as_path(settings.chat_template))
+    check_template_is_used(records, given=template is not None, flag="data.chat_template")
+
+    require(config.seed < 2**32, "seed must be below 4294967296.")
+    attacks = config.attacks
+    if attacks.mask_model:
+        attacks = replace(attacks, mask_model=os.fspath(find_model(attacks.mask_model, start)[1]))
+    if "neighbours" in plan_attacks(attacks, parts.split, config.seed).needs:
+        neighbour_source(parts.split, attacks.mask_model, config.seed)
+
+    name, folder = find_model(config.base, start)
+    family, architecture = read_architecture(folder)
+    for entry in entries:
+        with located(entry.name) if len(entries) > 1 else located("the config"):
+            if entry.config.method == "lora":
+                adapted_modules(family, architecture, entry.config.lora)
+    longest = token_limit(config.train.max_tokens, architecture.context, "train.max_tokens")
+    tokenizer = load_tokenizer([folder], template)
+    texts, auxiliary = (
+        encode_records(
+            own,
+            [each.id for each in own],
+            tokenizer,
+            longest,
+            architecture.vocabulary,
+            instructions_as_chat=bool(template),
+        )
+        for own in (parts.split.records, parts.auxiliary)
+    )
+    require(
+        any(text.predicted for text in itertools.compress(texts, ~parts.split.member)),
+        "no non-member has two tokens or more. Check the records' field.",
+    )
+    canaries = draw_canaries(config.canaries, tokenizer, config.seed) if config.canaries.count else None
+    whole = any(entry.config.method == "full" or entry.config.precurious for entry in entries)
+    devices = choose_devices(folder, config.devices_per_model, models=1 + 2 * whole, trained_whole=whole)
+    base = load_checkpoint(folder, devices=devices)
+    return Material(base, name, folder, tokenizer, template, longest, parts, texts, auxiliary, canaries, attacks)

@@ -1,0 +1,129 @@
+"""From a finished study to the report on one variant, or on its exported weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpriv.classifiers import caveats
+from jaxpriv.classifiers.config import describe
+from jaxpriv.classifiers.report import Records, build_report, run_attacks
+from jaxpriv.classifiers.study import Study, Variant
+from jaxpriv.defenses.hamp import output_step
+from jaxpriv.inputs.labelled.examples import hash_arrays
+from jaxpriv.report.report import Report
+from jaxpriv.seeds import Purpose
+from jaxpriv.signals.table import Signals, collect_signals
+from jaxpriv.sweep.orders import Order, Sweep, ancestry
+from jaxpriv.verdict.checks import check_copies
+
+
+@dataclass(frozen=True)
+class Audited:
+    report: Report
+    signals: Signals
+    records: Records
+
+
+def audit_variant(study: Study, variant: Variant, command: str, *, progress: bool) -> Audited:
+    """Attacks each of a sweep's models, or its one target, through any output step."""
+    name = variant.entry.name if command != "audit" or study.splits.paired else "target"
+    return _audit(study, variant, name, command, variant.orders, study.splits.paired, variant.masked, progress)
+
+
+def audit_export(study: Study, variant: Variant) -> Report:
+    """Attacks the exported weights alone, as whoever gets them could: with no output step."""
+    assert variant.export
+    shadows = variant.orders[2 if study.splits.paired else 1 :]
+    report = _audit(
+        study, variant, variant.entry.name, "defend", [variant.export, *shadows], False, False, False
+    ).report
+    return replace(report, notes=[*report.notes, *caveats.export_notes(study, variant.export.job)])
+
+
+def _audit(
+    study: Study,
+    variant: Variant,
+    name: str,
+    command: str,
+    orders: Sequence[Order],
+    paired: bool,
+    masked: bool,
+    progress: bool,
+) -> Audited:
+    splits, config = study.splits, variant.entry.config
+    examples, seen = splits.examples, splits.attacked
+    attacks = variant.attacks_on_outputs if masked else variant.attacks
+    member = np.zeros((len(orders), len(examples)), bool)
+    for row, order in zip(member, orders, strict=True):
+        row[order.job.members] = True
+    targets = orders if paired else orders[:1]
+    measured = {
+        name: np.stack([study.sweep.measured(order, name)[seen] for order in targets])
+        for name in attacks
+        if name == "gradnorm"
+    }
+    logits = (_outputs(study.sweep, order, masked)[seen] for order in orders)
+    signals = collect_signals(
+        logits, examples.y[seen], member[:, seen], splits.population[seen], paired=paired, measured=measured
+    )
+    groups = None if examples.groups is None else examples.groups[seen]
+    records = Records(examples.ids[seen], examples.y[seen], groups, splits.canary[seen], examples.class_names)
+    defended = command != "audit" or config.defense.name != "none" or config.cwrf is not None
+    report = build_report(
+        signals,
+        records,
+        run_attacks(signals, records, attacks, config.attacks, progress=progress),
+        limits=config.limits,
+        settings=config.report,
+        notes=[
+            *caveats.data_notes(study),
+            *variant.notes,
+            *caveats.cwrf_notes(study, variant),
+            *caveats.dp_notes(study, variant, secret=orders[0].job.secret),
+        ],
+        provenance=_provenance(study, variant, command, orders, paired),
+        more_checks=[
+            check_copies(examples.copies_across(member[0], splits.pool), len(signals.audited)),
+            *caveats.assumptions(study, variant, masked=masked),
+        ],
+        name=name,
+        defense={"dp": variant.dp, "cwrf": caveats.describe_cwrf(study, variant)} if defended else None,
+    )
+    return Audited(report, signals, records)
+
+
+def _outputs(sweep: Sweep, order: Order, masked: bool) -> np.ndarray:
+    logits = sweep.measured(order, "logits")
+    if not masked:
+        return logits
+    # Shuffled, so that a record meets another random input in each model.
+    return output_step(logits, order.job.random(Purpose.OUTPUTS)[1].permutation(sweep.measured(order, "donors")))
+
+
+def _provenance(study: Study, variant: Variant, command: str, orders: Sequence[Order], paired: bool) -> dict[str, Any]:
+    sweep, first, weights = study.sweep, orders[0], None
+    if not paired and first.keep:
+        weights = sweep.weights(first.job, first.stage)
+    elif not paired and command == "audit":
+        weights = study.inputs.target_weights(study.stages.model(variant.entry.config.model).shapes)
+    return {
+        "command": command,
+        "config": describe(variant.entry.config),
+        "given_in_memory": [name for name, value in vars(study.inputs.objects).items() if value is not None],
+        "data_sha256": sweep.examples.content_hash,
+        **({"target_sha256": hash_arrays(*jax.tree.leaves(weights))} if weights else {}),
+        "model_fingerprints": [sweep.name(order.job, order.stage) for order in orders],
+        "models_trained": study.trained,
+        "devices": f"{jax.device_count()} x {jax.local_devices()[0].device_kind}",
+    }
+
+
+def training_cost(study: Study, variant: Variant) -> tuple[float | None, int | None]:
+    """Of one model, with the stages that it shares: seconds on one core or device, and records' gradients."""
+    orders = variant.orders if study.splits.paired else variant.orders[:1]
+    seconds = [each for order in orders if (each := study.sweep.seconds(order.job, order.stage)) is not None]
+    gradients = sum(stage.recipe.records_seen for stage in ancestry(orders[0].stage))
+    return float(np.median(seconds)) if seconds else None, None if variant.entry.own_recipe else gradients

@@ -1,0 +1,128 @@
+"""What a report must say about how a variant was defended."""
+
+from dataclasses import asdict
+from typing import Any
+
+from jaxpriv.classifiers.study import FRESH_WEIGHTS, Study, Variant
+from jaxpriv.errors import listing
+from jaxpriv.metrics.shares import percent
+from jaxpriv.models.given import share_a_start
+from jaxpriv.training.recipe import Job
+from jaxpriv.training.user_recipe import OwnRecipe
+from jaxpriv.verdict.checks import Check
+
+_GIVEN_START = (
+    "The model brings weights of its own, or a table of numbers that cannot be told from weights, and every model "
+    "that was trained holds them."
+)
+_SHARED_START = (
+    "The training function's models have weights in common, so it starts each from the same ones. For fresh ones, "
+    "draw them from its `key`."
+)
+_UNKNOWN_START = (
+    "If those weights were trained on these records, the shadows share the leak and no attack can show it. If they "
+    "never saw these records, set model.pretrained_elsewhere to true."
+)
+_DECLARED_START = (
+    "Every model began with the same given weights. This rests on model.pretrained_elsewhere, which says that they "
+    "never saw these records. If they did, a leak would not show."
+)
+_RECIPE_START = (
+    "jaxpriv cannot see inside the training function. If it uses other records than its x and y, or weights that "
+    "were trained on these records, a leak may not show."
+)
+_GIVEN_INITIAL = "CWRF rewound to target.initial. If those weights were trained on these records, a leak may not show."
+_MASKED = "Outputs went through HAMP's output step. That protects nothing once the weights are released."
+
+
+def assumptions(study: Study, variant: Variant, *, masked: bool) -> list[Check]:
+    checks = [start] if (start := _check_start(study, variant)) else []
+    if masked:
+        checks.append(Check("output_step", True, _MASKED, limits_a_pass=True))
+    return checks
+
+
+def _check_start(study: Study, variant: Variant) -> Check | None:
+    """Attacks compare a model with its shadows, so they are blind to whatever all of them knew from the start."""
+    config, recipe = variant.entry.config, variant.orders[-1].stage.recipe
+    models = list(recipe.first_two.values()) if isinstance(recipe, OwnRecipe) else []
+    if variant.given_start or (len(models) == 2 and share_a_start(*models)):
+        if config.model.pretrained_elsewhere:
+            return Check("start", True, _DECLARED_START, limits_a_pass=True)
+        cause = f"{_GIVEN_START} {FRESH_WEIGHTS}" if variant.given_start else _SHARED_START
+        return Check("start", False, f"{cause} {_UNKNOWN_START}")
+    if variant.entry.own_recipe:
+        return Check("start", True, _RECIPE_START, limits_a_pass=True)
+    if config.cwrf and study.inputs.has_initial:
+        return Check("start", True, _GIVEN_INITIAL, limits_a_pass=True)
+    return None
+
+
+def data_notes(study: Study) -> list[str]:
+    if not (unused := study.splits.examples.unused_keys):
+        return []
+    return [
+        f"The data's {listing(map(repr, unused), 12)} went unused. Only x, y, ids, groups and class_names are read."
+    ]
+
+
+def describe_cwrf(study: Study, variant: Variant) -> dict[str, Any] | None:
+    """`cwrf` of a report's subject."""
+    cwrf = variant.entry.config.cwrf
+    if not cwrf or variant.entry.edit:
+        return None
+    held_out = cwrf.reference == "held_out" and study.splits.reference.any()
+    return {
+        "rate": variant.choice.rate if variant.choice else cwrf.rate,
+        "mask": cwrf.mask,
+        "reference": ("held_out" if held_out else "perturbed") if cwrf.needs_scores and cwrf.kl_weight else None,
+        "auto": asdict(variant.choice) if variant.choice else None,
+    }
+
+
+def cwrf_notes(study: Study, variant: Variant) -> list[str]:
+    described, notes = describe_cwrf(study, variant), []
+    if described and described["reference"] == "perturbed":
+        notes.append("CWRF had no real reference records. Its reference set was made by perturbing members.")
+    if choice := variant.choice:
+        lost = 100 * (choice.undefended_accuracy - choice.accuracies[choice.rates.index(choice.rate)])
+        how = "the highest within" if choice.within_budget else "the most accurate, since none is within"
+        notes.append(
+            f"The rate {percent(choice.rate)} was chosen as {how} the budget of {100 * choice.accuracy_budget:g} "
+            f"points of accuracy. Two pilot models {'lost' if lost > 0 else 'gained'} {abs(lost):.1f} at that rate, on "
+            f"{study.splits.validation.sum():,} records that are neither trained on nor audited."
+        )
+    return notes
+
+
+def dp_notes(study: Study, variant: Variant, *, secret: bool) -> list[str]:
+    """`secret` is whether the audited model's noise came from the operating system."""
+    config = variant.entry.config
+    if config.defense.name != "dp_sgd":
+        return []
+    if config.cwrf:
+        return [
+            "No ε is reported for CWRF with DP-SGD. The weights that it starts from and its mask come from the members "
+            "without noise, so the result is not differentially private."
+        ]
+    if not variant.dp:
+        return ["No ε is reported for a supplied target, since jaxpriv did not see its training."]
+    notes = [
+        "The noise and batches of these weights came from the operating system, not from the seed, and were not stored."
+        if secret
+        else "ε holds for weights that `jaxpriv defend` exports, whose noise is secret. The noise of the sweep's own "
+        "models follows from the seed, so do not release them."
+    ]
+    if variant.given_start:
+        notes.append("ε holds only if the weights that the model brought owe nothing to these records.")
+    if study.splits.examples.groups is not None:
+        notes.append("ε protects a record. A person with several records has a weaker guarantee.")
+    if config.data.scale == "standard":
+        notes.append("ε does not cover the means and spreads that data.scale took from the records.")
+    return notes
+
+
+def export_notes(study: Study, job: Job) -> list[str]:
+    canaries = study.splits.canary[job.members].sum()
+    note = f"These weights trained on {canaries:,} canaries, whose labels are wrong. Plant none for a model to release."
+    return [note] if canaries else []

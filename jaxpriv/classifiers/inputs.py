@@ -1,0 +1,188 @@
+"""The parts of an audit, each from an object in memory if there is one, and otherwise from the config."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+import optax
+from etils import epath
+
+from jaxpriv.classifiers.config import AuditConfig, ModelSettings, parse_audit_config
+from jaxpriv.compute.model import PyTree, Weights, cross_entropy, same_params
+from jaxpriv.errors import InputError, blamed_on, listing, located, require
+from jaxpriv.inputs.config.document import Config, read_config
+from jaxpriv.inputs.config.imports import import_object
+from jaxpriv.inputs.labelled.examples import Examples
+from jaxpriv.inputs.labelled.sources import load_examples
+from jaxpriv.inputs.lists import member_mask, read_list
+from jaxpriv.models.catalog import ARCHITECTURES, BuiltModel, ModelSource, build_model
+from jaxpriv.storage import PathLike, as_path
+from jaxpriv.sweep.supplied import fit_weights, read_checkpoint
+from jaxpriv.training import augment
+from jaxpriv.training.augment import Augment, Augmentation
+from jaxpriv.training.method import Loss
+from jaxpriv.training.settings import TrainSettings, build_optimizer
+from jaxpriv.training.user_recipe import TrainFunction
+
+Data: TypeAlias = tuple[Any, Any] | Mapping[str, Any]
+Optimizer: TypeAlias = optax.GradientTransformation | Callable[[int], optax.GradientTransformation]
+
+
+_CROP_PADDING = 4
+
+
+@dataclass(frozen=True)
+class Objects:
+    """What a caller gives in memory. `jaxpriv.audit` and `jaxpriv.defend` describe each."""
+
+    data: Data | None = None
+    model: ModelSource | None = None
+    optimizer: Optimizer | None = None
+    loss: Loss | None = None
+    augment: Augment | None = None
+    recipe: TrainFunction | None = None
+    target: PyTree = None
+    members: Any = None
+    initial: PyTree = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`folder` is where the config's relative paths start."""
+
+    config: AuditConfig
+    folder: epath.Path
+    objects: Objects
+
+    @property
+    def has_target(self) -> bool:
+        return self.objects.target is not None or bool(self.config.target.checkpoint)
+
+    @property
+    def has_initial(self) -> bool:
+        return self.objects.initial is not None or bool(self.config.target.initial)
+
+    def examples(self) -> Examples:
+        data = self.objects.data
+        if data is not None and not isinstance(data, Mapping):
+            require(
+                isinstance(data, tuple | list) and len(data) == 2,
+                "data must be (x, y), or a mapping with those keys. Name a file in the config's data.source.",
+            )
+            data = {"x": data[0], "y": data[1]}
+        return load_examples(self.config.data, self.folder, data)
+
+    def model(self, settings: ModelSettings, examples: Examples) -> BuiltModel:
+        if self.objects.model is not None:
+            require(settings == self.config.model, "`model` has no effect beside a model given in memory. Remove one.")
+            return self._users_model(self.objects.model, examples)
+        if settings.factory:
+            return self._users_model(import_object("model.factory", settings.factory, self.folder), examples)
+        if settings.name is None:
+            raise InputError(f"there is no model. Set model.name to one of {listing(ARCHITECTURES)}, or model.factory.")
+        network = ARCHITECTURES[settings.name].Network
+        return build_model(lambda num_classes: network(settings.options, num_classes), examples)
+
+    def starts_at_target(self, built: BuiltModel, examples: Examples) -> bool:
+        if not (built.given_weights and self.has_target):
+            return False
+        start = built.model.init(jax.random.key(0), jax.device_put(examples.x[:1]))
+        return same_params(start, self.target_weights(built.shapes))
+
+    def target_members(self, examples: Examples) -> np.ndarray | None:
+        """[N] booleans, or None if no target is supplied."""
+        settings, given = self.config.target, self.objects
+        require(
+            self.has_target == (given.members is not None or bool(settings.members)),
+            "a target needs both target.checkpoint and target.members. Add the other.",
+        )
+        if given.members is not None and not isinstance(given.members, str | os.PathLike):
+            with located("members"):
+                members = list(given.members) if isinstance(given.members, set) else given.members
+                return member_mask(np.asarray(members), examples.ids)
+        if given.members is None and not settings.members:
+            return None
+        with located(path := self._path(given.members, settings.members)):
+            return member_mask(read_list(path, "id"), examples.ids)
+
+    def target_weights(self, shapes: Weights) -> Weights:
+        return self._weights("target", self.objects.target, self.config.target.checkpoint, shapes)
+
+    def initial_weights(self, shapes: Weights) -> Weights:
+        return self._weights("initial", self.objects.initial, self.config.target.initial, shapes)
+
+    def checkpoint_paths(self) -> list[epath.Path]:
+        settings = self.config.target
+        return [
+            self._path(given, configured)
+            for given, configured in (
+                (self.objects.target, settings.checkpoint),
+                (self.objects.initial, settings.initial),
+            )
+            if isinstance(given, str | os.PathLike) or (given is None and configured)
+        ]
+
+    def require_initial(self) -> None:
+        require(
+            self.has_initial,
+            "CWRF needs the checkpoint that the target's training started from, and a fresh draw will not do. Give it "
+            "as target.initial. For a pretrained model, that is the one from before it saw these records.",
+        )
+
+    def augmentation(self, train: TrainSettings) -> Augmentation:
+        if own := self._own(train, "augment"):
+            return augment.own(own)
+        names, padding = train.built_in_augmentations, train.crop_padding or _CROP_PADDING
+        return augment.built_in(crop="crop" in names, mirror="mirror" in names, padding=padding)
+
+    def loss(self, train: TrainSettings) -> Loss:
+        return self._own(train, "loss") or cross_entropy
+
+    def optimizer(self, train: TrainSettings, steps: int, *, decaying: bool = False) -> optax.GradientTransformation:
+        """If `decaying`, the learning rate falls to 0 along a cosine, unless the user's function sets its schedule."""
+        own = self._own(train, "optimizer")
+        if own is None:
+            return build_optimizer(replace(train, schedule="cosine") if decaying else train, steps)
+        with located("cwrf" if decaying else "train"):
+            train.refuse_optimizer_keys()
+        if not callable(own):
+            decay = optax.scale_by_schedule(optax.cosine_decay_schedule(1.0, max(steps, 1)))
+            return optax.chain(own, decay) if decaying else own
+        # Called with the steps, it would take them for its learning rate.
+        require(
+            not getattr(own, "__module__", "").startswith("optax."),
+            "the optimizer is not built. Call it, as in optax.adam(1e-3).",
+        )
+        with blamed_on("the optimizer could not be built", "Give an optimizer, or a function of the number of steps."):
+            return own(steps)
+
+    def _users_model(self, source: ModelSource, examples: Examples) -> BuiltModel:
+        """A linen module that is bound to the target stands for its architecture, and the shadows start fresh."""
+        built = build_model(source, examples)
+        if self.starts_at_target(built, examples):
+            return build_model(source, examples, unbind=True)
+        return built
+
+    def _weights(self, name: str, given: PyTree, configured: str | None, shapes: Weights) -> Weights:
+        if not isinstance(given, str | os.PathLike | None):
+            with located(name):
+                return fit_weights(given, shapes)
+        with located(path := self._path(given, configured)):
+            return fit_weights(read_checkpoint(path), shapes)
+
+    def _path(self, given: PathLike | None, configured: str | None) -> epath.Path:
+        return self.folder / as_path(str(configured)) if given is None else as_path(given)
+
+    def _own(self, train: TrainSettings, key: str) -> Any:
+        """The user's own optimizer, loss or augmentation, if there is one."""
+        if (given := getattr(self.objects, key)) is not None:
+            return given
+        named = getattr(train, key)
+        return import_object(f"train.{key}", named, self.folder) if isinstance(named, str) and ":" in named else None
+
+
+def load_inputs(source: Config, overrides: Mapping[str, Any] | None, objects: Objects) -> Inputs:
+    return Inputs(*read_config(source, overrides, parse_audit_config), objects)

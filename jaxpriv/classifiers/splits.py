@@ -1,0 +1,121 @@
+"""The part that each record plays in a run, which is the same for everything that it compares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxpriv.classifiers.config import AuditConfig
+from jaxpriv.cwrf.settings import CwrfSettings
+from jaxpriv.errors import require
+from jaxpriv.inputs.labelled import plan
+from jaxpriv.inputs.labelled.examples import Examples
+from jaxpriv.metrics.roc import non_members_needed
+from jaxpriv.training.recipe import Job
+
+_DEFAULT_SHARE = 0.1
+_FEWEST_REFERENCE, _FEWEST_VALIDATION = 16, 50
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The masks are [N]. No model trains on `population`, `reference` or `validation`, and none is audited.
+
+    Attributes:
+        examples: With the canaries' wrong labels.
+        halves: [shadows, N], the members of each.
+        target: The members of the one target, or None if each shadow is the target in turn.
+    """
+
+    examples: Examples
+    seed: int
+    halves: np.ndarray
+    target: np.ndarray | None
+    population: np.ndarray
+    reference: np.ndarray
+    validation: np.ndarray
+    canary: np.ndarray
+
+    @property
+    def paired(self) -> bool:
+        return self.target is None
+
+    @cached_property
+    def member(self) -> np.ndarray:
+        """[models, N], the target first."""
+        return self.halves if self.target is None else np.concatenate([self.target[None], self.halves])
+
+    @property
+    def attacked(self) -> np.ndarray:
+        """The records that attacks see. CWRF's own have shaped the models, so they are not clean non-members."""
+        return ~(self.reference | self.validation)
+
+    @property
+    def pool(self) -> np.ndarray:
+        return self.attacked & ~self.population
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """One for each row of `member`."""
+        numbers = [plan.TARGET] * (not self.paired) + list(range(len(self.halves)))
+        return [Job(number, self.seed, np.flatnonzero(row)) for number, row in zip(numbers, self.member, strict=True)]
+
+    @cached_property
+    def secret_job(self) -> Job:
+        return replace(self.jobs[0], secret=True)
+
+    @cached_property
+    def pilots(self) -> list[Job]:
+        groups = plan.group_numbers(self.examples.groups, len(self.examples))
+        halves = plan.draw_halves(groups, self.pool, 2, self.seed, plan.PILOT)
+        return [Job(plan.PILOT + side, self.seed, np.flatnonzero(half)) for side, half in enumerate(halves)]
+
+
+def draw_splits(
+    config: AuditConfig,
+    examples: Examples,
+    target: np.ndarray | None,
+    cwrfs: Sequence[CwrfSettings],
+    *,
+    lone_model: bool = False,
+) -> Splits:
+    """With `lone_model`, a run with no shadows and no target trains one model on a half, as its target."""
+    shadows, records = config.shadows, len(examples)
+    require(
+        shadows.count or target is not None or lone_model,
+        "shadows.count is 0 and there is no target, so no model to audit.",
+    )
+    require(
+        target is None or not config.canaries.count,
+        "canaries cannot be planted in a trained target. Remove one of them.",
+    )
+    groups, free = plan.group_numbers(examples.groups, records), np.ones(records, bool) if target is None else ~target
+    needed, others = non_members_needed(config.limits.lowest_required_fpr()), int(free.sum())
+
+    def hold_out(share: float | None, wanted: bool, purpose: plan.Purpose, fewest: int = 0) -> np.ndarray:
+        size = round(records * (_DEFAULT_SHARE * wanted if share is None else share))
+        if target is not None:  # Its non-members may be scarce, and most of them are needed for its audit.
+            size = min(size, others // 5, max(int(free.sum()) - needed, 0) if others >= needed else others)
+        held = plan.hold_out(groups, size, free, config.seed, purpose)
+        held &= held.sum() >= fewest
+        free[held] = False
+        return held
+
+    tunes = any(each.rate == "auto" for each in cwrfs)
+    population = hold_out(shadows.population if shadows.count else 0, True, plan.Purpose.POPULATION)
+    validation = hold_out(shadows.validation, tunes, plan.Purpose.VALIDATION, _FEWEST_VALIDATION)
+    wanted = any(each.needs_reference for each in cwrfs)
+    reference = hold_out(shadows.reference, wanted, plan.Purpose.REFERENCE, _FEWEST_REFERENCE)
+    require(
+        validation.any() or not tunes,
+        f"cwrf.rate is auto, which needs {_FEWEST_VALIDATION} records that are neither trained on nor audited. "
+        "Raise shadows.validation, add records, or give a rate.",
+    )
+    pool = ~(population | reference | validation)
+    require(pool.sum() >= 4, "shadows.population, reference and validation leave no records to audit. Lower them.")
+    halves = plan.draw_halves(groups, pool, shadows.count, config.seed)
+    if target is None and not shadows.count:
+        target = plan.draw_halves(groups, pool, 2, config.seed)[0]
+    examples, canary = plan.plant_canaries(examples, pool, config.canaries.count, config.seed)
+    return Splits(examples, config.seed, halves, target, population, reference, validation, canary)

@@ -1,0 +1,158 @@
+"""From an entry's settings to the stages that train it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from jaxpriv.classifiers import measurements
+from jaxpriv.classifiers.config import AuditConfig, ModelSettings
+from jaxpriv.classifiers.entries import Entry, undefended
+from jaxpriv.classifiers.inputs import Inputs
+from jaxpriv.classifiers.splits import Splits
+from jaxpriv.compute.model import same_params
+from jaxpriv.compute.trees import shapes
+from jaxpriv.cwrf.recipes import Edit, Scoring, fine_tuning, initial_weights, score_shapes
+from jaxpriv.cwrf.scores import ScoreOptions
+from jaxpriv.cwrf.settings import CwrfSettings
+from jaxpriv.defenses.catalog import Defense
+from jaxpriv.errors import require
+from jaxpriv.models.catalog import BuiltModel
+from jaxpriv.sweep.measurement import Measurement
+from jaxpriv.sweep.supplied import Supplied, fit_weights
+from jaxpriv.training.loop_recipe import Training
+from jaxpriv.training.method import Course, Method
+from jaxpriv.training.recipe import Stage
+from jaxpriv.training.settings import TrainSettings
+from jaxpriv.training.user_recipe import OwnRecipe
+
+
+@dataclass(frozen=True)
+class Measurements:
+    logits: Measurement
+    donors: Measurement
+    gradnorm: Measurement
+    queries: int
+
+
+class Stages:
+    """Builds each distinct stage and measurement once, so that it is traced once however many entries share it.
+
+    A stage is for the shadows or, with `target`, for the one target, whose training set may have another size.
+    """
+
+    def __init__(self, inputs: Inputs, splits: Splits) -> None:
+        self.inputs, self.splits = inputs, splits
+        self.model, self.measurements = cache(self._model), cache(self._measurements)
+        self.supplied, self._scores = cache(self._supplied), cache(self._score)
+        self._trained, self._initial = cache(self._train), cache(self._initialise)
+        self.final = cache(self._final)
+        self._tuning, self._own = cache(self._fine_tuning), cache(self._own_recipe)
+
+    def _final(self, entry: Entry, target: bool) -> Stage:
+        config = entry.config
+        if entry.own_recipe:
+            return self._own(config.model)
+        if not (cwrf := config.cwrf):
+            if target and self.inputs.has_target and config == undefended(self.inputs.config).config:
+                return self.supplied()
+            return self._trained(config.model, config.train, config.defense, target)
+        assert cwrf.rate != "auto"
+        edit = entry.edit or Edit(cwrf.rate, "highest" if cwrf.mask == "pve" else "random")
+        built, needs = self.model(config.model), self._trained_and_initial(config.model, config.train, target)
+        scores = [self.scores(config, cwrf, target)] if edit.needs_scores else []
+        edited = Stage(edit.recipe(built.shapes), (*needs, *scores))
+        tuning = cwrf.tuning(config.train)
+        return Stage(self._tuning(config.model, tuning, config.defense, target), (edited,), built.shapes, stored=True)
+
+    def scores(self, config: AuditConfig, cwrf: CwrfSettings, target: bool) -> Stage:
+        held_out = cwrf.reference == "held_out" and cwrf.kl_weight > 0
+        return self._scores(config.model, config.train, cwrf.score_options(), held_out, target)
+
+    def _model(self, settings: ModelSettings) -> BuiltModel:
+        return self.inputs.model(settings, self.splits.examples)
+
+    def _measurements(self, model: ModelSettings, train: TrainSettings) -> Measurements:
+        built, x = self.model(model), self.splits.examples.x
+        views = self.inputs.augmentation(train).first_views(self.inputs.config.attacks.queries)
+        return Measurements(
+            measurements.logits(built.model, views, x),
+            measurements.donor_logits(built.model, len(views), x),
+            measurements.gradient_norms(built.model, built.shapes, x),
+            len(views),
+        )
+
+    def _supplied(self) -> Stage:
+        weight_shapes = self.model(self.inputs.config.model).shapes
+        return Stage(Supplied(self.inputs.target_weights(weight_shapes)), (), weight_shapes)
+
+    def _own_recipe(self, model: ModelSettings) -> Stage:
+        assert self.inputs.objects.recipe is not None
+        like = self.model(model).shapes
+        recipe = OwnRecipe(self.inputs.objects.recipe, lambda trained: fit_weights(trained, like), self.splits.examples)
+        return Stage(recipe, (), like, stored=True)
+
+    def _train(self, model: ModelSettings, train: TrainSettings, defense: Defense, target: bool) -> Stage:
+        method = self._method(model, train, defense, target)
+        recipe = Training(method, self.inputs.optimizer(train, method.course.steps))
+        return Stage(recipe, (), method.course.shapes, stored=True)
+
+    def _fine_tuning(self, model: ModelSettings, train: TrainSettings, defense: Defense, target: bool) -> Training:
+        method = self._method(model, train, defense, target)
+        return fine_tuning(method, self.inputs.optimizer(train, method.course.steps, decaying=True))
+
+    def _initialise(self, model: ModelSettings, supplied: bool) -> Stage:
+        built = self.model(model)
+        if not supplied:
+            return Stage(initial_weights(built.model), (), built.shapes)
+        initial = self.inputs.initial_weights(built.shapes)
+        require(
+            not same_params(initial, self.inputs.target_weights(built.shapes)),
+            "target.initial holds the target's own weights, so rewinding would change nothing. Give the checkpoint "
+            "that its training started from.",
+        )
+        return Stage(Supplied(initial), (), built.shapes)
+
+    def _trained_and_initial(self, model: ModelSettings, train: TrainSettings, target: bool) -> tuple[Stage, Stage]:
+        if not (target and self.inputs.has_target):
+            return self._trained(model, train, Defense(), target), self._initial(model, False)
+        require(
+            (model, train) == (self.inputs.config.model, self.inputs.config.train),
+            "CWRF starts from the target, so its entry cannot replace `model` or `train`. Set the fine-tuning's "
+            "epochs, batch_size and learning_rate under `cwrf`.",
+        )
+        return self.supplied(), self._initial(model, True)
+
+    def _score(
+        self, model: ModelSettings, train: TrainSettings, options: ScoreOptions, held_out: bool, target: bool
+    ) -> Stage:
+        built, splits = self.model(model), self.splits
+        reference = np.flatnonzero(splits.reference & held_out)
+        recipe = Scoring(built.model, built.shapes, options, reference, math.floor(self._members(target)))
+        needs = self._trained_and_initial(model, train, target)
+        return Stage(recipe, needs, score_shapes(built.shapes), stored=True)
+
+    def _method(self, model: ModelSettings, train: TrainSettings, defense: Defense, target: bool) -> Method:
+        built, splits = self.model(model), self.splits
+        members = self._members(target)
+        course = Course(
+            built.model,
+            built.shapes,
+            shapes((splits.examples.x, splits.examples.y)),
+            self.inputs.loss(train),
+            self.inputs.augmentation(train).random,
+            members,
+            min(train.batch_size, math.ceil(members)),
+            train.epochs,
+        )
+        return defense.method(course)
+
+    def _members(self, target: bool) -> float:
+        return float(len(self.splits.jobs[0].members) if target else self.splits.pool.sum() / 2)
+
+
+def at_rate(entry: Entry, rate: float) -> Entry:
+    assert entry.config.cwrf
+    cwrf = replace(entry.config.cwrf, rate=rate, accuracy_budget=None)
+    return replace(entry, config=replace(entry.config, cwrf=cwrf))

@@ -1,0 +1,230 @@
+"""A run that is planned, checked and ready: one variant for an audit, or several to compare."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from etils import epath
+
+from jaxpriv import hosts
+from jaxpriv.attacks.catalog import choose_attacks
+from jaxpriv.classifiers.auto_rate import RATES, Choice, pilot_orders, read_choice
+from jaxpriv.classifiers.entries import Entry, sole_entry
+from jaxpriv.classifiers.inputs import Inputs
+from jaxpriv.classifiers.splits import Splits, draw_splits
+from jaxpriv.classifiers.stages import Stages, at_rate
+from jaxpriv.errors import located, require
+from jaxpriv.report.report import Report
+from jaxpriv.runs.folder import begin_run, report_once
+from jaxpriv.runs.store import Store, pieces_of
+from jaxpriv.sweep.orders import Order, Sweep, ancestry, plan_sweep
+from jaxpriv.sweep.run import run_sweep
+from jaxpriv.training.loop_recipe import Training
+from jaxpriv.training.recipe import Stage
+from jaxpriv.training.settings import TrainSettings
+
+FRESH_WEIGHTS = (
+    "For fresh ones, give an unbound linen module, or an NNX factory that takes `num_classes` and `rngs`, and load no "
+    "weights in it."
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One entry's models.
+
+    Attributes:
+        orders: One for each row of the splits' `member`.
+        export: The model whose weights are handed out, if any is.
+        attacks: Those that run on the weights. `attacks_on_outputs` differ if `masked`.
+        masked: Whether HAMP's output step hides the weights of `orders`.
+        dp: The guarantee of the first model's training. CWRF has none: its start and mask depend on the members.
+        given_start: Whether the models that are trained all hold weights that the user's model brought.
+    """
+
+    entry: Entry
+    orders: list[Order]
+    export: Order | None
+    attacks: list[str]
+    attacks_on_outputs: list[str]
+    masked: bool
+    notes: list[str]
+    queries: int
+    dp: dict[str, Any] | None
+    given_start: bool
+    choice: Choice | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    """`pilots` holds the orders of each entry whose rate is still to be chosen, and the sweep holds them too."""
+
+    stages: Stages
+    variants: list[Variant]
+    sweep: Sweep
+    pilots: dict[str, list[Order]]
+    trained: int = 0
+
+    @property
+    def splits(self) -> Splits:
+        return self.stages.splits
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.stages.inputs
+
+
+def prepare_audit(inputs: Inputs, out: epath.Path | None) -> Study:
+    config, given = inputs.config, inputs.objects
+    require(
+        not (inputs.has_target and config.cwrf),
+        "`audit` judges a target as it is. To apply CWRF to it, run `jaxpriv defend`, with the checkpoint that its "
+        "training started from as target.initial.",
+    )
+    entry = sole_entry(config)
+    if given.recipe is not None:
+        only_queries = TrainSettings(augment=config.train.augment, crop_padding=config.train.crop_padding)
+        require(
+            config.train == only_queries and given.optimizer is None and given.loss is None and entry.name == "plain",
+            "a recipe does its own training, so optimizer, loss, defense, cwrf and train settings have no effect. "
+            "Remove them.",
+        )
+        entry = replace(entry, own_recipe=True)
+    return prepare_study(inputs, out, [entry], compared=False)
+
+
+def prepare_study(
+    inputs: Inputs,
+    out: epath.Path | None,
+    entries: Sequence[Entry],
+    *,
+    compared: bool = True,
+    export: bool = False,
+    scoring: Callable[[Stages], list[Order]] | None = None,
+) -> Study:
+    """Checks all that can be checked before training, and writes nothing.
+
+    Args:
+        inputs: What the entries have in common.
+        out: The folder whose finished work is reused.
+        entries: The variants.
+        compared: Whether an entry's settings apply to a supplied target too, and not just to its shadows.
+        export: Whether each entry's first model is to be handed out.
+        scoring: Gives the further orders of `weights`, which can do without shadows.
+    """
+    examples, cwrfs = inputs.examples(), [entry.config.cwrf for entry in entries if entry.config.cwrf]
+    if scoring and inputs.config.cwrf:
+        cwrfs.append(inputs.config.cwrf)
+    target = inputs.target_members(examples)
+    if cwrfs and target is not None:
+        inputs.require_initial()
+    require(
+        not inputs.has_initial or (cwrfs and target is not None),
+        "target.initial applies only to CWRF on a target. Remove it.",
+    )
+    require(
+        (inputs.objects.loss is None and not any(entry.config.train.loss for entry in entries))
+        or any(entry.config.cwrf or not entry.config.defense.replaces_loss for entry in entries),
+        "the defence brings its own loss, so yours would have no effect. Remove it, or use dp_sgd or cwrf.",
+    )
+    stages = Stages(inputs, draw_splits(inputs.config, examples, target, cwrfs, lone_model=bool(scoring)))
+    variants, pilots = [], {}
+    for entry in entries:
+        if entry.shows_real_reference and not stages.splits.reference.any():
+            continue
+        with located(f"'{entry.name}'") if compared else nullcontext():
+            if entry.config.cwrf and entry.config.cwrf.rate == "auto":
+                pilots[entry.name] = pilot_orders(stages, entry)
+            variants.append(_variant(stages, entry, RATES[-1], compared=compared, export=export))
+    more = [order for orders in pilots.values() for order in orders] + (scoring(stages) if scoring else [])
+    store = pieces_of(out)
+    return Study(stages, variants, _plan(stages, variants, more, store), pilots)
+
+
+def run_study(
+    study: Study, folder: epath.Path | None, conclude: Callable[[Study], Report], *, progress: bool
+) -> Report:
+    """Trains and measures all that the store lacks. `conclude` then makes the report, and writes it."""
+    hosts.require_folder(folder)
+    if folder is not None:
+        begin_run(folder)
+    study = choose_rates(study, progress=progress)
+    study = replace(study, trained=run_sweep(study.sweep, progress=progress))
+    return report_once(folder, lambda: conclude(study))
+
+
+def choose_rates(study: Study, *, progress: bool) -> Study:
+    """Runs the pilots of each entry whose rate is still open."""
+    if not study.pilots:
+        return study
+    trials = replace(study.sweep, orders=[order for orders in study.pilots.values() for order in orders])
+    run_sweep(trials, progress=progress)
+    variants = [_settled(study, trials, variant) for variant in study.variants]
+    return replace(study, variants=variants, sweep=_plan(study.stages, variants, [], trials.store), pilots={})
+
+
+def _settled(study: Study, trials: Sweep, variant: Variant) -> Variant:
+    if not (orders := study.pilots.get(variant.entry.name)):
+        return variant
+    choice = read_choice(trials, orders, study.splits.validation, variant.entry)
+    options = {"compared": variant.orders[0].label is not None, "export": variant.export is not None}
+    return replace(_variant(study.stages, variant.entry, choice.rate, **options), choice=choice)
+
+
+def _plan(stages: Stages, variants: Sequence[Variant], more: list[Order], store: Store) -> Sweep:
+    # The user's training function cannot be checked without running it, so it goes first.
+    variants = sorted(variants, key=lambda variant: not variant.entry.own_recipe)
+    orders = [order for variant in variants for order in (*variant.orders, variant.export) if order]
+    return plan_sweep(stages.splits.examples, orders + more, store, stages.inputs.config.shadows)
+
+
+def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, export: bool) -> Variant:
+    splits, config, label = stages.splits, entry.config, entry.name if compared else None
+    resolved = at_rate(entry, auto_rate) if config.cwrf and config.cwrf.rate == "auto" else entry
+    # Whoever gets one set of weights can skip the output step, so only a recipe is judged through it.
+    masked = config.defense.masks_outputs and splits.paired
+    attacks, on_outputs, notes = _choose_attacks(splits, entry, masked)
+    meters = stages.measurements(config.model, config.train)
+    on_shadows = [meters.logits] + [meters.donors] * masked
+    on_targets = on_shadows + [meters.gradnorm] * ("gradnorm" in on_outputs)
+
+    if splits.paired:
+        orders = [Order(job, stages.final(resolved, False), on_targets, label) for job in splits.jobs]
+    else:
+        target = stages.final(resolved, True) if compared else stages.supplied()
+        orders = [Order(splits.jobs[0], target, on_targets, label)]
+        orders += [Order(job, stages.final(resolved, False), on_shadows, label) for job in splits.jobs[1:]]
+
+    first, exported = orders[0].stage, None
+    built, trains_anew = stages.model(config.model), any(map(_trains_anew, {each.stage for each in orders}))
+    require(
+        not (trains_anew and stages.inputs.starts_at_target(built, splits.examples)),
+        f"new models would start from the target's own weights, and so know its members. {FRESH_WEIGHTS}",
+    )
+    given_start = built.given_weights and (trains_anew or entry.own_recipe)
+    dp = first.recipe.method.dp if isinstance(first.recipe, Training) and not first.needs else None
+    if export:
+        measured = [meters.logits] + [meters.gradnorm] * ("gradnorm" in attacks)
+        exported = Order(splits.secret_job if dp else splits.jobs[0], first, measured, label, keep=True)
+        if not splits.paired:
+            orders[0] = exported
+    dp = dp and dp | {"start": "given" if given_start else "fresh"}
+    return Variant(entry, orders, exported, attacks, on_outputs, masked, notes, meters.queries, dp, given_start)
+
+
+def _choose_attacks(splits: Splits, entry: Entry, masked: bool) -> tuple[list[str], list[str], list[str]]:
+    member, population = splits.member[:, splits.attacked], splits.population[splits.attacked]
+    attacks, notes = choose_attacks(entry.config.attacks, member, population, paired=splits.paired, has_weights=True)
+    if not masked:
+        skipped = ["HAMP's output step was left out, since this verdict is about weights."]
+        return attacks, attacks, notes + skipped * entry.config.defense.masks_outputs
+    # The output step keeps every label, so that is where an attacker would turn.
+    on_labels = ["label_only"] * (len(splits.halves) > 2 and "label_only" not in attacks)
+    on_outputs = [name for name in attacks if name != "gradnorm"] + on_labels
+    require(on_outputs, "HAMP's output step hides the weights, which gradnorm needs. Name other attacks.")
+    return attacks, on_outputs, notes
+
+
+def _trains_anew(stage: Stage) -> bool:
+    return any(isinstance(each.recipe, Training) and not each.needs for each in ancestry(stage))

@@ -1,0 +1,1 @@
+"""One function for each command, the same that a notebook calls: read, run, write."""

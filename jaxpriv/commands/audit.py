@@ -1,0 +1,65 @@
+"""`jaxpriv audit`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxpriv.classifiers.attacking import audit_variant
+from jaxpriv.classifiers.inputs import Data, Objects, Optimizer, load_inputs
+from jaxpriv.classifiers.study import Study, prepare_audit, run_study
+from jaxpriv.compute.model import PyTree
+from jaxpriv.inputs.config.document import Config
+from jaxpriv.models.catalog import ModelSource
+from jaxpriv.report.report import Report
+from jaxpriv.runs.folder import attempted, write_report
+from jaxpriv.storage import PathLike
+from jaxpriv.training.augment import Augment
+from jaxpriv.training.method import Loss
+from jaxpriv.training.user_recipe import TrainFunction
+
+
+def audit(
+    config: Config = None,
+    out: PathLike | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    data: Data | None = None,
+    model: ModelSource | None = None,
+    optimizer: Optimizer | None = None,
+    loss: Loss | None = None,
+    augment: Augment | None = None,
+    recipe: TrainFunction | None = None,
+    target: PyTree = None,
+    members: Any = None,
+    progress: bool = True,
+) -> Report:
+    """Trains shadow models, attacks each in turn or a supplied target, and judges the result.
+
+    Args:
+        config: A YAML file, or its content as a mapping. An object given below replaces its part of it.
+        out: The run's folder, where finished work is reused and the report is written. None keeps nothing.
+        overrides: Values by dotted key, such as `{"train.epochs": 5}`.
+        data: `(x, y)`, or a mapping with `x`, `y` and optionally `ids` and `groups`.
+        model: A Flax module, or a function of `num_classes` (and, for NNX, `rngs`) that returns one.
+        optimizer: An optax optimizer, or a function of the number of steps that returns one.
+        loss: `loss(outputs, labels)`, per record or for the batch.
+        augment: `augment(key, batch)`.
+        recipe: `recipe(key, x, y)`, a whole training function that returns `model`'s weights. A change in it
+            cannot be detected, so its work is never reused.
+        target: Trained weights to audit: linen variables, a train state, an NNX module, or an Orbax folder.
+        members: The ids of the records that the target trained on, one boolean per record, or a file of either.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        InputError: If the input cannot be used, or a model diverges.
+    """
+    folder = attempted(out)
+    objects = Objects(data, model, optimizer, loss, augment, recipe, target, members)
+    study = prepare_audit(load_inputs(config, overrides, objects), folder)
+
+    def conclude(done: Study) -> Report:
+        report = audit_variant(done, done.variants[0], "audit", progress=progress).report
+        if folder is not None:
+            write_report(folder, report)
+        return report
+
+    return run_study(study, folder, conclude, progress=progress)

@@ -1,0 +1,125 @@
+"""`jaxpriv audit-adapter`."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from jaxpriv.adapters.audit import plan_attacks, prepare_measurements, run_audit
+from jaxpriv.adapters.inputs import load_models, read_split
+from jaxpriv.attacks.settings import attack_names
+from jaxpriv.compute.devices import check_devices_per_model
+from jaxpriv.errors import require
+from jaxpriv.inputs.texts.records import Source, parse_fields, unused_fields
+from jaxpriv.inputs.texts.split import Ids
+from jaxpriv.language.hf.sizing import DevicesPerModel
+from jaxpriv.language.measurements.setup import TextAttackSettings
+from jaxpriv.progress import track
+from jaxpriv.report.report import Report
+from jaxpriv.runs.folder import attempted, begin_run, write_report
+from jaxpriv.runs.store import FolderStore, pieces_of
+from jaxpriv.storage import PathLike, as_path
+from jaxpriv.verdict.limits import Limits
+
+
+def audit_adapter(
+    base: PathLike,
+    adapter: PathLike | None = None,
+    members: Source | None = None,
+    non_members: Source | None = None,
+    out: PathLike | None = None,
+    *,
+    model: PathLike | None = None,
+    in_context: bool = False,
+    data: Source | None = None,
+    split: Ids | None = None,
+    fields: str | Sequence[str] | Mapping[str, str] = (),
+    chat_template: PathLike | None = None,
+    max_tokens: int | None = None,
+    attacks: str | Sequence[str] = "default",
+    max_auc: float | None = None,
+    max_tpr: str | Sequence[str] = (),
+    show_text: bool = False,
+    span_tokens: int = 32,
+    mask_model: PathLike | None = None,
+    mope_noise: float = 0.005,
+    spv_samples: int = 1000,
+    seed: int = 0,
+    devices_per_model: DevicesPerModel = "auto",
+    base_cache: PathLike | None = None,
+    progress: bool = True,
+) -> Report:
+    """Attacks a tuned language model with its base as the reference, and says whether it may be published.
+
+    Args:
+        base: The model that was tuned, as a folder or a hub name.
+        adapter: A PEFT LoRA adapter or soft prompt, likewise.
+        members: The records that it was tuned on: a file, or a list of texts or of mappings.
+        non_members: Records from the same source that were held out. Without them it cannot pass.
+        out: The run's folder, where finished work is reused and the report is written. None keeps nothing.
+        model: Merged or fully tuned weights, in place of `adapter`.
+        in_context: Audits the base with the members as examples in its prompt, in place of either.
+        data: All records, in place of `members` and `non_members`.
+        split: For `data`, a JSON file or a mapping with the ids of `members` and `non_members`.
+        fields: The field that holds each part of a record, such as `{"text": "body"}`. With
+            `{"unused": "url,title"}`, it also names text that the tuning never saw.
+        chat_template: A Jinja file, in place of the tokenizer's template.
+        max_tokens: Where the tuning cut a record. By default where `tune` did, else at the context or at 1,024 tokens.
+        attacks: Names, among which `default` and `all` stand for several.
+        max_auc: The limit on AUC. By default 0.6.
+        max_tpr: Limits such as `5%@1%`. By default that and `1%@0.1%`.
+        show_text: Whether the report shows the most exposed records' text, token by token.
+        span_tokens: How long a passage must be to count as recited.
+        mask_model: The BERT, RoBERTa or DistilBERT that proposes neighbours. By default `bert-base-uncased`.
+        mope_noise: The standard deviation of MoPe's noise.
+        spv_samples: How many of the target's texts SPV's reference is tuned on.
+        seed: Picks the neighbours, that noise, and the prompts of ReCaLL and SPV.
+        devices_per_model: How many devices share one copy of the base. By default as few as it needs.
+        base_cache: A folder that keeps the base's pass over these records, which halves the work for further
+            adapters. The records can be read from it, so guard it as you do them.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        InputError: If the input cannot be used, or the adapter does not fit its base or changes nothing.
+    """
+    folder = attempted(out)
+    given = {role: str(name) for role, name in (("adapter", adapter), ("model", model)) if name is not None}
+    require(
+        len(given) + in_context == 1, "give the tuned weights as either --adapter or --model, or else --in-context."
+    )
+    check_devices_per_model(devices_per_model, "--devices-per-model")
+    masked = None if mask_model is None else os.fspath(mask_model)
+    settings = TextAttackSettings(tuple(attack_names(attacks)), span_tokens, mope_noise, masked, spv_samples)
+    limits, probes = Limits().replaced(max_auc, max_tpr), settings.probes(seed)
+    named = parse_fields(fields)
+    records = read_split(members, non_members, data, split, named)
+    plan = plan_attacks(settings, records, seed)
+    with track("Loading", None, shown=progress):
+        loaded = load_models(
+            base,
+            adapter,
+            model,
+            records,
+            chat_template=chat_template,
+            max_tokens=max_tokens,
+            unused=unused_fields(named),
+            probes=probes,
+            devices=devices_per_model,
+        )
+        cache = None if base_cache is None else FolderStore(as_path(base_cache))
+        measurements = prepare_measurements(plan, loaded, records, progress=progress, base_cache=cache)
+    if folder is not None:
+        own = any(as_path(name).resolve().parent == folder.resolve() for name in given.values())
+        begin_run(folder, judges_its_weights=own)
+    report = run_audit(
+        plan,
+        measurements,
+        loaded,
+        records,
+        pieces_of(folder),
+        limits=limits,
+        provenance={"command": "audit-adapter", "base": str(base), **given},
+        show_text=show_text,
+        progress=progress,
+    )
+    if folder is not None:
+        write_report(folder, report)
+    return report

@@ -1,0 +1,72 @@
+"""`jaxpriv plan`."""
+
+import os
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from jaxpriv.errors import located, require
+from jaxpriv.inputs.arrays import as_names, open_npz
+from jaxpriv.inputs.labelled.plan import draw_halves, group_numbers, hold_out
+from jaxpriv.inputs.lists import read_list
+from jaxpriv.signals.model_files import PLAN_KEYS
+from jaxpriv.storage import PathLike, as_path, npz_bytes, write_whole
+
+PLAN_FORMAT = 1
+
+
+def plan(
+    records: int,
+    shadows: int,
+    out: PathLike | None = None,
+    *,
+    groups: Any = None,
+    population: float = 0.0,
+    seed: int = 0,
+) -> dict[str, np.ndarray]:
+    """Says which records each shadow model is to train on. A plan with more shadows begins with the same rows.
+
+    Args:
+        records: How many records there are.
+        shadows: An even number of models. Models 2i and 2i + 1 take opposite halves.
+        out: An `.npz` file to write.
+        groups: One person per record, or a file that lists them. Each person stays on one side.
+        population: The share of the records to hold out of every model, for RMIA.
+        seed: Picks the halves.
+
+    Returns:
+        Booleans: `shadow_member` [shadows, records] and `population` [records].
+
+    >>> plan(100, 8)["shadow_member"].sum(axis=0).tolist() == [4] * 100
+    True
+    """
+    require(records >= 2, f"records is {records}. A plan needs at least 2.")
+    require(shadows >= 2, f"shadows is {shadows}. A plan needs an even number, 2 or more.")
+    require(0 <= population <= 0.5, f"population is {population}. It must be a share from 0 to 0.5.")
+    require(seed >= 0, f"seed is {seed}. It must be 0 or more.")
+    numbers = group_numbers(_group_names(groups, records), records)
+    held_out = hold_out(numbers, round(population * records), np.ones(records, bool), seed)
+    arrays = {"shadow_member": draw_halves(numbers, ~held_out, shadows, seed), "population": held_out}
+    if out is not None:
+        _check_destination(path := as_path(out))
+        write_whole(path, npz_bytes(arrays | {"format_version": PLAN_FORMAT}))
+    return arrays
+
+
+def _group_names(groups: Any, records: int) -> np.ndarray | None:
+    if groups is None:
+        return None
+    is_file = isinstance(groups, str | os.PathLike)
+    with located(groups if is_file else "groups"):
+        return as_names(read_list(as_path(groups), "group") if is_file else np.asarray(groups), "groups", records)
+
+
+def _check_destination(path: epath.Path) -> None:
+    """A plan can be drawn again from its seed. The outputs of trained models cannot, so they are never replaced."""
+    with located(path):
+        require(path.suffix.lower() == ".npz", "a plan is an .npz file. End the name with .npz.")
+        if path.exists():
+            with open_npz(path) as arrays:
+                is_plan = set(arrays.names) == PLAN_KEYS
+            require(is_plan, "this file exists and is not a plan. Choose another name.")

@@ -1,0 +1,36 @@
+"""The commands that train a sweep, planned by name."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from etils import epath
+
+from jaxpriv.adapters.config import is_tuning
+from jaxpriv.classifiers.inputs import Objects, load_inputs
+from jaxpriv.classifiers.study import Study, prepare_audit
+from jaxpriv.commands.defend import prepare_defense
+from jaxpriv.commands.weights import prepare_weights
+from jaxpriv.errors import require
+from jaxpriv.inputs.config.document import Config, read_config, read_once
+
+Command = Literal["audit", "defend", "weights"]
+
+_COMPARING = {"defend": prepare_defense, "weights": prepare_weights}
+
+
+def prepare_command(
+    command: Command,
+    config: Config,
+    overrides: Mapping[str, Any] | None,
+    given: Objects,
+    folder: epath.Path | None,
+    *,
+    flag: str,
+) -> Study:
+    """`flag` names what asked for it."""
+    config = read_once(config)
+    require(not read_config(config, overrides, is_tuning)[0], f"{flag} is only for classifiers. Leave it out.")
+    if command == "audit":
+        return prepare_audit(load_inputs(config, overrides, given), folder)
+    require(command in _COMPARING, f"command is '{command}'. It must be audit, defend or weights.")
+    return _COMPARING[command](config, overrides or {}, given, folder)

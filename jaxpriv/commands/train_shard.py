@@ -1,0 +1,50 @@
+"""`--shard`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxpriv import hosts
+from jaxpriv.classifiers.inputs import Objects
+from jaxpriv.classifiers.study import choose_rates
+from jaxpriv.commands.sweeps import Command, prepare_command
+from jaxpriv.errors import InputError, require
+from jaxpriv.inputs.config.document import Config
+from jaxpriv.runs.folder import note_attempt
+from jaxpriv.storage import PathLike, as_path
+from jaxpriv.sweep.run import run_work
+from jaxpriv.sweep.shards import parse_shard
+from jaxpriv.sweep.work import prepare_work
+
+
+def train_shard(
+    config: Config,
+    out: PathLike,
+    shard: str,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    command: Command = "audit",
+    progress: bool = True,
+    **objects: Any,
+) -> int:
+    """Trains the part `I/N` of the models of `command` into `out`, and returns how many that was.
+
+    The other arguments are those of `command`, which afterwards trains whatever is left, and reports.
+    """
+    folder = as_path(out)
+    try:
+        part = parse_shard(shard)
+        require(hosts.team().count == 1, "--shard is for workers that run apart. Leave out it or the coordinator.")
+        study = prepare_command(command, config, overrides, Objects(**objects), folder, flag="--shard")
+        require(
+            any(study.sweep.is_repeatable(order.stage) for order in study.sweep.orders),
+            "the work of a training function of your own is never reused, so a shard's would be lost.",
+        )
+        sweep = part.of(choose_rates(study, progress=progress).sweep)
+    except InputError:
+        note_attempt(folder)
+        raise
+    # A shard that comes late, and finds nothing to do, leaves the report standing.
+    if (work := prepare_work(sweep)) is None:
+        return 0
+    note_attempt(folder)
+    return run_work(sweep, work, progress=progress)

@@ -1,0 +1,37 @@
+"""`jaxpriv tune`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxpriv.adapters.config import parse_tuning
+from jaxpriv.adapters.tuning_run import run_entries
+from jaxpriv.inputs.config.document import Config, read_config
+from jaxpriv.inputs.texts.records import Source
+from jaxpriv.report.report import Report
+from jaxpriv.runs.folder import attempted
+from jaxpriv.storage import PathLike
+
+
+def tune(
+    config: Config,
+    out: PathLike | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    data: Source | None = None,
+    progress: bool = True,
+) -> Report:
+    """Splits the records, tunes the config's `base` on the members, writes `out/adapter`, and audits that.
+
+    Args:
+        config: A YAML file, or a mapping of the same form.
+        out: The run's folder, where a stopped tuning resumes. None keeps nothing, not even the adapter.
+        overrides: Values by dotted key, such as `{"train.epochs": 5}`.
+        data: A file, or a list of texts or of mappings, in place of `data.source`.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        InputError: If the input cannot be used, the tuning does not fit in memory, or it diverges.
+    """
+    folder = attempted(out)
+    entries, start = read_config(config, overrides, parse_tuning)
+    return run_entries("tune", entries, start, data, folder, progress)

@@ -1,0 +1,1 @@
+"""Devices, processes, fingerprints and per-example gradients."""

@@ -1,0 +1,139 @@
+"""Running one function for a group of models at once, over the local devices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxpriv import hosts
+from jaxpriv.compute.cpu.rewriting import for_cpu
+from jaxpriv.compute.model import PyTree
+from jaxpriv.errors import require
+
+# On CPU, the library kernel that XLA prefers computes a convolution's weight gradient at a tenth of its own's speed.
+_OWN_KERNELS = (("xla_cpu_experimental_ynn_fusion_type", ""),)
+# For gradients that run side by side. On a busy CPU, the pieces of split elementwise work fill XLA's queue, and a large
+# convolution or transposed product that finds it full gets its first rows wrong (jaxlib 0.10.2).
+UNSPLIT = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_QUICK_COMPILE = (("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_emitters", False))
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def free_device_bytes() -> int:
+    """Free memory per device, the least of all processes, so that they choose alike. CPU devices share the host's."""
+    if stats := jax.local_devices()[0].memory_stats():
+        free = stats["bytes_limit"] - stats["bytes_in_use"]
+    else:
+        free = psutil.virtual_memory().available // jax.local_device_count()
+    return min(hosts.gather(free, "memory"))
+
+
+def check_devices_per_model(wanted: int | str, name: str = "devices_per_model") -> None:
+    require(wanted == "auto" or (isinstance(wanted, int) and wanted > 0), f"{name} must be auto, or 1 or more.")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A group of models is spread over `devices`, and each device takes `per_device` of them under `vmap`.
+
+    With `data` above 1, that many devices stand in the place of each, and split its batches.
+    """
+
+    devices: int
+    per_device: int
+    data: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.devices * self.per_device
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        used = jax.local_devices()[: self.devices * self.data]
+        return Mesh(np.reshape(np.array(used), (self.devices, self.data)), ("models", "data"))
+
+    def spread(self, tree: PyTree) -> PyTree:
+        """Places arrays whose first axis is the group's models."""
+        return jax.device_put(tree, NamedSharding(self.mesh, P("models")))
+
+    def share(self, tree: PyTree) -> PyTree:
+        """Places a whole copy on each device."""
+        return jax.device_put(tree, NamedSharding(self.mesh, P()))
+
+
+@dataclass(frozen=True)
+class Program:
+    """A compiled `run(own, shared)`, and the memory that a call takes on each device beside its inputs."""
+
+    run: Any
+    working_bytes: int
+
+
+def compile_for_group(
+    function: Callable[[PyTree, PyTree], PyTree],
+    own: PyTree,
+    shared: PyTree,
+    layout: Layout,
+    *,
+    donate: bool = False,
+    brief: bool = False,
+) -> Program:
+    """Compiles one model's `function(own, shared)` for a group: `own` and the result gain a first axis of models.
+
+    Args:
+        function: What one model does.
+        own: Shapes of the arguments that differ between models, without that axis.
+        shared: Shapes of the arguments that all have in common.
+        layout: The group's place on the devices.
+        donate: Whether the result may overwrite `own`.
+        brief: Whether it runs so briefly that optimising it would cost more than it saves.
+    """
+    options: dict[str, Any] = dict(filter(_is_known, _QUICK_COMPILE)) if brief and on_cpu() else {}
+
+    def on_device(own: PyTree, shared: PyTree) -> PyTree:
+        if layout.per_device > 1:
+            return jax.vmap(function, in_axes=(0, None))(own, shared)
+        # A vmap of one would still turn plain kernels into slower batched ones.
+        return jax.tree.map(lambda leaf: leaf[None], function(jax.tree.map(lambda leaf: leaf[0], own), shared))
+
+    def placed(tree: PyTree, spec: P, leading: tuple[int, ...]) -> PyTree:
+        sharding = NamedSharding(layout.mesh, spec)
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((*leading, *leaf.shape), leaf.dtype, sharding=sharding), tree
+        )
+
+    tuned = for_cpu(on_device, if_convolution=lambda: options.update(filter(_is_known, _OWN_KERNELS)))
+    mapped = jax.shard_map(
+        tuned if on_cpu() else on_device,
+        mesh=layout.mesh,
+        in_specs=(P("models"), P()),
+        out_specs=P("models"),
+        axis_names={"models"} if layout.data > 1 else {"models", "data"},
+        check_vma=False,
+    )
+    jitted = jax.jit(
+        mapped, donate_argnums=(0,) if donate else (), out_shardings=NamedSharding(layout.mesh, P("models"))
+    )
+    lowered = jitted.lower(placed(own, P("models"), (layout.size,)), placed(shared, P(), ()))
+    compiled = lowered.compile(options | UNSPLIT if on_cpu() else options)
+    memory = compiled.memory_analysis()
+    return Program(compiled, memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0)
+
+
+@cache
+def _is_known(option: tuple[str, Any]) -> bool:
+    """Compiler options come and go between releases of XLA."""
+    try:
+        jax.jit(lambda: None).lower().compile(dict([option]))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

@@ -1,0 +1,130 @@
+"""Gradients of single records."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from jaxpriv.compute.cpu.rewriting import for_cpu, has_convolution
+from jaxpriv.compute.devices import on_cpu
+from jaxpriv.compute.model import PyTree
+from jaxpriv.compute.trees import count_entries
+
+ExampleLoss = Callable[[PyTree, PyTree], jax.Array]
+
+
+def per_example_grads(loss: ExampleLoss) -> Callable[[PyTree, PyTree], PyTree]:
+    """Turns `loss(params, one_example)` into a function of `(params, batch)` that gives each example's gradient.
+
+    Every leaf of the result gains a leading axis of examples. It works under `jit` and `vmap`.
+
+    >>> squared_error = lambda w, example: (w * example[0] - example[1]) ** 2
+    >>> per_example_grads(squared_error)(2.0, (jnp.array([1.0, 3.0]), jnp.array([0.0, 5.0]))).tolist()
+    [4.0, 6.0]
+    """
+    return jax.vmap(jax.grad(loss), in_axes=(None, 0))
+
+
+class _Leaf(NamedTuple):
+    """Per example, the outer product of one or two factors [B, ...], with its axes then put in `order`."""
+
+    factors: list[jax.Array]
+    order: list[int]
+
+
+@dataclass(frozen=True)
+class FactoredGrads:
+    """B examples' losses and gradients, in float32.
+
+    A dense layer's gradient for one example is the outer product of its input and its output's gradient. Such leaves
+    are kept as those two factors, and never formed.
+    """
+
+    losses: jax.Array
+    leaves: list[_Leaf]
+    structure: Any
+
+    def norms(self) -> jax.Array:
+        """[B], the length of each gradient, all leaves as one vector."""
+
+        def squared_length(factor: jax.Array) -> jax.Array:
+            return jnp.square(factor).sum(range(1, factor.ndim))
+
+        return jnp.sqrt(sum(math.prod(map(squared_length, leaf.factors)) for leaf in self.leaves))
+
+    def weighted_sum(self, weights: jax.Array, *, absolute: bool = False) -> PyTree:
+        """The sum over examples of `weights` [B] times the gradient, or times its absolute value."""
+
+        def total(leaf: _Leaf) -> jax.Array:
+            *first, last = map(jnp.abs, leaf.factors) if absolute else leaf.factors
+            scaled = last * weights.reshape(-1, *[1] * (last.ndim - 1))
+            # An accelerator's default rounding could carry a clipped gradient past its bound.
+            summed = jnp.tensordot(first[0], scaled, (0, 0), precision="highest") if first else scaled.sum(axis=0)
+            return summed.transpose(leaf.order)
+
+        return jax.tree.unflatten(self.structure, map(total, self.leaves))
+
+
+def factored_grads(loss: ExampleLoss, params: PyTree, batch: PyTree) -> FactoredGrads:
+    """`per_example_grads`, with the outer products found in the traced computation."""
+    if len(jax.tree.leaves(batch)[0]) == 1:  # A vmap of one would still turn plain kernels into batched ones.
+        value, grads = jax.value_and_grad(loss)(params, jax.tree.map(lambda column: column[0], batch))
+        whole = [_Leaf([leaf[None].astype(jnp.float32)], [*range(leaf.ndim)]) for leaf in jax.tree.leaves(grads)]
+        return FactoredGrads(value[None], whole, jax.tree.structure(params))
+
+    traced = jax.make_jaxpr(jax.vmap(jax.value_and_grad(loss), in_axes=(None, 0)))(params, batch)
+    makers = {var: eqn for eqn in traced.jaxpr.eqns for var in eqn.outvars}
+    losses, *grads = traced.jaxpr.outvars
+    recipes = [_outer_product(leaf, makers) for leaf in grads]
+    wanted = [losses, *(var for factors, _ in recipes for var, _, _ in factors)]
+    jaxpr = traced.jaxpr.replace(outvars=wanted, debug_info=traced.jaxpr.debug_info.with_unknown_names())
+    values = iter(jax.core.eval_jaxpr(jaxpr, traced.consts, *jax.tree.leaves((params, batch))))
+
+    def examples_first(value: jax.Array, axis: int, unit_axes: tuple[int, ...]) -> jax.Array:
+        return jnp.moveaxis(value.squeeze(unit_axes), axis - sum(each < axis for each in unit_axes), 0)
+
+    return FactoredGrads(
+        next(values),
+        [
+            _Leaf([examples_first(next(values).astype(jnp.float32), *axes) for _, *axes in factors], order)
+            for factors, order in recipes
+        ],
+        jax.tree.structure(params),
+    )
+
+
+def micro_batch_size(loss: ExampleLoss, params: PyTree, batch: PyTree) -> int:
+    """How many examples' gradients to hold at once. Only the shapes of one example matter."""
+    pair = jax.tree.map(lambda column: jax.ShapeDtypeStruct((2, *column.shape[1:]), column.dtype), batch)
+
+    def factors(params: PyTree, pair: PyTree) -> PyTree:
+        return [leaf.factors for leaf in factored_grads(loss, params, pair).leaves]
+
+    traced, shapes = jax.make_jaxpr(for_cpu(factors) if on_cpu() else factors, return_shape=True)(params, pair)
+    entries, most = (2**23, 320) if on_cpu() else (2**28, 512)
+    if on_cpu() and has_convolution(traced.jaxpr):
+        # A few images' activations fit the cache. A grouped convolution that has no faster form loses to a loop.
+        most = 1 if has_convolution(traced.jaxpr, grouped=True) else 16
+    return int(np.clip(2 * entries // count_entries(shapes), 1, most))
+
+
+def _outer_product(leaf: Any, makers: dict[Any, core.JaxprEqn]) -> tuple[list[tuple[Any, Any, Any]], list[int]]:
+    """The parts of a `_Leaf`. Each factor is a variable, its axis of examples, and its axes that are summed away."""
+    var, order = leaf, list(range(leaf.aval.ndim))
+    while isinstance(var, core.Var) and (eqn := makers.get(var)):
+        if eqn.primitive is core.primitives.transpose_p:
+            var, order = eqn.invars[0], [eqn.params["permutation"][axis] for axis in order]
+            continue
+        if eqn.primitive is core.primitives.dot_general_p:
+            summed, paired = eqn.params["dimension_numbers"]
+            first: Any = eqn.invars[0].aval
+            if order[0] == 0 and len(paired[0]) == 1 and all(first.shape[axis] == 1 for axis in summed[0]):
+                factors = [(eqn.invars[side], paired[side][0], tuple(summed[side])) for side in (0, 1)]
+                return factors, [axis - 1 for axis in order[1:]]
+        break
+    return [(leaf, 0, ())], list(range(leaf.aval.ndim - 1))

@@ -1,0 +1,90 @@
+"""Where a language model's weights lie: split along the mesh's `data` axis, with a copy for each place on `models`.
+
+A copy never spans processes, so each process can score and save on its own.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxpriv import hosts
+from jaxpriv.compute.model import PyTree
+
+# Split by their inputs, these take what the modules before them leave on each device (Shoeybi et al., 2019).
+_BY_INPUTS = ("out", "down")
+
+
+def split_of(path: Sequence[str], shape: Sequence[int], devices: int) -> P:
+    """Only the base's matrices are split, and never along the layers or the vocabulary, which loops step through."""
+    stacked = "layers" in path
+    if devices == 1 or path[-1] != "weight" or len(shape) != 2 + stacked:
+        return P()
+    axes = ((2, 1) if path[-2] in _BY_INPUTS else (1, 2)) if stacked else (1,)
+    return next((P(*[None] * axis, "data") for axis in axes if shape[axis] % devices == 0), P())
+
+
+def shardings(tree: PyTree, mesh: Mesh) -> PyTree:
+    def of_leaf(path: Any, leaf: Any) -> NamedSharding:
+        names = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
+        return NamedSharding(mesh, split_of(names, np.shape(leaf), mesh.shape["data"]))
+
+    return jax.tree.map_with_path(of_leaf, tree)
+
+
+def devices_of(tree: PyTree) -> int:
+    """How many devices share one copy."""
+    return max((leaf.sharding.num_devices for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)), default=1)
+
+
+def local_copies(devices: int) -> list[Mesh]:
+    """A mesh for each copy that this process has room for."""
+    return [_mesh((row,)) for row in _rows(jax.local_devices(), devices)]
+
+
+def whole_mesh(devices: int) -> Mesh:
+    """The copies of all the processes that work together."""
+    processes = range(jax.process_count()) if hosts.team().count > 1 else [jax.process_index()]
+    return _mesh(tuple(row for each in processes for row in _rows(jax.local_devices(each), devices)))
+
+
+def place(tree: PyTree, mesh: Mesh) -> PyTree:
+    """An array that is there already is not copied, and one that occurs twice is copied once."""
+    leaves, structure = jax.tree.flatten(tree)
+    wanted = {id(leaf): (leaf, own) for leaf, own in zip(leaves, jax.tree.leaves(shardings(tree, mesh)), strict=True)}
+    placed = {key: put(*each) for key, each in wanted.items()}
+    return jax.tree.unflatten(structure, [placed[id(leaf)] for leaf in leaves])
+
+
+def put(array: Any, sharding: NamedSharding) -> jax.Array:
+    """Every process must give the same values."""
+    if sharding.is_fully_addressable or getattr(array, "sharding", None) == sharding:
+        return array if not sharding.is_fully_addressable else jax.device_put(array, sharding)
+    if not isinstance(array, jax.Array):
+        values = np.asarray(array)
+        return jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
+    local = jax.device_put(array, NamedSharding(sharding.mesh.local_mesh, sharding.spec))
+    return _from_parts(local, sharding)
+
+
+def first_copy(tree: PyTree, devices: int) -> PyTree:
+    """Of a tree that `place` laid out, this process's first copy. No data moves."""
+    return jax.tree.map(_from_parts, tree, shardings(tree, local_copies(devices)[0]))
+
+
+def _from_parts(array: jax.Array, sharding: NamedSharding) -> jax.Array:
+    parts = [each.data for each in array.addressable_shards if each.device in sharding.device_set]
+    return jax.make_array_from_single_device_arrays(array.shape, sharding, parts)
+
+
+def _rows(devices: Sequence[jax.Device], size: int) -> list[tuple[jax.Device, ...]]:
+    return [tuple(devices[first : first + size]) for first in range(0, len(devices) - size + 1, size)]
+
+
+@cache
+def _mesh(rows: tuple[tuple[jax.Device, ...], ...]) -> Mesh:
+    return Mesh(np.array(rows), ("models", "data"))

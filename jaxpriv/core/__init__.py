@@ -1,1 +1,0 @@
-"""Protocols and transforms that the JAX side shares."""

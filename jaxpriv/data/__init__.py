@@ -1,1 +1,0 @@
-"""Records, and who trains on which of them."""

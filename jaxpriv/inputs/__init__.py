@@ -1,0 +1,1 @@
+"""Bytes into tables, labelled records, texts and configs. No JAX."""

@@ -1,0 +1,71 @@
+"""A config as plain values: its file, with overrides on top."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from etils import epath
+
+from jaxpriv.errors import located, require, shortened
+from jaxpriv.inputs.bounds import check_depth
+from jaxpriv.inputs.config.yaml_text import parse_yaml
+from jaxpriv.storage import PathLike, as_path, read_text
+
+
+def read_document(path: epath.Path) -> dict[str, Any]:
+    with located(path):
+        document = parse_yaml(read_text(path))
+        require(isinstance(document, dict), "it must hold sections such as `data:` and `model:`.")
+    return document
+
+
+def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
+    """Turns `train.epochs=5` into a dotted key and its value, which is read as YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        with located(f"--set {shortened(assignment)}"):
+            require(equals and key.strip(), "write it as KEY=VALUE, such as train.epochs=5.")
+            check_depth(key.count(".") + 1)
+            # The shell takes the quotes from data.decimal=",", and a bare comma is not YAML.
+            overrides[key.strip()] = value if value == "," else parse_yaml(value)
+    return overrides
+
+
+def apply_overrides(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(document)
+    for dotted, value in overrides.items():
+        key, _, rest = dotted.partition(".")
+        if rest:
+            section = result.get(key) or {}
+            require(isinstance(section, Mapping), f"cannot set {dotted}, because {key} is not a section.")
+            value = apply_overrides(section, {rest: value})
+        result[key] = value
+    return result
+
+
+Config: TypeAlias = PathLike | Mapping[str, Any] | None
+T = TypeVar("T")
+
+
+def read_once(source: Config) -> Mapping[str, Any]:
+    """For a config that is parsed twice, since a pipe can be read only once."""
+    if source is None:
+        return {}
+    return source if isinstance(source, Mapping) else _ReadFile(as_path(source))
+
+
+def read_config(
+    source: Config, overrides: Mapping[str, Any] | None, parse: Callable[[Mapping[str, Any]], T]
+) -> tuple[T, epath.Path]:
+    """The parsed config, and the folder where its relative paths start."""
+    document = read_once(source)
+    if not isinstance(document, _ReadFile):
+        return parse(apply_overrides(document, overrides or {})), epath.Path(".")
+    with located(f"{document.path} (with --set)" if overrides else document.path):
+        return parse(apply_overrides(document, overrides or {})), document.path.parent
+
+
+class _ReadFile(dict[str, Any]):
+    def __init__(self, path: epath.Path) -> None:
+        super().__init__(read_document(path))
+        self.path = path

@@ -1,0 +1,72 @@
+"""The `compare` section, which reads the same for a classifier, a tuning and a recovery test."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from jaxpriv.errors import listing, located, require, suggest
+from jaxpriv.inputs.config.sections import as_mapping
+
+CONTROLS_OFFER = (
+    "CWRF is compared here without all its controls: rate 0, a random mask, and the defence from scratch. Add "
+    "--controls, or `controls: true`, to see whether the scores are what helps."
+)
+
+_LONGEST_NAME = 60
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+def folder_name(name: str) -> str:
+    return re.sub(r"[^\w+=.-]+", "-", name).strip(".-") or "entry"
+
+
+def common_sections(document: Mapping[str, Any]) -> dict[str, Any]:
+    """What each entry starts from."""
+    return {key: value for key, value in document.items() if key not in ("compare", "controls")}
+
+
+def within_entry(name: str) -> AbstractContextManager[None]:
+    return located(f"compare.{name}, whose sections replace the config's whole")
+
+
+def listed_entries(document: Mapping[str, Any], replaceable: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each name in `compare`, and the sections that it replaces."""
+    for name, given in as_mapping("compare", document.get("compare")).items():
+        require(not isinstance(name, bool), f"compare: YAML reads a name as the switch {name}. Put it in quotes.")
+        require(
+            given is not None,
+            f"compare.{name} is empty. Write {{}} for the config as it stands, or {{defense: null, cwrf: null}} for no "
+            "defence, or remove the entry.",
+        )
+        sections = as_mapping(f"compare.{name}", given)
+        for key in sections:
+            require(
+                key in replaceable,
+                f"compare.{name}: an entry cannot replace '{key}', since all share their splits and attacks. "
+                + suggest(str(key), replaceable),
+            )
+        yield str(name), sections
+
+
+def wants_controls(document: Mapping[str, Any], has_cwrf: bool) -> bool:
+    controls = document.get("controls") or False
+    require(isinstance(controls, bool), f"controls is {controls!r}. It must be true or false.")
+    require(not controls or has_cwrf, "controls are CWRF's, and no entry has `cwrf`.")
+    return controls
+
+
+def check_names(entries: Sequence[Named]) -> None:
+    """Each names a folder, perhaps on a disk that ignores letter case."""
+    for entry in entries:
+        require(
+            len(entry.name.strip()) > 0 and len(entry.name.encode(errors="replace")) <= 2 * _LONGEST_NAME,
+            f"compare: the name '{entry.name[:_LONGEST_NAME]}' is empty or too long. Choose a short one.",
+        )
+        folder = folder_name(entry.name)
+        alike = [f"'{each.name}'" for each in entries if folder_name(each.name).casefold() == folder.casefold()]
+        require(len(alike) == 1, f"compare: {listing(alike)} would share the folder '{folder}'. Rename one.")

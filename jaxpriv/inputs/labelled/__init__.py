@@ -1,0 +1,1 @@
+"""A classifier's labelled records, and who trains on which of them."""

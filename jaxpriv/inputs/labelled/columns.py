@@ -1,0 +1,109 @@
+"""A table's columns into features, labels, ids and groups."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxpriv.errors import InputError, listing, require, suggest
+from jaxpriv.inputs.names import as_whole, column_key, plain_spelling
+from jaxpriv.inputs.numbers import decimal_mark, read_numbers
+from jaxpriv.inputs.table import Table
+
+# The headers of a column of row numbers, which would let a model tell every record apart.
+_ROW_NUMBERS = ("", "unnamed:_0")
+_USUAL_NAMES = {
+    "label": ("label", "labels", "y", "target", "class"),
+    "id": ("id", "ids"),
+    "group": ("group", "groups"),
+}
+_MOST_CATEGORIES = 256
+
+
+def table_arrays(
+    table: Table, *, roles: dict[str, str | None], drop: Sequence[str], decimal: str | None
+) -> dict[str, np.ndarray]:
+    """Returns `x`, `y` and, where the table has them, `ids` and `groups`.
+
+    Args:
+        table: The cells.
+        roles: The names of the `label`, `id` and `group` columns; None looks for the usual ones.
+        drop: Columns to leave out.
+        decimal: The decimal mark, or None to tell it from the cells.
+    """
+    dropped = {_named(table, name, "drop") for name in drop}
+    found = {role: _find(table, role, name, dropped) for role, name in roles.items()}
+    if found["label"] is None:
+        raise InputError(f"none of the columns ({listing(table.columns, 12)}) is named 'label'. Set data.label.")
+    if found["id"] is None:
+        found["id"] = next((name for name in _ROW_NUMBERS if name in table.columns.keys() - dropped), None)
+    features = [name for name in table.columns if name not in {*dropped, *found.values(), *_ROW_NUMBERS}]
+    require(features, "no column is left to train on. Check data.label and data.drop.")
+    decimal = decimal or decimal_mark(
+        {cell for name in features for cell in table.columns[name]}, semicolons=table.separator == ";"
+    )
+    arrays = {
+        "x": np.concatenate([_feature(table, name, decimal) for name in features], axis=1),
+        "y": _label(table, found["label"], decimal),
+    }
+    for key, name in (("ids", found["id"]), ("groups", found["group"])):
+        if name is not None:
+            arrays[key] = np.array(table.cells(name, missing={""}))
+    return arrays
+
+
+def _named(table: Table, name: str, setting: str) -> str:
+    key = column_key(name)
+    require(
+        key in table.columns,
+        f"data.{setting} names '{name}', but no column has that name. {suggest(key, table.columns)}",
+    )
+    return key
+
+
+def _find(table: Table, role: str, name: str | None, dropped: set[str]) -> str | None:
+    if name is not None:
+        return _named(table, name, role)
+    present = [usual for usual in _USUAL_NAMES[role] if usual in table.columns and usual not in dropped]
+    require(
+        len(present) < 2 or present[0] == role,
+        f"the columns {listing(present)} could each be the {role}. Set data.{role}.",
+    )
+    return present[0] if present else None
+
+
+def _label(table: Table, name: str, decimal: str) -> np.ndarray:
+    cells = table.cells(name)
+    whole = {cell: as_whole(cell) for cell in set(cells)}
+    numbers = read_numbers([whole[cell] for cell in cells], decimal)
+    words = np.flatnonzero(np.isnan(numbers))
+    if 0 < len(words) <= len(cells) // 100:
+        raise InputError(
+            f"line {table.lines[words[0]]}, column '{name}': '{cells[words[0]]}' is no number, as nearly all the "
+            "labels are. Mend it, or remove the row."
+        )
+    return np.array(cells) if len(words) else numbers
+
+
+def _feature(table: Table, name: str, decimal: str) -> np.ndarray:
+    """A column of numbers as [N, 1], and one of words as one-hot [N, categories]."""
+    cells = table.cells(name)
+    numbers = read_numbers(cells, decimal)
+    unread = ~np.isfinite(numbers)
+    if not unread.any():
+        return numbers[:, None]
+    # Amounts with a unit or an unknown separator must not pass for categories.
+    if not unread.all() or re.fullmatch(r"[-+($€£\s]*\d[\d.,'\s]*[%)€]?", cells[0]):
+        row = int(unread.argmax())
+        raise InputError(
+            f"line {table.lines[row]}, column '{name}': '{cells[row]}' is not a plain number with '{decimal}' as "
+            "its decimal mark. Mend the cell, or list the column in data.drop."
+        )
+    folded = {cell: plain_spelling(cell).casefold() for cell in set(cells)}
+    categories, codes = np.unique([folded[cell] for cell in cells], return_inverse=True)
+    require(
+        len(categories) <= min(_MOST_CATEGORIES, len(cells) / 2),
+        f"column '{name}' holds {len(categories)} different texts, too many for a category. "
+        "List it in data.drop, or name it as data.id or data.group.",
+    )
+    return np.eye(len(categories))[codes]

@@ -1,0 +1,104 @@
+"""Labelled records, ready for a model."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from jaxpriv.errors import require
+from jaxpriv.inputs.arrays import as_names, check_finite, check_unique
+from jaxpriv.inputs.labelled.labels import flat_labels, name_classes, number_classes
+
+Scale = Literal["auto", "none", "standard"]
+
+_FEWEST_RECORDS = 8
+
+
+@dataclass(frozen=True)
+class Examples:
+    """N records.
+
+    Attributes:
+        x: [N, ...], exactly what the model receives.
+        y: [N], class numbers from 0.
+        ids: [N], unique texts.
+        groups: [N], the person of each record, or None if every record stands alone.
+        class_names: One per class.
+        unused_keys: The names of the source's arrays that were not read.
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+    ids: np.ndarray
+    groups: np.ndarray | None
+    class_names: tuple[str, ...]
+    unused_keys: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def content_hash(self) -> str:
+        """Changes with any value, label or the order of the records."""
+        return hash_arrays(self.x, self.y)
+
+    def copies_across(self, member: np.ndarray, among: np.ndarray) -> int:
+        """How many of the records `among` [N] have an exact copy on the other side of the split `member` [N]."""
+        rows = [hashlib.blake2b(x.tobytes() + y.tobytes()).digest() for x, y in zip(self.x, self.y, strict=True)]
+        return int(on_both_sides(np.array(rows)[among], member[among]).sum())
+
+
+def on_both_sides(keys: np.ndarray, member: np.ndarray) -> np.ndarray:
+    """[N] booleans: whether a record's key occurs among both members and non-members."""
+    return np.isin(keys, np.intersect1d(keys[member], keys[~member]))
+
+
+def hash_arrays(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def check_records(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Checks one file's arrays, and returns them with flat labels and with ids and groups as text."""
+    x, y = arrays["x"], flat_labels(arrays["y"], "'y'")
+    require(
+        x.ndim > 1 and len(x) == len(y) and x.size,
+        f"'x' has shape {list(x.shape)} and 'y' has {list(y.shape)}. They need [N, ...] and [N] for N records.",
+    )
+    check_finite(x, "'x'", "Fill in or remove those records.")
+    names = {key: as_names(arrays[key], key, len(y)) for key in ("ids", "groups") if key in arrays}
+    return {**arrays, "x": x, "y": y, **names}
+
+
+def make_examples(arrays: Mapping[str, np.ndarray], scale: Scale = "auto") -> Examples:
+    """Builds `Examples` from what `check_records` returns."""
+    count = len(arrays["y"])
+    require(count >= _FEWEST_RECORDS, f"there are only {count} records. An audit needs hundreds.")
+    y, class_names = number_classes(arrays["y"])
+    given = arrays.get("class_names")
+    if given is not None:
+        y, class_names = name_classes(y, class_names, given)
+    ids = arrays.get("ids", np.arange(count).astype(str))
+    check_unique(ids)
+    return Examples(_model_inputs(arrays["x"], scale), y, ids, arrays.get("groups"), class_names)
+
+
+def _model_inputs(x: np.ndarray, scale: Scale) -> np.ndarray:
+    if scale == "standard":
+        axes = (0, 1, 2) if x.ndim == 4 else 0
+        spread = x.std(axis=axes, dtype=np.float64)
+        x = (x - x.mean(axis=axes, dtype=np.float64)) / np.where(spread > 0, spread, 1)
+    elif scale == "auto" and x.dtype == np.uint8 and x.ndim > 2:
+        return x / np.float32(255)
+    if x.dtype in (np.int32, np.int64) and np.abs(x).max() < 2**31:  # These may be token ids.
+        return x.astype(np.int32)
+    with np.errstate(over="ignore"):
+        x = x.astype(np.float32)
+    check_finite(x, "'x', as float32,", "Set data.scale to standard.")
+    return x

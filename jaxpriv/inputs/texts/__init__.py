@@ -1,0 +1,1 @@
+"""A language model's records: their files, layouts and split."""

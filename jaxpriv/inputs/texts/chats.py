@@ -1,0 +1,110 @@
+"""A chat's messages, checked."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jaxpriv.errors import InputError, listing, require
+from jaxpriv.inputs.bounds import CHAT_MESSAGES
+from jaxpriv.inputs.names import by_column_key
+from jaxpriv.inputs.texts.values import as_text, shown_names
+
+Turn = dict[str, Any]
+
+REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
+CALL_KEYS = ("tool_calls", "function_call")
+# The keys of a message that hold what was said, unlike its time or id.
+SPOKEN_KEYS = (*REASONING_KEYS, "content", *CALL_KEYS)
+
+_USUAL_SPEAKERS = {"system", "developer", "user", "tool"}
+
+
+@dataclass(frozen=True)
+class Chat:
+    """What a chat template is given.
+
+    Attributes:
+        messages: A `content` may be null or absent, since templates tell those from an empty one.
+        options: The record's `chat_template_kwargs`.
+        prompt_turns: How many of the messages the record gave as its `prompt`.
+    """
+
+    messages: tuple[Turn, ...]
+    tools: list[Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    prompt_turns: int = field(default=0, compare=False)
+
+    @property
+    def spoken(self) -> str:
+        return "\n".join(str(turn[key]) for turn in self.messages for key in SPOKEN_KEYS if turn.get(key))
+
+    def with_turn(self, index: int, turn: Turn) -> "Chat":
+        return replace(self, messages=(*self.messages[:index], turn, *self.messages[index + 1 :]))
+
+    def respellings(self) -> list["Chat"]:
+        """The same chat as stricter templates want it: with no null content, and with arguments as JSON in a string."""
+        filled = tuple(turn | {"content": turn.get("content") or ""} for turn in self.messages)
+        quoted = [tuple(map(_with_quoted_arguments, turns)) for turns in (self.messages, filled)]
+        return [replace(self, messages=turns) for turns in (filled, *quoted) if turns != self.messages]
+
+
+def holds_messages(value: Any) -> bool:
+    if isinstance(value, str):  # A table's cell.
+        return re.match(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""", value) is not None
+    return isinstance(value, list)
+
+
+def read_chat(messages: list[Any], tools: list[Any] | None, options: dict[str, Any], *, prompt_turns: int = 0) -> Chat:
+    require(
+        len(messages) <= CHAT_MESSAGES,
+        f"it has {len(messages):,} messages, and the limit is {CHAT_MESSAGES:,}. Shorten or remove it.",
+    )
+    turns = tuple(map(_turn, messages))
+    # A template may print any part, such as a tool call's arguments.
+    as_text(json.dumps([turns, tools, options], ensure_ascii=False, skipkeys=True, default=str), "messages")
+    speakers = dict.fromkeys(turn["role"] for turn in turns)
+    require(
+        "assistant" in speakers or speakers.keys() <= _USUAL_SPEAKERS,
+        f"its roles are {listing(speakers)}, so no answer can be found. Name the role that answers 'assistant'.",
+    )
+    return Chat(turns, tools, options, prompt_turns)
+
+
+def _with_quoted_arguments(part: Any) -> Any:
+    if isinstance(part, list):
+        return [_with_quoted_arguments(each) for each in part]
+    if not isinstance(part, Mapping):
+        return part
+    if isinstance(part.get("arguments"), Mapping):
+        return {**part, "arguments": json.dumps(part["arguments"], ensure_ascii=False, default=str)}
+    return {key: _with_quoted_arguments(value) for key, value in part.items()}
+
+
+def _turn(message: Any) -> Turn:
+    remedy = "Each must be an object with 'role' and 'content'."
+    require(isinstance(message, Mapping), f"a message is not an object. {remedy}")
+    given = by_column_key(message, ("role", *SPOKEN_KEYS))
+    turn = {key: value for key, value in given.items() if value is not None}
+    if "role" not in turn or not turn.keys() & SPOKEN_KEYS:
+        raise InputError(f"a message has the fields {shown_names(turn)}. {remedy}")
+    turn["role"] = as_text(turn["role"], "role").strip().lower()
+    if "content" in given:
+        turn["content"] = _content(given["content"])
+    return turn
+
+
+def _content(content: Any) -> str | list[Any] | None:
+    if not isinstance(content, list):
+        return None if content is None else as_text(content, "content")
+    require(
+        all(
+            isinstance(part, Mapping) and any(part.get(key) is not None for key in ("text", "thinking"))
+            for part in content
+        ),
+        "a message has a part that is not text. Only text can be audited.",
+    )
+    if any(part.get("text") is None for part in content):
+        return content  # Only the template knows how a block of thinking is written.
+    return "".join(as_text(part["text"], "content") for part in content)

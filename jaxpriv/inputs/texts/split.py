@@ -1,0 +1,132 @@
+"""Members and non-members as one set of records."""
+
+import hashlib
+import itertools
+import json
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from jaxpriv.errors import listing, located, require
+from jaxpriv.inputs.bounds import bounded_json
+from jaxpriv.inputs.names import by_column_key, match_ids
+from jaxpriv.inputs.texts.records import Record, Source, read_records
+from jaxpriv.storage import PathLike, as_path, read_text
+
+Ids = PathLike | Mapping[str, Sequence[Any]]
+
+_SIDES = ("members", "non_members")
+
+
+@dataclass(frozen=True)
+class Split:
+    """N records, members first.
+
+    Attributes:
+        ids: [N] texts.
+        member: [N] booleans.
+        groups: [N] numbers. Records share one if they have the same person or the same text.
+        copies: How many records repeat an earlier one on their own side.
+    """
+
+    records: list[Record]
+    ids: np.ndarray
+    member: np.ndarray
+    groups: np.ndarray
+    copies: int
+
+    def of(self, kept: np.ndarray) -> "Split":
+        """The records that [N] booleans select."""
+        records = list(itertools.compress(self.records, kept))
+        return Split(records, self.ids[kept], self.member[kept], self.groups[kept], self.copies)
+
+    def content_hash(self, side: bool) -> str:
+        """Of what one side's records say, in their order, whatever form the file had."""
+        digest = hashlib.sha256()
+        for index in np.flatnonzero(self.member == side):
+            content = asdict(self.records[index].content)
+            # A chat without these keeps the hash that stored reports give it.
+            said = {key: value for key, value in content.items() if key != "prompt_turns" and value != {}}
+            digest.update(json.dumps(said, sort_keys=True, default=str).encode())
+        return digest.hexdigest()
+
+
+def split_from_files(members: Source, non_members: Source | None, fields: Mapping[str, str]) -> Split:
+    """Ids that are absent, or that both files use, are told apart by their side."""
+    sides = {"member": read_records(members, "members", fields)}
+    sides["non-member"] = [] if non_members is None else read_records(non_members, "non_members", fields)
+    ids = [record.id for records in sides.values() for record in records]
+    if None in ids or len(set(ids)) < len(ids):
+        ids = [f"{side}-{record.id or row}" for side, records in sides.items() for row, record in enumerate(records)]
+    return join_sides(sides["member"], sides["non-member"], ids)
+
+
+def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str]) -> Split:
+    """Records without ids go by their number from 0."""
+    by_id = {record.id or str(row): record for row, record in enumerate(read_records(data, "data", fields))}
+    with located("split" if isinstance(split, Mapping) else split):
+        content = split if isinstance(split, Mapping) else bounded_json(read_text(as_path(split)))
+        lists = by_column_key(content, _SIDES) if isinstance(content, Mapping) else {}
+        require("members" in lists, 'it lists no members. Write {"members": [ids], "non_members": [ids]}.')
+        strays = [key for key in lists if key != "non_members" and key.replace("_", "").startswith("nonmember")]
+        require(not strays, f"it has the key '{listing(strays)}'. Name it 'non_members'.")
+        members, non_members = (_listed(lists.get(key, []), key, by_id) for key in _SIDES)
+        require(members, "'members' is empty. List the records that the adapter was tuned on.")
+        both = sorted(set(members) & set(non_members))
+        require(not both, f"these ids are both members and non-members: {listing(both)}. Keep each on one side.")
+    return join_sides([by_id[each] for each in members], [by_id[each] for each in non_members], members + non_members)
+
+
+def normalised(text: str) -> str:
+    """A text without its letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _listed(values: Any, key: str, known: Mapping[str, Record]) -> list[str]:
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    require(isinstance(values, list | tuple | range), f"'{key}' must be a list of ids.")
+    names = (str(int(each) if isinstance(each, float) and each.is_integer() else each).strip() for each in values)
+    ids = match_ids(names, known)
+    # One with a space in it may be a record's text.
+    unknown = [each if len(each.split()) == 1 else "a text" for each in ids if each not in known]
+    require(
+        not unknown,
+        f"{len(unknown)} of the ids in '{key}' are not in the data ({listing(unknown)}). The data's ids begin "
+        f"{listing(list(known)[:3])}; without an 'id' field, they are record numbers from 0.",
+    )
+    return list(dict.fromkeys(ids))
+
+
+def join_sides(members: list[Record], non_members: list[Record], names: Sequence[str | None]) -> Split:
+    records, ids = members + non_members, np.array(names, str)
+    member = np.arange(len(records)) < len(members)
+    same_text = first_alike([normalised(record.written) for record in records])
+    same_person = first_alike([record.group for record in records])
+
+    leaked = np.flatnonzero(~member & member[same_text])
+    require(
+        not len(leaked),
+        f"{len(leaked)} of the non-members have a member's text, apart from case and spacing: "
+        f"{listing(f'{ids[each]} = {ids[same_text[each]]}' for each in leaked)}. Remove them from the non-members.",
+    )
+    shared = dict.fromkeys(records[each].group for each in np.flatnonzero(~member & member[same_person]))
+    require(
+        not shared,
+        f"these groups have both members and non-members: {listing(shared)}. The model knows those people, so their "
+        "other records would hide a leak. Remove them from the non-members.",
+    )
+    own = np.arange(len(records))
+    links = sparse.coo_array((np.ones(2 * len(own)), (np.r_[own, own], np.r_[same_text, same_person])), (len(own),) * 2)
+    groups = csgraph.connected_components(links, directed=False)[1]
+    return Split(records, ids, member, groups, int((same_text != own).sum()))
+
+
+def first_alike(keys: Sequence[str | None]) -> np.ndarray:
+    """For each record, the first with the same key. One with no key stands alone."""
+    first: dict[str, int] = {}
+    return np.array([first.setdefault(key, row) if key else row for row, key in enumerate(keys)])

@@ -1,0 +1,1 @@
+"""The transformer, LoRA, Hugging Face's formats, scoring and generation."""

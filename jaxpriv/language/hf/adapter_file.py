@@ -1,0 +1,72 @@
+"""An adapter's tensors, by the module of the base that each belongs to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxpriv.errors import require
+from jaxpriv.language import lora
+from jaxpriv.language.hf.checkpoint import LanguageModel, is_stacked
+from jaxpriv.language.hf.tensors import Tensors
+
+PREFIX = "base_model.model."
+WRONG_BASE = "Give the base that the adapter was tuned on."
+UNTIE_THE_BASE = "If they were tuned apart, give a base whose head is not tied. Otherwise restore the file PEFT saved."
+
+
+@dataclass(frozen=True)
+class Site:
+    """One module of the base, in one layer. `shapes` are those of its parameters, matrices as [out, in]."""
+
+    module: str
+    layer: int | None
+    paths: tuple[str, ...]
+    shapes: dict[str, tuple[int, ...]]
+
+    def of(self, stacked: Any) -> Any:
+        return stacked if self.layer is None else stacked[self.layer]
+
+
+class AdapterFile:
+    """Hands out each tensor once, and remembers what is left and what was needed but absent."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        self.tensors = tensors
+        self.unused = dict.fromkeys(tensors.names())
+        self.missing: list[str] = []
+
+    def key(self, site: Site, *suffixes: str) -> str | None:
+        keys = (f"{PREFIX}{path}.{suffix}" for path in site.paths for suffix in suffixes)
+        return next((key for key in keys if key in self.unused), None)
+
+    def take(self, site: Site, shape: tuple[int, ...], *suffixes: str, needed: bool = True) -> np.ndarray | None:
+        key = self.key(site, *suffixes)
+        if key is None:
+            self.missing += [f"{PREFIX}{site.paths[0]}.{suffixes[0]}"] if needed else []
+            return None
+        del self.unused[key]
+        found = self.tensors.shape(key)
+        grown = site.module in ("embed", "head") and max(found, default=0) > site.shapes["weight"][0]
+        remedy = "The vocabulary has grown, and the base cannot score the new tokens." if grown else WRONG_BASE
+        require(
+            found == shape,
+            f"the tensor {key} has the shape {found}, and the base and adapter_config.json imply {shape}. {remedy}",
+        )
+        return self.tensors.read(key)
+
+
+def sites_of(base: LanguageModel) -> list[Site]:
+    """The head is among them even if it is tied."""
+    params = lora.modules(base.variables["params"])
+    params.setdefault("head", params["embed"])
+    return [
+        Site(
+            module,
+            layer if is_stacked(module) else None,
+            base.family.heads if module == "head" else paths[:1],
+            {name: leaf.shape[is_stacked(module) :] for name, leaf in leaves.items()},
+        )
+        for module, leaves in params.items()
+        for layer, paths in enumerate(base.family.paths(module, base.architecture.depth))
+    ]

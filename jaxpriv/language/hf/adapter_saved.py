@@ -1,0 +1,156 @@
+"""The tensors of an adapter that replace the base's: biases, whole modules, and the rows of trainable tokens."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpriv.errors import require
+from jaxpriv.language import lora
+from jaxpriv.language.hf.adapter_config import MERGE, AdapterConfig
+from jaxpriv.language.hf.adapter_file import UNTIE_THE_BASE, AdapterFile, Site
+from jaxpriv.language.hf.checkpoint import LanguageModel, is_transposed
+
+# What PEFT puts before a parameter's name: in a plain or copied module, under LoRA, and under trainable tokens.
+_PLAIN, _UNDER_LORA, _UNDER_TOKENS = _WRAPPERS = "", "base_layer.", "token_adapter.base_layer."
+_ROWS = "token_adapter.trainable_tokens_delta"
+
+
+class _Parameters:
+    """The base's as they are replaced, and which entries were. While the head is tied, it is the embeddings."""
+
+    def __init__(self, base: LanguageModel) -> None:
+        self.values = {module: dict(leaves) for module, leaves in lora.modules(base.variables["params"]).items()}
+        self.saved: dict[str, dict[str, np.ndarray]] = {}
+
+    def home(self, site: Site) -> str:
+        return site.module if site.module in self.values else "embed"
+
+    def holds(self, site: Site, name: str, values: np.ndarray) -> bool:
+        return bool((values == site.of(self.values[self.home(site)][name])).all())
+
+    def put(self, site: Site, name: str, values: np.ndarray, rows: np.ndarray | None = None) -> None:
+        where = rows if rows is not None else slice(None) if site.layer is None else site.layer
+        old = self.values[self.home(site)][name]
+        exact = old.dtype if old.dtype == values.dtype else jnp.float32
+        self.values[self.home(site)][name] = old.astype(exact).at[where].set(values.astype(exact))
+        mask = np.zeros(old.shape[:1] + (1,) * (old.ndim - 1), bool)
+        self.saved.setdefault(self.home(site), {}).setdefault(name, mask)[where] = True
+
+    def untie(self) -> None:
+        if "head" not in self.values:
+            self.values["head"] = dict(self.values["embed"])
+            if "embed" in self.saved:
+                self.saved["head"] = {"weight": self.saved["embed"]["weight"].copy()}
+
+    def head_equals_embeddings(self) -> bool:
+        return bool((self.values["embed"]["weight"] == self.values["head"]["weight"]).all())
+
+
+def replace_tensors(
+    base: LanguageModel, file: AdapterFile, sites: list[Site], config: AdapterConfig, adapted: list[Site]
+) -> tuple[dict[str, dict[str, Any]], dict[str, dict[str, np.ndarray]]]:
+    """The base's parameters with those that the adapter saved in their place, and which entries those are."""
+    params = _Parameters(base)
+    embed, head = (next(site for site in sites if site.module == module) for module in ("embed", "head"))
+    copied = [site for site in sites if any(map(config.saves, site.paths))]
+    tokens, shared = _trained_tokens(config, embed, head, tied=base.tied_in_config)
+    for site in (embed, head):
+        require(
+            not (tokens[site.module] and site in adapted + copied),
+            f"{site.paths[0]} has trainable tokens and is also adapted or saved whole, which is not supported. {MERGE}",
+        )
+
+    if base.architecture.tied and embed not in copied and head not in copied:
+        _check_tied_tensors(file, embed, head)
+    for site in (site for site in sites if site not in copied):
+        wrapper = _UNDER_LORA if site in adapted else _UNDER_TOKENS if tokens.get(site.module) else _PLAIN
+        biases = config.bias == "all" or (config.bias == "lora_only" and site in adapted)
+        _load_in_place(base, file, site, params, wrapper, needed=("bias",) if biases else ())
+    if embed in copied or head in copied:  # PEFT trains a copy, so the other of the two stays as it was.
+        params.untie()
+    for site in copied:
+        _load_in_place(base, file, site, params, _PLAIN, needed=tuple(site.shapes))
+    require(
+        file.missing or not config.shares_a_copy or params.head_equals_embeddings(),
+        f"ensure_weight_tying makes PEFT tie the head to the embeddings, but the two differ. {UNTIE_THE_BASE}",
+    )
+    _load_tokens(file, params, embed, head, tokens, shared=shared)
+
+    # Tensors that stayed tied in tuning are saved twice, but have one gradient.
+    if base.architecture.tied and params.saved.keys() >= {"embed", "head"} and params.head_equals_embeddings():
+        del params.values["head"], params.saved["head"]
+    return params.values, params.saved
+
+
+def _check_tied_tensors(file: AdapterFile, embed: Site, head: Site) -> None:
+    """PEFT would load both into one tensor, and so lose the embeddings."""
+    first, second = (file.key(site, *(f"{each}weight" for each in _WRAPPERS)) for site in (embed, head))
+    require(
+        not (first and second) or np.array_equal(file.tensors.read(first), file.tensors.read(second)),
+        f"the base ties its head to its embeddings, and the adapter holds two that differ. {UNTIE_THE_BASE}",
+    )
+
+
+def _load_in_place(
+    base: LanguageModel, file: AdapterFile, site: Site, params: _Parameters, wrapper: str, needed: tuple[str, ...]
+) -> None:
+    """PEFT loads a tensor only under the name that the module's `wrapper` gives it, and drops it under any other."""
+    for name, shape in site.shapes.items():
+        flipped = is_transposed(base.family, site.module, len(shape))
+        for each in sorted(_WRAPPERS, key=lambda each: each != wrapper):
+            key, trained = file.key(site, each + name), each == wrapper and name in needed
+            values = file.take(site, shape[::-1] if flipped else shape, each + name, needed=trained)
+            if values is None:
+                continue
+            values = values.T if flipped else values
+            if not trained and params.holds(site, name, values):
+                continue
+            require(
+                each == wrapper,
+                f"PEFT would ignore the tensor {key}, since adapter_config.json implies the name "
+                f"{site.paths[0]}.{wrapper}{name}. Rename it so, or restore the files that PEFT saved.",
+            )
+            params.put(site, name, values)
+
+
+def _trained_tokens(config: AdapterConfig, embed: Site, head: Site, *, tied: bool) -> tuple[dict[str, list[int]], bool]:
+    """The ids of each of the two modules, and whether the head shares the rows of the embeddings.
+
+    A tied head shares them unless it lists other ids. Its own rows never reach the embeddings.
+    """
+    listed = config.trainable_token_indices
+    of_embed = listed if isinstance(listed, list) else config.trained_tokens(embed.paths[0])
+    of_head = next(filter(None, map(config.trained_tokens, head.paths)), [])
+    shared = tied and bool(of_embed) and of_head in ([], of_embed)
+    rows = embed.shapes["weight"][0]
+    require(
+        all(0 <= each < rows for each in of_embed + of_head),
+        f"trainable_token_indices reach beyond the base's {rows} tokens.",
+    )
+    return {"embed": of_embed, "head": of_embed if shared else of_head}, shared
+
+
+def _load_tokens(
+    file: AdapterFile, params: _Parameters, embed: Site, head: Site, tokens: dict[str, list[int]], *, shared: bool
+) -> None:
+    """Despite their name, the tensors replace rows."""
+    width = embed.shapes["weight"][1]
+    found: dict[str, Any] = {}
+    for site in (site for site in (embed, head) if tokens[site.module]):
+        needed = site is embed or not shared
+        found[site.module] = file.take(site, (len(tokens[site.module]), width), _ROWS, needed=needed)
+    if file.missing or not found:
+        return
+    if shared:
+        require(
+            found["head"] is None or np.array_equal(found["head"], found["embed"]),
+            f"PEFT gives a tied head the trainable tokens of the embeddings, and its own differ. {UNTIE_THE_BASE}",
+        )
+        found["head"] = found["embed"]
+    else:
+        params.untie()
+    for site in (embed, head):
+        if (values := found.get(site.module)) is not None:
+            last = {token: place for place, token in enumerate(tokens[site.module])}  # Of a repeated id, the last wins.
+            params.put(site, "weight", values[list(last.values())], rows=np.array(list(last)))

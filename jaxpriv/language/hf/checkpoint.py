@@ -1,0 +1,151 @@
+"""A Hugging Face checkpoint into the transformer's parameters. Every tensor is used, or loading fails."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding
+
+from jaxpriv.compute.placement import devices_of, local_copies, split_of
+from jaxpriv.errors import InputError, blamed_on, listing, located, require
+from jaxpriv.language import lora
+from jaxpriv.language.hf.families.catalog import DECODERS
+from jaxpriv.language.hf.families.family import Config, Family
+from jaxpriv.language.hf.hub import file_hashes, read_settings
+from jaxpriv.language.hf.tensors import Tensors, open_checkpoint
+from jaxpriv.language.hf.unsupported import check_config, check_folder
+from jaxpriv.language.transformer import Architecture, parameter_shapes
+
+# Early BERT checkpoints kept TensorFlow's names, which transformers renames only in a module called LayerNorm.
+_OLD_NAMES = {"weight": "gamma", "bias": "beta"}
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    """Weights that are ready to run.
+
+    Attributes:
+        variables: `params`, `lora` and any `prompt`, as `Transformer` takes them.
+        hashes: Of the files that they came from.
+        saved: For an adapter, which entries of `params` it brought along: by module and name, booleans that
+            broadcast against the tensor. None for a whole model.
+        tied_in_config: What its config says, which PEFT goes by even if a stored head differs and so is not tied.
+    """
+
+    family: Family
+    architecture: Architecture
+    variables: lora.Variables
+    hashes: dict[str, str]
+    saved: dict[str, dict[str, np.ndarray]] | None = None
+    tied_in_config: bool = False
+
+    @property
+    def devices(self) -> int:
+        """How many share its weights."""
+        return devices_of(self.variables["params"])
+
+    @property
+    def context(self) -> int:
+        """How many tokens fit after its prompt."""
+        return self.architecture.context - len(self.variables.get("prompt", {}).get("vectors", ()))
+
+
+def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -> tuple[Family, Architecture]:
+    path = folder / "config.json"
+    if not path.exists():
+        adapter = (folder / "adapter_config.json").exists()
+        remedy = "It is an adapter: give it as --adapter." if adapter else "Give a folder that save_pretrained wrote."
+        raise InputError(f"{folder}: it has no config.json. {remedy}")
+    config = Config(read_settings(path))
+    with located(path), blamed_on("it is malformed", "Save the model again."):
+        kind = str(config.get("model_type"))
+        require(kind in families, f"its model_type is '{kind}'. Supported are: {listing(families, 12)}.")
+        check_config(config.values, folder, masked=kind not in DECODERS)
+        shape = families[kind].architecture(config)
+        require(shape.heads % shape.key_heads == 0, "its heads are no multiple of its key and value heads.")
+        return families[kind], shape
+
+
+def load_checkpoint(
+    folder: Path, families: Mapping[str, Family] = DECODERS, devices: int = 1, *, for_adapter: Path | None = None
+) -> LanguageModel:
+    """Each of the `devices` gets only its part of a tensor, and the host holds one kind of tensor at a time.
+
+    `for_adapter` is the folder of the adapter that the caller will apply. No other may lie beside the weights.
+    """
+    family, architecture = read_architecture(folder, families)
+    with located(folder):
+        check_folder(folder, for_adapter)
+        tensors = open_checkpoint(folder)
+        keys = find_keys(tensors, family, architecture)
+        params: dict[str, dict[str, Any]] = {}
+        for (module, name), found in keys.items():
+            stacked = tensors.stack(found, transposed=is_transposed(family, module, len(tensors.shape(found[0]))))
+            values = stacked if is_stacked(module) else stacked[0]
+            split = NamedSharding(local_copies(devices)[0], split_of([*module.split("/"), name], values.shape, devices))
+            params.setdefault(module, {})[name] = jax.device_put(values, split if devices > 1 else None)
+    # As in transformers, a head that is stored and differs is not tied, whatever the config says.
+    if architecture.tied and "head" in params and (params["head"]["weight"] == params["embed"]["weight"]).all():
+        del params["head"]
+    return LanguageModel(
+        family,
+        replace(architecture, tied="head" not in params),
+        {"params": lora.nested(params), "lora": {}},
+        file_hashes([folder / "config.json", *tensors.paths]),
+        tied_in_config=architecture.tied,
+    )
+
+
+def is_stacked(module: str) -> bool:
+    return module.startswith("layers/")
+
+
+def is_transposed(family: Family, module: str, rank: int) -> bool:
+    return family.transposed and is_stacked(module) and rank == 2
+
+
+def find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> dict[tuple[str, str], list[str]]:
+    """The checkpoint's keys, one per layer, for each of our modules and names."""
+    unused = dict.fromkeys(tensors.names())
+    shapes = lora.modules(parameter_shapes(replace(architecture, tied=False)))
+    wanted = {(module, name): leaf.shape for module, leaves in shapes.items() for name, leaf in leaves.items()}
+    keys, missing = {}, {}
+    for (module, name), shape in wanted.items():
+        options = _possible_keys(family, architecture, module, name)
+        keys[module, name] = [next((key for key in each if key in unused), each[0]) for each in options]
+        shape = shape[1:] if is_stacked(module) else shape
+        shape = shape[::-1] if is_transposed(family, module, len(shape)) else shape
+        for key in keys[module, name]:
+            if unused.pop(key, True):
+                missing[key] = module
+            else:
+                found = tensors.shape(key)
+                require(found == shape, f"the tensor {key} has the shape {found}, and config.json implies {shape}.")
+
+    absent = {"embed", "head"} & set(missing.values())
+    if architecture.tied and len(absent) == 1:  # A tied file may hold either of the two.
+        del keys[absent.pop(), "weight"]
+        if ("head", "weight") in keys:
+            keys["embed", "weight"] = keys.pop(("head", "weight"))
+        missing = {key: module for key, module in missing.items() if module not in ("embed", "head")}
+    strays = [key for key in unused if not re.fullmatch(family.ignored, key)]
+    faults = [f"these tensors are missing: {listing(missing)}"] if missing else []
+    faults += [f"these have no place in the model: {listing(strays)}"] if strays else []
+    require(not faults, f"its weights do not match its config.json: {'; '.join(faults)}. Save the model again.")
+    return keys
+
+
+def _possible_keys(family: Family, architecture: Architecture, module: str, name: str) -> list[list[str]]:
+    """For each layer, the keys from which transformers would fill a parameter. The first that is stored wins."""
+    layers = family.paths(module, architecture.depth)
+    if module == "head_bias":  # A masked model uses its head's own bias, which is only tied to this one.
+        layers = [(*family.heads, *(layers[0] if architecture.tied else ()))]
+    return [
+        [f"{path}.{name}" for path in paths]
+        + [f"{path}.{_OLD_NAMES[name]}" for path in paths if path.endswith("LayerNorm")]
+        for paths in layers
+    ]

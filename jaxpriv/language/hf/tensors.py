@@ -1,0 +1,96 @@
+"""Safetensors files, read a block at a time so that loading takes little memory beyond the weights."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from safetensors import safe_open
+
+from jaxpriv.errors import blamed_on, located, require
+from jaxpriv.language.hf.hub import read_settings
+
+_TYPES = {"BF16": np.dtype(jnp.bfloat16), "F16": np.dtype("f2"), "F32": np.dtype("f4"), "F64": np.dtype("f4")}
+_BLOCK_ENTRIES = 2**23
+# With this alignment a CPU device takes an array over, and does not copy it.
+_ALIGNMENT = 64
+
+
+class Tensors:
+    """The tensors of one or more files, by key."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths = list(paths)
+        self._homes: dict[str, Path] = {}
+        self._kinds: dict[str, tuple[str, tuple[int, ...]]] = {}
+        for path in paths:
+            require(path.is_file(), f"{path.name} is missing. Copy or download it again.")
+            with blamed_on(f"{path.name} is not a whole safetensors file", _remedy(path)), _open(path) as file:
+                for key in file.keys():  # noqa: SIM118
+                    require(key not in self._homes, f"the tensor {key} is in two files. Save the model again.")
+                    part = file.get_slice(key)
+                    self._homes[key], self._kinds[key] = path, (part.get_dtype(), tuple(part.get_shape()))
+
+    def names(self) -> list[str]:
+        return list(self._homes)
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        return self._kinds[key][1]
+
+    def read(self, key: str) -> np.ndarray:
+        return self.stack([key])[0]
+
+    def stack(self, keys: Sequence[str], *, transposed: bool = False) -> np.ndarray:
+        """Tensors of one shape along a new first axis, in their stored type."""
+        for key in keys:
+            require(
+                self._kinds[key][0] in _TYPES,
+                f"the tensor {key} has the type {self._kinds[key][0]}. Save it as float32, bfloat16 or float16.",
+            )
+        types = {_TYPES[self._kinds[key][0]] for key in keys}
+        shape = self.shape(keys[0])
+        dtype = types.pop() if len(types) == 1 else _TYPES["F32"]
+        stacked = _aligned((len(keys), *(shape[::-1] if transposed else shape)), dtype)
+        rows = max(_BLOCK_ENTRIES // max(math.prod(shape[1:]), 1), 1)
+        for key, place in zip(keys, stacked, strict=True):
+            for start in range(0, shape[0], rows):
+                # Closing the file unmaps the pages that were read.
+                with _open(self._homes[key]) as file:
+                    block = file.get_slice(key)[start : min(start + rows, shape[0])]
+                require(np.isfinite(block).all(), f"the tensor {key} holds NaN or infinity: its training diverged.")
+                (place.T if transposed else place)[start : start + rows] = block
+        return stacked
+
+
+def open_checkpoint(folder: Path) -> Tensors:
+    index = folder / "model.safetensors.index.json"
+    if (folder / "model.safetensors").exists():
+        return Tensors([folder / "model.safetensors"])
+    require(
+        index.exists(),
+        "it has no model.safetensors. Pickled weights (.bin) are never opened: load the model in transformers, and "
+        "save it with save_pretrained.",
+    )
+    with located(index.name):
+        shards = read_settings(index).get("weight_map")
+        names = sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else []
+        require(names and all(Path(name).name == name for name in names), "'weight_map' must give plain file names.")
+    return Tensors([folder / name for name in names])
+
+
+def _open(path: Path) -> Any:
+    return safe_open(path, framework="numpy")
+
+
+def _remedy(path: Path) -> str:
+    with path.open("rb") as stream:
+        return "It is a Git LFS pointer: run `git lfs pull`." if stream.read(8) == b"version " else "Copy it again."
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)

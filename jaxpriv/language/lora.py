@@ -1,0 +1,131 @@
+"""An adapter as its own pytree, beside a frozen base.
+
+An adapted module holds:
+
+    down [rank, in], up [out, rank], scale []    the weight gains scale * up @ down
+    shift [out], optional                        the output gains scale * shift
+    magnitude [out], length [out], optional      DoRA: row i is stretched by magnitude / length, unless length is 0
+
+For a table of embeddings, `out` is its rows. In stacked layers a smaller rank is padded with zeros, and a layer that
+is not adapted is all zeros. In training it may also hold:
+
+    dropout [], key [2]                          the share of the adapter's inputs to drop, and the key's data
+    owner [rows, length, slots]                  1 where a token belongs to the record in that slot of its row
+    down_by_record, up_by_record                 [rows, slots, ...], never read: their gradients are each record's own
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+
+from jaxpriv.compute import devices
+
+Factors = Mapping[str, jax.Array]
+Variables = dict[str, Any]
+
+TRAINED = ("down", "up", "shift", "magnitude")
+
+# XLA's CPU kernel adds a row's terms one by one, so its rounding grows with the width. Parts this long cost no time.
+_LONGEST_SUM = 768
+# Turning a result back is only cheap while it fits the cache.
+_FEW_TOKENS, _MOST_TURNED = 128, 2**19
+
+
+def linear(x: jax.Array, weight: jax.Array, bias: jax.Array | None, factors: Factors | None) -> jax.Array:
+    """`x` is [tokens, in]."""
+    y = _product(x, weight)
+    if factors:
+        kept = _drop(x, factors) if "dropout" in factors else x
+        y += _factor(factors["scale"] * _factor(kept, factors, "down"), factors, "up")
+        y = y * _stretch(factors)[None] if "magnitude" in factors else y
+        y = y + factors["scale"] * factors["shift"][None] if "shift" in factors else y
+    return y if bias is None else y + bias.astype(y.dtype)[None]
+
+
+def lookup(ids: jax.Array, table: jax.Array, factors: Factors | None) -> jax.Array:
+    rows = table[ids].astype(jnp.float32)
+    return rows + factors["scale"] * _product(factors["up"][ids], factors["down"].T) if factors else rows
+
+
+def merged_weight(weight: jax.Array, factors: Factors) -> jax.Array:
+    """One module's effective weight in float32, with or without a first axis of layers."""
+    change = jnp.matmul(factors["up"], factors["down"], precision="highest")
+    weight = weight.astype(jnp.float32) + factors["scale"][..., None, None] * change
+    return weight * _stretch(factors)[..., None] if "magnitude" in factors else weight
+
+
+def merge(variables: Variables) -> Variables:
+    """The same model with its adapter folded into `params`. Only shifts remain, since a module may have no bias."""
+    adapted = modules(variables.get("lora", {}))
+    params = modules(variables["params"])
+    if adapted.keys() & {"embed", "head"}:
+        params.setdefault("head", params["embed"])
+    shifts = {}
+    for path, factors in adapted.items():
+        params[path] = params[path] | {"weight": merged_weight(params[path]["weight"], factors)}
+        if "shift" in factors:
+            shifts[path] = dict(factors) | {"up": jnp.zeros_like(factors["up"])}
+    return variables | {"params": nested(params), "lora": nested(shifts)}
+
+
+def modules(tree: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """A collection's modules by path, such as `layers/query`."""
+    found: dict[str, dict[str, Any]] = {}
+    for (*path, name), leaf in traverse_util.flatten_dict(dict(tree)).items():
+        found.setdefault("/".join(path), {})[name] = leaf
+    return found
+
+
+def nested(by_path: Mapping[str, Any]) -> dict[str, Any]:
+    """Undoes `modules`."""
+    return traverse_util.unflatten_dict(dict(by_path), sep="/")
+
+
+def _drop(x: jax.Array, factors: Factors) -> jax.Array:
+    # Sixteen bits a draw, since drawing them is most of the cost.
+    draws = jax.random.bits(jax.random.wrap_key_data(factors["key"]), x.shape, jnp.uint16)
+    dropped = jnp.floor(factors["dropout"] * 2**16)
+    return jnp.where(draws >= dropped, x / (1 - dropped / 2**16), 0).astype(x.dtype)
+
+
+def _factor(x: jax.Array, factors: Factors, name: str) -> jax.Array:
+    y = _product(x, factors[name])
+    return _tap(y, x, factors["owner"], factors[f"{name}_by_record"]) if "owner" in factors else y
+
+
+@jax.custom_vjp
+def _tap(y: jax.Array, x: jax.Array, owner: jax.Array, by_record: jax.Array) -> jax.Array:
+    """`y`, which is a weight times `x`. The gradient of `by_record` is the weight's, split by the tokens' owners."""
+    return y
+
+
+def _split_by_owner(kept: tuple[jax.Array, jax.Array], change: jax.Array) -> tuple[jax.Array, None, None, jax.Array]:
+    x, owner = kept
+    inputs, outputs = (each.reshape(*owner.shape[:2], -1).astype(jnp.float32) for each in (x, change))
+    return change, None, None, jnp.einsum("rts,rto,rti->rsoi", owner, outputs, inputs)
+
+
+_tap.defvjp(lambda y, x, owner, by_record: (y, (x, owner)), _split_by_owner)
+
+
+def _stretch(factors: Factors) -> jax.Array:
+    adapted = factors["length"] > 0
+    return jnp.where(adapted, factors["magnitude"] / jnp.where(adapted, factors["length"], 1), 1)
+
+
+def _product(x: jax.Array, weight: jax.Array) -> jax.Array:
+    # The CPU kernel repacks its right side on every call, so the few tokens of a generation step go there.
+    turned = devices.on_cpu() and len(x) <= _FEW_TOKENS < len(weight) and len(x) * len(weight) <= _MOST_TURNED
+    size = _LONGEST_SUM if devices.on_cpu() and not turned else x.shape[1]
+
+    def part(columns: slice) -> jax.Array:
+        sides = x[:, columns], weight[:, columns].astype(x.dtype)
+        left, right = reversed(sides) if turned else sides
+        return jnp.einsum("ik,jk->ij", left, right, preferred_element_type=jnp.promote_types(x.dtype, jnp.float32))
+
+    first, *rest = (part(slice(at, at + size)) for at in range(0, x.shape[1], size))
+    total = sum(rest, first).astype(x.dtype)
+    return jax.lax.optimization_barrier(total).T if turned else total

@@ -1,0 +1,1 @@
+"""What the attacks measure on a tuned language model and its base."""

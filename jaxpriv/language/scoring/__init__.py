@@ -1,0 +1,1 @@
+"""Forward passes over texts, into the signals of each token."""

@@ -1,1 +1,0 @@
-"""Measurements of a tuned language model and its base on texts."""

@@ -1,0 +1,1 @@
+"""A run's folder: its state, its report and its stored work."""

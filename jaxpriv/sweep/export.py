@@ -1,0 +1,42 @@
+"""Handing weights out as an Orbax checkpoint."""
+
+import json
+from typing import Any
+
+from etils import epath
+
+from jaxpriv.compute.model import Weights
+from jaxpriv.compute.saving import save_tree
+from jaxpriv.errors import blamed_on, listing, located, require
+from jaxpriv.runs.folder import CHECKPOINT_FILE
+from jaxpriv.storage import check_format, list_files, write_whole
+
+CHECKPOINT_FORMAT = 1
+
+_CHECKPOINT = "checkpoint"
+
+
+def write_checkpoint(folder: epath.Path, weights: Weights, dp: dict[str, Any] | None) -> None:
+    """Saves `folder/checkpoint` as variables: `params`, beside any state. It holds no seed, key or record."""
+    check_replaceable(folder)
+    path, about = folder / _CHECKPOINT, {"jaxpriv_checkpoint_format": CHECKPOINT_FORMAT, "dp": dp}
+    # Until the files are listed again, whatever is there is from this attempt.
+    write_whole(folder / CHECKPOINT_FILE, json.dumps(about | {"files": None}).encode())
+    save_tree(path, {**weights.state, "params": weights.params}, about)
+    write_whole(folder / CHECKPOINT_FILE, json.dumps(about | {"files": list_files(path)}, indent=1).encode())
+
+
+def check_replaceable(folder: epath.Path) -> None:
+    """Orbax replaces a checkpoint's whole folder, so it must hold nothing of the user's."""
+    path, ours = folder / _CHECKPOINT, []
+    if (folder / CHECKPOINT_FILE).exists():
+        with located(folder / CHECKPOINT_FILE), blamed_on("this is not jaxpriv's list of files", "Move it away."):
+            manifest = json.loads((folder / CHECKPOINT_FILE).read_bytes())
+            check_format(manifest["jaxpriv_checkpoint_format"], CHECKPOINT_FORMAT)
+            ours = manifest["files"]
+    require(not path.exists() or path.is_dir(), f"{path}: a file is in the way. Move it, or choose another --out.")
+    foreign = sorted(set(list_files(path)) - set(ours)) if path.exists() and ours is not None else []
+    require(
+        not foreign,
+        f"{path}: it holds files that jaxpriv did not write ({listing(foreign)}). Move them, or choose another --out.",
+    )

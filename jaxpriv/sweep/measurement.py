@@ -1,0 +1,85 @@
+"""Running a measurement over every record, for a group of models."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from jaxpriv.compute.devices import Layout, Program, compile_for_group
+from jaxpriv.compute.fingerprint import fingerprint_computation
+from jaxpriv.compute.model import PyTree, Weights
+from jaxpriv.compute.rows import take
+from jaxpriv.errors import require
+from jaxpriv.progress import Advance
+
+_BATCHES_PER_CALL = 16
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`function(weights, x, y)` gives one row per record. `batch_size` bounds memory, and changes no result.
+
+    `passes` is its rough cost per record in forward passes, which only the progress bar uses.
+    """
+
+    name: str
+    function: Callable[[Weights, jax.Array, jax.Array], jax.Array]
+    batch_size: int
+    passes: float
+
+    def fingerprint(self, weights: Weights, data: PyTree) -> str:
+        return fingerprint_computation(self.function, weights, *_batch_shapes(data))
+
+    def row_bytes(self, weights: Weights, data: PyTree) -> int:
+        result = jax.eval_shape(self.function, weights, *_batch_shapes(data))
+        return math.prod(result.shape[1:]) * result.dtype.itemsize
+
+    def prepare(self, weights: Weights, layout: Layout, data: PyTree) -> "Meter":
+        """`weights` are one model's shapes; `data` is (x, y), shared over the layout."""
+        records = len(data[1])
+        batch_size = min(self.batch_size, records // 2)
+        batches = records // batch_size + 1
+        calls = math.ceil(batches / _BATCHES_PER_CALL)
+        rows = np.zeros((calls, math.ceil(batches / calls), batch_size), np.int32)
+        rows.flat[:records] = np.arange(records)
+
+        def measure(weights: Weights, shared: PyTree) -> jax.Array:
+            data, rows = shared
+            return jax.lax.map(lambda batch: self.function(weights, *take(data, batch)), rows)
+
+        return Meter(compile_for_group(measure, weights, (data, rows[0]), layout), data, rows)
+
+
+@dataclass(frozen=True)
+class Meter:
+    """A compiled measurement. `rows` is [calls, batches, batch size], and is filled up with record 0."""
+
+    program: Program
+    data: PyTree
+    rows: np.ndarray
+
+    def run_call(self, weights: Weights, call: int) -> np.ndarray:
+        result = np.asarray(self.program.run(weights, (self.data, self.rows[call])))
+        return result.reshape(len(result), -1, *result.shape[3:])
+
+    def measure(self, weights: Weights, advance: Advance) -> np.ndarray:
+        """Returns [models, N, ...], and reports progress as shares of the whole."""
+        parts = []
+        for call in range(len(self.rows)):
+            parts.append(self.run_call(weights, call))
+            advance(1 / len(self.rows))
+        values = np.concatenate(parts, axis=1)
+        # The filling measures record 0 again in other company, which shows up a model that mixes records.
+        first, again = values[:, 0], values[:, -1]
+        require(
+            not np.isfinite(values).all() or np.abs(first - again).max() <= 1e-3 * (1 + np.abs(first).max()),
+            "the model's output for a record depends on the rest of its batch, so scores would not be the record's "
+            "own. Turn off dropout and batch statistics unless an argument named `train` is true.",
+        )
+        return values[:, : len(self.data[1])]
+
+
+def _batch_shapes(data: PyTree) -> PyTree:
+    return jax.tree.map(lambda column: jax.ShapeDtypeStruct((2, *column.shape[1:]), column.dtype), data)

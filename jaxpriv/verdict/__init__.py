@@ -1,0 +1,1 @@
+"""Findings, limits, checks and rules: numbers in, a decision out."""

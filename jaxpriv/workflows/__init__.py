@@ -1,1 +1,0 @@
-"""One function per command, the same that a notebook calls."""

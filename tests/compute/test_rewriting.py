@@ -1,0 +1,81 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxpriv.compute.cpu import convolutions, winograd
+from jaxpriv.compute.cpu.rewriting import for_cpu
+from jaxpriv.compute.gradients import micro_batch_size
+
+
+def with_gradients(x, kernel, stride, padding):
+    numbers = ("NHWC", "HWIO", "NHWC")
+    convolve = partial(jax.lax.conv_general_dilated, window_strides=stride, padding=padding, dimension_numbers=numbers)
+    out, back = jax.vjp(convolve, x, kernel)
+    return out, *back(jnp.sin(out))
+
+
+def spy(monkeypatch, module, *names):
+    used = set()
+    for name in names:
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *given, name=name, real=real: used.add(name) or real(*given))
+    return used
+
+
+def assert_same(function, *arguments):
+    for ours, plain in zip(jax.jit(for_cpu(function))(*arguments), jax.jit(function)(*arguments), strict=True):
+        assert ours.shape == plain.shape
+        assert np.linalg.norm(ours - plain) <= 2e-5 * np.linalg.norm(plain)
+
+
+def arrays(images, window, features):
+    random = np.random.default_rng(0)
+    kernel = random.standard_normal((*window, images[-1], features), np.float32) / np.float32(images[-1] * 3)
+    return random.standard_normal(images, np.float32), kernel
+
+
+@pytest.mark.parametrize(("images", "padding"), [((37, 9, 7, 32), "SAME"), ((3, 14, 6, 33), "VALID")])
+def test_winograds_method_gives_the_direct_sums(images, padding, monkeypatch):
+    monkeypatch.setattr(convolutions, "_FEWEST_PRODUCTS", 0)
+    used = spy(monkeypatch, winograd, "convolve", "kernel_gradient")
+    assert_same(partial(with_gradients, stride=(1, 1), padding=padding), *arrays(images, (3, 3), 34))
+    assert used == {"convolve", "kernel_gradient"}
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "padding"), [((3, 3), (2, 2), "SAME"), ((1, 1), (2, 2), "SAME"), ((2, 5), (3, 2), "VALID")]
+)
+def test_a_strided_layers_gradient_is_the_same_by_phases(window, stride, padding, monkeypatch):
+    used = spy(monkeypatch, convolutions, "_by_phase")
+    assert_same(partial(with_gradients, stride=stride, padding=padding), *arrays((2, 12, 11, 9), window, 4))
+    assert used
+
+
+@pytest.mark.parametrize("stride", [(1, 1), (2, 1)])
+def test_each_records_own_gradient_is_the_same_from_patches(stride, monkeypatch):
+    used, (x, kernel) = spy(monkeypatch, convolutions, "_by_group"), arrays((5, 1, 9, 8, 10), (3, 2), 4)
+    assert_same(jax.vmap(partial(with_gradients, stride=stride, padding="SAME"), (0, None)), x, kernel)
+    assert used
+
+
+@pytest.mark.parametrize("kind", [jnp.uint8, jnp.uint16, jnp.uint32])
+def test_random_bits_are_jaxs_own(kind):
+    def draw(keys):
+        return jax.random.bits(keys[0], (130, 127), kind), jax.vmap(lambda key: jax.random.normal(key, (6000,)))(keys)
+
+    keys = jax.random.split(jax.random.key(5), 3)
+    assert "random_bits[" not in str(jax.make_jaxpr(for_cpu(draw))(keys)).replace("name=random_bits", "")
+    jax.tree.map(np.testing.assert_array_equal, jax.jit(for_cpu(draw))(keys), jax.jit(draw)(keys))
+
+
+@pytest.mark.parametrize(("groups", "expected"), [(1, 16), (8, 1)])
+def test_records_go_alone_only_through_convolutions_with_no_fast_form(groups, expected, monkeypatch):
+    def loss(kernel, image):
+        options = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "feature_group_count": groups}
+        return jnp.sin(jax.lax.conv_general_dilated(image[None], kernel, (1, 1), "SAME", **options)).sum()
+
+    monkeypatch.setattr("jaxpriv.compute.gradients.on_cpu", lambda: True)
+    assert micro_batch_size(loss, jnp.zeros((3, 3, 8 // groups, 8)), jnp.zeros((4, 9, 9, 8))) == expected

@@ -1,0 +1,113 @@
+import pytest
+from etils import epath
+
+from jaxpriv.adapters.config import is_tuning, parse_remedies, parse_tuning
+from jaxpriv.classifiers.config import describe, parse_audit_config
+from jaxpriv.classifiers.entries import parse_comparison, parse_weights_study
+from jaxpriv.errors import InputError
+from jaxpriv.inputs.config.document import apply_overrides, parse_overrides, read_document
+from jaxpriv.inputs.config.entries import check_names
+from jaxpriv.recovery.config import parse_recovery
+from tests.cases import ROOT
+
+
+def parse(*assignments):
+    return parse_audit_config(apply_overrides({"model": {"name": "mlp"}}, parse_overrides(assignments)))
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda path: path.name)
+def test_every_shipped_config_parses_and_is_described_faithfully(path):
+    document = read_document(epath.Path(path))
+    if path.name.startswith("regap-"):
+        assert parse_recovery(document).study
+        return
+    if is_tuning(document):
+        configs = [each.config for each in parse_remedies(document)]
+        assert [parse_tuning(each.describe())[0].config for each in configs] == configs
+        return
+    _, entries = (parse_weights_study if "weights" in document else parse_comparison)(document)
+    check_names(entries)
+    assert [parse_audit_config(describe(each.config)) for each in entries] == [each.config for each in entries]
+
+
+def test_overrides_are_typed():
+    config = parse("train.learning_rate=1e-2", "model.hidden=[4, 5]", "attacks.names=loss", "report.fprs=[5%, 0.1]")
+    assert (config.train.learning_rate, config.model.options.hidden, config.attacks.names) == (0.01, (4, 5), ("loss",))
+    assert config.report.rates(config.limits) == [0.1, 0.05, 0.01, 0.001]
+
+
+def test_the_decimal_comma_can_be_set_from_a_shell():
+    assert parse("data.decimal=,").data.decimal == ","
+
+
+def test_a_huge_number_of_epochs_is_not_counted_through():
+    document = {"base": "b", "train": {"epochs": 1e300}}
+    assert len(parse_tuning(document)) == 1
+    with pytest.raises(InputError, match="at most 1,000 epochs"):
+        parse_tuning(document | {"each_epoch": True})
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("train.epoch=3", "unknown key 'train.epoch'. Did you mean 'epochs'"),
+        ("shadow.count=4", "Did you mean 'shadows'"),
+        ("model.norm=group", "unknown key 'model.norm'"),
+        ("model.name=resnet", "Did you mean 'resnet18'"),
+        ("train.epochs=many", "train.epochs is 'many'. It should be a valid integer"),
+        ("train.epochs=true", "not a switch"),
+        ("train.epochs=-1", "train: epochs is -1"),
+        ("train.learning_rate=.nan", "finite"),
+        ("train.momentum=0.9", "applies only to the optimizer sgd"),
+        ("train.crop_padding=2", "applies only if"),
+        ("train.augment=[flip]", "no augmentation 'flip'"),
+        ("shadows.count=7", "even number"),
+        ("limits.max_tpr=1%@5%", "TPR first"),
+        ("limits.max_auc=60", "between 0.5"),
+        ("defense.name=dpsgd", "Did you mean 'dp_sgd'"),
+        ("defense.alpha=1", "but no name"),
+        ("defense={name: none, alpha: 1}", "no effect"),
+        ("defense.name=relaxloss", "needs alpha"),
+        ("defense={name: relaxloss, alpha: -1}", "above 0"),
+        ("defense={name: hamp, gamma: 1}", "between 0 and 1"),
+        ("defense={name: ccl, alpha: 2}", "from 0 to 1"),
+        ("defense={name: ccl, epsilon: 2}", "unknown key 'defense.epsilon'"),
+        ("defense.name=dp_sgd", "either epsilon or noise_multiplier"),
+        ("defense={name: dp_sgd, epsilon: 1, noise_multiplier: 1}", "not both"),
+        ("defense={name: dp_sgd, noise_multiplier: 0}", "above 0"),
+        ("defense={name: dp_sgd, epsilon: 1, clip: .inf}", "finite"),
+        ("defense={name: dp_sgd, epsilon: 1, delta: 1}", "delta is 1"),
+        ("cwrf.rate=3", "such as 0.03 for 3%"),
+        ("cwrf.rate=.nan", "rate is nan"),
+        ("cwrf.kl_weight=1.5", "cwrf: kl_weight is 1.5"),
+        ("cwrf.score_steps=0", "cwrf: score_steps is 0"),
+        ("cwrf.accuracy_budget=0.01", "only if rate is auto"),
+        ("compare={a: {}}", "is for `jaxpriv defend`"),
+        ("train=5", "section"),
+        ("epochs", "KEY=VALUE"),
+        ("train.learning_rate=0,01", "decimals with a point"),
+        ("train={learning_rate: 0,05}", "decimals with a point"),
+        ("data.label=2024", "in quotes"),
+        ('data.source="C:\\data.csv"', "single quotes"),
+        ("train=a:\n\tb: 1", "not tabs"),
+        ("train=a:\u00a01\nb: 1", "no-break"),
+        ('compare={"\\ud800": {}}', "no character"),
+        ("seed=!!bool 3", "not valid YAML"),
+        ("seed=!!int ''", "not valid YAML"),
+        ("seed=!!set 3", "not valid YAML"),
+        pytest.param("seed=0x" + "f" * 5000, "the limit is 200", id="huge number"),
+        ("seed=[1", "not valid YAML"),
+        ("train={epochs: 1, epochs: 2}", "there twice"),
+    ],
+)
+def test_a_bad_setting_is_named(assignment, message):
+    with pytest.raises(InputError, match=message):
+        parse(assignment)
+
+
+def test_controls_are_added_once_and_train_from_scratch_as_the_fine_tuning_does():
+    cwrf = {"batch_size": 256, "learning_rate": 0.01}
+    compare = {"a": {"cwrf": cwrf}, "b": {"cwrf": cwrf | {"per_example": True}}, "scratch": {"train": cwrf}}
+    entries = parse_comparison({"defense": {"name": "ccl"}, "compare": compare, "controls": True})[1]
+    assert [each.name for each in entries] == ["a", "a, rate 0", "a, random mask", "b", "scratch"]
+    assert entries[0].controls == entries[3].controls == ("a, rate 0", "a, random mask", "scratch")
