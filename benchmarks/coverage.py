@@ -14,7 +14,7 @@ from jaxpriv.metrics.intervals import auc_interval, split_sides, tpr_interval
 from jaxpriv.metrics.roc import non_members_needed, rank
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.rules import judge
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 
 SIZES = (200, 1_000, 3_000, 10_000)
 FPRS = (0.1, 0.05, 0.01, 0.001)
@@ -111,8 +111,8 @@ def pass_rate(leak: Leak, size: int, draws: int) -> float:
     passes = 0
     for _ in range(draws):
         scores, member = leak.draw(size, random)
-        guesses = Guesses({"loss": scores[None]}, member[None], numbers, numbers, np.zeros(2 * size, bool))
-        passes += judge({"simulated": guesses}, [], Limits(), [0.01, 0.001]).verdict == "pass"
+        attack_scores = AttackScores({"loss": scores[None]}, member[None], numbers, numbers, np.zeros(2 * size, bool))
+        passes += judge({"simulated": attack_scores}, [], Limits(), [0.01, 0.001]).verdict == "pass"
     return passes / draws
 
 

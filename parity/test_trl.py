@@ -58,7 +58,7 @@ def audited(base, folder, records, max_tokens=None):
     options = {"chat_template": None, "unused": (), "probes": ProbeSettings(), "devices": 1}
     split = split_from_files(records, None, {})
     loaded = load_models(base, folder / "adapter", None, split, max_tokens=max_tokens, **options)
-    texts = [*map(loaded.setting.ended, loaded.texts), *(text for each in loaded.readings for text in each.texts)]
+    texts = [*map(loaded.setup.ended, loaded.texts), *(text for each in loaded.readings for text in each.texts)]
     return list(dict.fromkeys(tuple(text.ids.tolist()) for text in texts)), loaded.assumptions
 
 

@@ -79,7 +79,7 @@ def finding(report, attack):
 
 
 def scores(report):
-    return next(iter(report._guesses.values())).scores
+    return next(iter(report._attack_scores.values())).scores
 
 
 def command(*arguments, cwd=None, **environment):

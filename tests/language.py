@@ -14,7 +14,7 @@ from jaxpriv.language.hf.adapter import apply_adapter
 from jaxpriv.language.hf.adapter_config import read_adapter_config
 from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.language.measurements import gradients
-from jaxpriv.language.measurements.setup import ProbeSettings, Setting
+from jaxpriv.language.measurements.setup import ProbeSettings, ScoringSetup
 from jaxpriv.language.scoring.forward import token_signals
 from jaxpriv.language.transformer import Transformer
 from jaxpriv.texts.passages import plain_passage
@@ -146,8 +146,8 @@ def bare(ids):
     return Encoded(plain_passage(""), np.array(ids, np.int32), np.zeros((len(ids), 2), int), 0, cut=False)
 
 
-def setting(target, base, tokenizer=None, views=("whole",), **probes):
-    return Setting(target, base, tokenizer, target.architecture.context, views, ProbeSettings(**probes))
+def scoring_setup(target, base, tokenizer=None, views=("whole",), **probes):
+    return ScoringSetup(target, base, tokenizer, target.architecture.context, views, ProbeSettings(**probes))
 
 
 def per_token(target, base, texts):
@@ -178,7 +178,7 @@ def check_tokens(target, base, expected, texts=TEXTS, tolerance=1e-4):
 
 
 def check_gradients(target, base, expected, texts=TEXTS):
-    both = setting(target, base)
+    both = scoring_setup(target, base)
     for measurement in (gradients.weight_gradients(both), gradients.embedding_gradients(both, "target")):
         for name, values in measurement.measure([bare(ids) for ids in texts], lambda _: None).items():
             np.testing.assert_allclose(values[0], expected[name], rtol=1e-3, err_msg=name)

@@ -31,7 +31,7 @@ SAMPLES = ROOT / "tests/report"
 # By the constant that holds a version: a sample, and the key of the version in it.
 FORMATS = {
     "CHECKPOINT_FORMAT": ("format-1-defend/models/dp/checkpoint.json", "jaxpriv_checkpoint_format"),
-    "GUESSES_FORMAT": ("format-1/guesses.npz", "format_version"),
+    "ATTACK_SCORES_FORMAT": ("format-1/guesses.npz", "format_version"),
     "OUTPUTS_FORMAT": ("format-1-outputs/outputs.npz", "format_version"),
     "PIECE_FORMAT": ("format-1-sweep/pieces/*/weights.done", "format"),
     "PLAN_FORMAT": ("format-1-plan/plan.npz", "format_version"),

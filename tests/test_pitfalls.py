@@ -175,7 +175,7 @@ def test_tiny_texts_and_a_pad_that_ends_texts_score_the_same_in_any_batch(tmp_pa
         members = [{"id": f"tiny {n}", "text": text} for n, text in enumerate(tiny)]
         others = [{"id": n, "text": text} for n, text in enumerate(others)]
         report = jaxpriv.audit_adapter(base, FIXTURES / "gpt2-lora", members, others, progress=False)
-        (own,) = report._guesses.values()
+        (own,) = report._attack_scores.values()
         assert all(np.isfinite(values).all() for values in own.scores.values())
         left_out = len(tiny) - own.member.sum()
         assert 1 <= left_out <= 2

@@ -63,8 +63,8 @@ def weight_scores(_: Path) -> Arrays:
 
 
 def stored_scores(folder: Path, *attacks: str) -> Arrays:
-    with np.load(folder / "guesses.npz") as guesses:
-        return {f"{attack} scores": guesses[f"score_{attack}"] for attack in attacks}
+    with np.load(folder / "guesses.npz") as attack_scores:
+        return {f"{attack} scores": attack_scores[f"score_{attack}"] for attack in attacks}
 
 
 def _audit(folder: Path, model: dict[str, Any], data: tuple[np.ndarray, ...], models: int, **sections: Any) -> Arrays:

@@ -61,11 +61,11 @@ def attack(folder: Path) -> Callable:
         logits = _pieces(folder, len(member), "logits")
         signals = collect_signals(logits, labels, member, population, paired=True, measured=measured)
         names, _ = choose_attacks(AttackSettings(), member, population, paired=True, has_weights=True)
-        guesses = run_attacks(signals, records, names, AttackSettings(), progress=False)
+        attack_scores = run_attacks(signals, records, names, AttackSettings(), progress=False)
         options = {"limits": Limits(), "settings": ReportSettings(), "notes": [], "provenance": {"command": "audit"}}
         with tempfile.TemporaryDirectory() as out:
-            write_report(epath.Path(out), build_report(signals, records, guesses, **options))
-        return guesses.scores["loss"][0]
+            write_report(epath.Path(out), build_report(signals, records, attack_scores, **options))
+        return attack_scores.scores["loss"][0]
 
     return run
 

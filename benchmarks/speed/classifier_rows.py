@@ -30,8 +30,8 @@ def lay_out(folder: Path, config: dict[str, Any], x: np.ndarray, y: np.ndarray, 
     study = plan_study(folder / "config.yaml")
     orders, examples = study.sweep.orders[:models], study.sweep.examples
     method, arrays = orders[0].stage.recipe.method, {}
-    course, steps = method.course, steps or method.course.steps
-    start = jax.jit(lambda key: fresh_weights(course.model, key, (examples.x[:2],))[0])
+    setup, steps = method.setup, steps or method.setup.steps
+    start = jax.jit(lambda key: fresh_weights(setup.model, key, (examples.x[:2],))[0])
     for number, order in enumerate(orders):
         key, random = order.job.random()
         arrays |= {f"{number}/{path}": leaf for path, leaf in by_path(start(key).params).items()}
@@ -39,9 +39,9 @@ def lay_out(folder: Path, config: dict[str, Any], x: np.ndarray, y: np.ndarray, 
     np.savez(folder / "models.npz", x=examples.x, y=examples.y, audited=~study.splits.population, **arrays)
 
     def total(params: Any, state: Any, x: jax.Array) -> jax.Array:
-        return course.model.apply(Weights(params, state), x, jax.random.key(0))[0].sum()
+        return setup.model.apply(Weights(params, state), x, jax.random.key(0))[0].sum()
 
-    step = jax.jit(jax.grad(total)).lower(*course.shapes, examples.x[: course.batch_size])
+    step = jax.jit(jax.grad(total)).lower(*setup.shapes, examples.x[: setup.batch_size])
     return models * steps * step.cost_analysis()["flops"]
 
 

@@ -52,14 +52,14 @@ def steps(folder: Path, models: int, noise: float | None = None) -> Callable:
 
 def pve(folder: Path, batch: int, steps: int, kl_weight: float, rate: float) -> Callable:
     """With just one batch of each kind of record, every step takes them all."""
-    course = plan_study(folder / "config.yaml").sweep.orders[0].stage.recipe.method.course
+    setup = plan_study(folder / "config.yaml").sweep.orders[0].stage.recipe.method.setup
     given = dict(np.load(folder / "models.npz"))
-    like, x, y = course.shapes.params, given["x"], given["y"]
+    like, x, y = setup.shapes.params, given["x"], given["y"]
     weights = [from_paths({path: given[f"{number}/{path}"] for path in by_path(like)}, like) for number in (0, 1)]
     options = {"steps": steps, "batch_size": batch, "kl_weight": kl_weight, "learning_rate": rate, "per_example": True}
 
     def apply(params: dict, x: jax.Array) -> jax.Array:
-        return course.model.logits(Weights(params, {}), x)
+        return setup.model.logits(Weights(params, {}), x)
 
     score = jax.jit(lambda *inputs: jaxpriv.pve_scores(apply, *inputs, key=jax.random.key(0), **options))
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpriv.adapters.inputs import Loaded, neighbour_source
+from jaxpriv.adapters.inputs import AuditInputs, neighbour_source
 from jaxpriv.adapters.reading_scores import ended_views, score_reading
 from jaxpriv.adapters.report import Scored, build_language_report, check_measured
 from jaxpriv.attacks import extraction
@@ -17,7 +17,7 @@ from jaxpriv.attacks.language import LANGUAGE_ATTACKS, choose_language_attacks
 from jaxpriv.errors import listing, require
 from jaxpriv.inputs.texts.split import Split
 from jaxpriv.language.measurements import gradients, neighbours, noise, one_pass, prefix
-from jaxpriv.language.measurements.setup import Setting, TextAttackSettings, TextMeasurement
+from jaxpriv.language.measurements.setup import ScoringSetup, TextAttackSettings, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
 from jaxpriv.language.scoring.forward import token_signals
 from jaxpriv.language.scoring.windows import in_windows
@@ -63,37 +63,37 @@ def plan_attacks(settings: TextAttackSettings, records: Split, seed: int) -> Att
 
 
 def prepare_measurements(
-    plan: AttackPlan, loaded: Loaded, records: Split, *, progress: bool, base_cache: Store | None = None
+    plan: AttackPlan, loaded: AuditInputs, records: Split, *, progress: bool, base_cache: Store | None = None
 ) -> dict[str, TextMeasurement]:
     """The one pass that every audit makes, and then what the costly attacks need."""
-    setting, samples = loaded.setting, plan.settings.spv_samples
+    setup, samples = loaded.setup, plan.settings.spv_samples
     openers = [loaded.texts[each] for each in plan.openers]
 
     def around_neighbours() -> TextMeasurement:
-        source = neighbour_source(records, plan.settings.mask_model, setting.probes.seed)
+        source = neighbour_source(records, plan.settings.mask_model, setup.probes.seed)
         if not openers:
-            return neighbours.neighbour_losses(setting, source)
-        reference = cache(lambda: self_prompt_reference(setting, openers, samples, progress=progress))
-        found = neighbours.neighbour_losses(setting, source, reference)
-        inputs = found.inputs, [text.ids.tolist() for text in openers], samples, setting.probes.seed
+            return neighbours.neighbour_losses(setup, source)
+        reference = cache(lambda: self_prompt_reference(setup, openers, samples, progress=progress))
+        found = neighbours.neighbour_losses(setup, source, reference)
+        inputs = found.inputs, [text.ids.tolist() for text in openers], samples, setup.probes.seed
         return dataclasses.replace(found, inputs=inputs, prepare=reference)
 
     makers: dict[str, Callable[[], TextMeasurement]] = {
         "neighbours": around_neighbours,
-        "target_noise": lambda: noise.noisy_losses(setting, "target"),
-        "base_noise": lambda: noise.noisy_losses(setting, "base"),
-        "weight_gradient": lambda: gradients.weight_gradients(setting),
-        "target_gradient": lambda: gradients.embedding_gradients(setting, "target"),
-        "base_gradient": lambda: gradients.embedding_gradients(setting, "base"),
-        "prefix": lambda: prefix.prefixed_losses(setting, [loaded.texts[each] for each in plan.shots]),
+        "target_noise": lambda: noise.noisy_losses(setup, "target"),
+        "base_noise": lambda: noise.noisy_losses(setup, "base"),
+        "weight_gradient": lambda: gradients.weight_gradients(setup),
+        "target_gradient": lambda: gradients.embedding_gradients(setup, "target"),
+        "base_gradient": lambda: gradients.embedding_gradients(setup, "base"),
+        "prefix": lambda: prefix.prefixed_losses(setup, [loaded.texts[each] for each in plan.shots]),
     }
-    return {"tokens": one_pass.one_pass(setting, base_cache)} | {need: makers[need]() for need in plan.needs}
+    return {"tokens": one_pass.one_pass(setup, base_cache)} | {need: makers[need]() for need in plan.needs}
 
 
 def run_audit(
     plan: AttackPlan,
     measurements: Mapping[str, TextMeasurement],
-    loaded: Loaded,
+    loaded: AuditInputs,
     records: Split,
     store: Store,
     *,
@@ -105,33 +105,33 @@ def run_audit(
     progress: bool,
 ) -> Report:
     """`provenance` names the command, the `base`, and the tuned `adapter` or `model`."""
-    setting, measured = loaded.setting, dict[str, np.ndarray]()
+    setup, measured = loaded.setup, dict[str, np.ndarray]()
     kept = ~np.isin(records.groups, records.groups[np.r_[plan.shots, plan.openers]])
     texts = list(itertools.compress(loaded.texts, kept))
     for name, measurement in measurements.items():
-        measured |= measure_texts(name, measurement, setting, texts, store, progress=progress)
+        measured |= measure_texts(name, measurement, setup, texts, store, progress=progress)
         views = [
             Scored(view, records.of(kept), texts, {key: values[row] for key, values in measured.items()})
-            for row, view in enumerate(setting.views)
+            for row, view in enumerate(setup.views)
         ]
         # Here, so that useless weights are refused before the costly attacks start.
         check_measured(views)
 
-    ended = ended_views(views, setting)
+    ended = ended_views(views, setup)
     other_readings = [
         each
         for reading in loaded.readings
-        for each in score_reading(reading, kept, ended, measurements["tokens"], setting, store, progress=progress)
+        for each in score_reading(reading, kept, ended, measurements["tokens"], setup, store, progress=progress)
     ]
-    without_room = prefix.count_without_room(setting, [loaded.texts[each] for each in plan.shots], texts)
+    without_room = prefix.count_without_room(setup, [loaded.texts[each] for each in plan.shots], texts)
     report = build_language_report(
         views,
         plan.names,
         loaded.assumptions,
         limits=limits,
-        span_tokens=setting.probes.span_tokens,
+        span_tokens=setup.probes.span_tokens,
         notes=[*notes, *_notes(records, kept, plan.skipped, without_room)],
-        provenance=_provenance(provenance, plan, setting, records, measurements),
+        provenance=_provenance(provenance, plan, setup, records, measurements),
         dp=loaded.dp,
         candidates=loaded.candidates,
         exposure=exposure,
@@ -139,7 +139,7 @@ def run_audit(
         ended=ended,
     )
     shown = [each for each in (*views, *ended, *other_readings) if show_text and each.subject in shown_in_full(report)]
-    return dataclasses.replace(report, excerpts=[each for view in shown for each in _excerpts(report, view, setting)])
+    return dataclasses.replace(report, excerpts=[each for view in shown for each in _excerpts(report, view, setup)])
 
 
 def _set_aside(split: Split, attack: str, count: int, seed: int, *, whole_groups: bool) -> np.ndarray:
@@ -170,7 +170,7 @@ def _notes(records: Split, kept: np.ndarray, skipped: Sequence[str], without_pre
         yield f"{without_prefix:,} records are too long for any prefix, so recall says nothing about them."
 
 
-def _excerpts(report: Report, scored: Scored, setting: Setting) -> list[Excerpt]:
+def _excerpts(report: Report, scored: Scored, setup: ScoringSetup) -> list[Excerpt]:
     """Of the recited members, and then the most exposed."""
     wanted = [name for each in report.extraction if each.subject == scored.subject for name in each.ids]
     wanted += [each.id for each in report.most_exposed if each.subject == scored.subject]
@@ -178,8 +178,8 @@ def _excerpts(report: Report, scored: Scored, setting: Setting) -> list[Excerpt]
     rows = [int(np.flatnonzero(scored.split.ids == name)[0]) for name in names]
     excerpts = {}
     ids = [scored.texts[row].ids for row in rows]
-    score = partial(token_signals, setting.target, setting.base, advance=lambda _: None)
-    for number, whole in in_windows(score, ids, setting.max_tokens):
+    score = partial(token_signals, setup.target, setup.base, advance=lambda _: None)
+    for number, whole in in_windows(score, ids, setup.max_tokens):
         text, span = scored.texts[rows[number]], scored.measured["span"][rows[number]]
         chosen = text.scored(scored.view)
         signals = whole.at(chosen)
@@ -191,7 +191,7 @@ def _excerpts(report: Report, scored: Scored, setting: Setting) -> list[Excerpt]
 def _provenance(
     given: Mapping[str, Any],
     plan: AttackPlan,
-    setting: Setting,
+    setup: ScoringSetup,
     records: Split,
     measurements: Mapping[str, TextMeasurement],
 ) -> dict[str, Any]:
@@ -199,11 +199,11 @@ def _provenance(
     samples = {"spv_samples": plan.settings.spv_samples} if len(plan.openers) else {}
     return {
         **given,
-        "settings": {"max_tokens": setting.max_tokens, **dataclasses.asdict(setting.probes), **samples},
+        "settings": {"max_tokens": setup.max_tokens, **dataclasses.asdict(setup.probes), **samples},
         "sha256": {
-            "base": setting.base.hashes,
-            role: setting.target.hashes,
-            "tokenizer": setting.tokenizer.hashes,
+            "base": setup.base.hashes,
+            role: setup.target.hashes,
+            "tokenizer": setup.tokenizer.hashes,
             "members": records.content_hash(True),
             "non_members": records.content_hash(False),
             **{name: value for each in measurements.values() for name, value in each.hashes.items()},

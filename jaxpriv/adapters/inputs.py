@@ -32,7 +32,7 @@ from jaxpriv.language.hf.release import read_release
 from jaxpriv.language.hf.revision import base_revision, check_revision
 from jaxpriv.language.hf.sizing import DevicesPerModel, choose_devices
 from jaxpriv.language.hf.tokenizer import load_tokenizer
-from jaxpriv.language.measurements.setup import ProbeSettings, Setting
+from jaxpriv.language.measurements.setup import ProbeSettings, ScoringSetup
 from jaxpriv.language.measurements.substitutes import Proposer
 from jaxpriv.storage import PathLike
 from jaxpriv.texts.readings import Reading
@@ -44,7 +44,7 @@ _USUAL_MASK_MODEL = "google-bert/bert-base-uncased"
 
 
 @dataclass(frozen=True)
-class Loaded:
+class AuditInputs:
     """The models and tokens of an audit.
 
     Attributes:
@@ -53,7 +53,7 @@ class Loaded:
         readings: The texts other than `texts` that the trainer may have seen.
     """
 
-    setting: Setting
+    setup: ScoringSetup
     texts: list[Encoded]
     assumptions: list[Check]
     dp: dict[str, Any] | None = None
@@ -89,7 +89,7 @@ def load_models(
     unused: Collection[str],
     probes: ProbeSettings,
     devices: DevicesPerModel,
-) -> Loaded:
+) -> AuditInputs:
     """With neither `adapter` nor `model`, the target is the base with the members in its context."""
     tuned = adapter if model is None else model
     template = None if chat_template is None else read_template(chat_template)
@@ -146,8 +146,8 @@ def load_models(
         *claims,
         *([] if folder else [IN_CONTEXT]),
     ]
-    setting = Setting(target, untuned, tokenizer, longest, views_of(split), probes)
-    return Loaded(setting, texts, assumptions, dp, release.candidates if release else 1, readings)
+    setup = ScoringSetup(target, untuned, tokenizer, longest, views_of(split), probes)
+    return AuditInputs(setup, texts, assumptions, dp, release.candidates if release else 1, readings)
 
 
 def load_tuned(base: LanguageModel, folder: Path, *, whole: bool) -> LanguageModel:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpriv.adapters.report import Scored, check_finite
 from jaxpriv.language.measurements.one_pass import ENDED
-from jaxpriv.language.measurements.setup import Setting, TextMeasurement
+from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
 from jaxpriv.runs.store import Store
 from jaxpriv.texts.readings import Reading, scores_alike
@@ -16,9 +16,9 @@ from jaxpriv.texts.tokens import Tokenized, split_by_text
 from jaxpriv.verdict.subject_names import SUBJECTS
 
 
-def ended_views(usual: Sequence[Scored], setting: Setting) -> list[Scored]:
+def ended_views(usual: Sequence[Scored], setup: ScoringSetup) -> list[Scored]:
     """The records with their end tokens, which the first pass has scored too."""
-    texts = [setting.ended(text) for text in usual[0].texts]
+    texts = [setup.ended(text) for text in usual[0].texts]
     views = []
     for view in usual:
         measured = {key.removeprefix(ENDED): values for key, values in view.measured.items() if key.startswith(ENDED)}
@@ -32,7 +32,7 @@ def score_reading(
     kept: np.ndarray,
     ended: Sequence[Scored],
     one_pass: TextMeasurement,
-    setting: Setting,
+    setup: ScoringSetup,
     store: Store,
     *,
     progress: bool,
@@ -43,7 +43,7 @@ def score_reading(
     if not changed:
         return []
     labelled = dataclasses.replace(one_pass, label=f"Scoring {SUBJECTS[f'{reading.name}_whole']}")
-    found = measure_texts("tokens", labelled, setting, [texts[row] for row in changed], store, progress=progress)
+    found = measure_texts("tokens", labelled, setup, [texts[row] for row in changed], store, progress=progress)
     views = []
     for number, view in enumerate(ended):
         measured = with_rows(view, texts, changed, {key: values[number] for key, values in found.items()})

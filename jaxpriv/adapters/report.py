@@ -26,7 +26,7 @@ from jaxpriv.verdict.extraction import Extraction, check_probe, count_extraction
 from jaxpriv.verdict.findings import epsilon_bounds, most_exposed, strongest_by_auc, strongest_first
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.rules import Judgement, judge
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 from jaxpriv.verdict.subject_names import SUBJECTS
 
 # Below this, in nats, two models' log-probabilities differ only by the rounding of float32.
@@ -100,9 +100,9 @@ def build_language_report(
     """
     settings, split, every = settings or ReportSettings(), views[0].split, [*views, *other_readings]
     default_attacks = [name for name in attacks if name in TOKEN_ATTACKS] or list(TOKEN_ATTACKS)
-    guesses = {each.subject: _guesses(each, default_attacks if each.reading else attacks) for each in every}
+    attack_scores = {each.subject: _attack_scores(each, default_attacks if each.reading else attacks) for each in every}
     recited = [_extraction(each, span_tokens) for each in every if "completions" in each.measured]
-    blind = [finding for each in every if guesses[each.subject].two_sided for finding in _blind(each)]
+    blind = [finding for each in every if attack_scores[each.subject].two_sided for finding in _blind(each)]
     checks = [_check_scored(views), _check_learning(every), _check_attacks(attacks)]
     if split.member.all():
         detail = "There are no non-members, so no attack can be measured and only the extraction probe counts."
@@ -113,25 +113,27 @@ def build_language_report(
     checks += [*assumptions, *(check_probe(recited) if recited else ()), *check_exposure(exposure)]
     subjects = [Subject(each.subject, "weights", 0, _perplexities(each), dp) for each in every]
     if dp:
-        subjects = [replace(each, epsilon_bounds=epsilon_bounds(guesses[each.name], dp["delta"])) for each in subjects]
+        subjects = [
+            replace(each, epsilon_bounds=epsilon_bounds(attack_scores[each.name], dp["delta"])) for each in subjects
+        ]
         shown = [each.epsilon_bounds["one_run"] for each in subjects if each.epsilon_bounds]
         checks += [check_epsilon(dp["epsilon"], max(shown))] if shown else []
 
-    def judged(subjects: Mapping[str, Guesses]) -> Judgement:
+    def judged(subjects: Mapping[str, AttackScores]) -> Judgement:
         return judge(subjects, checks, limits, settings.rates(limits), recited, candidates)
 
-    judgement = judged(guesses)
+    judgement = judged(attack_scores)
     # A chat's whole text has its end tokens already.
     ended = [each for each, usual in zip(ended, views, strict=False) if (each.counts != usual.counts).any()]
     if ended:
-        with_ends = guesses | {each.subject: _guesses(each, default_attacks) for each in ended}
+        with_ends = attack_scores | {each.subject: _attack_scores(each, default_attacks) for each in ended}
         if _shows_more(wider := judged(with_ends), judgement):
-            guesses, judgement = with_ends, wider
+            attack_scores, judgement = with_ends, wider
             subjects += [Subject(each.subject, "weights", 0, _perplexities(each), dp) for each in ended]
         elif judgement.findings:
             checks.append(Check("end_token", True, "The end tokens were scored too, and show no further leak."))
     exposed = []
-    for name, own in guesses.items():
+    for name, own in attack_scores.items():
         for strongest in strongest_first([each for each in judgement.findings if each.subject == name])[:1]:
             exposed += most_exposed(strongest, own, settings.most_exposed)
     return Report(
@@ -149,7 +151,7 @@ def build_language_report(
         candidates=candidates,
         exposure=list(exposure),
         next_steps=next_steps(judgement, checks, recited),
-        _guesses=guesses,
+        _attack_scores=attack_scores,
     )
 
 
@@ -163,11 +165,11 @@ def _shows_more(wider: Judgement, usual: Judgement) -> bool:
     return wider.verdict == usual.verdict and leaks[0] >= leaks[1] + _NOTABLE_AUC
 
 
-def _guesses(scored: Scored, attacks: Sequence[str]) -> Guesses:
+def _attack_scores(scored: Scored, attacks: Sequence[str]) -> AttackScores:
     scores = {name: LANGUAGE_ATTACKS[name].score(scored.measured) for name in attacks}
     _require_finite(scored, attacks, scores)
     split, rows = scored.split, {name: values[None] for name, values in scores.items()}
-    return Guesses(rows, split.member[None], split.ids, split.groups, np.zeros(len(split.ids), bool)).of(
+    return AttackScores(rows, split.member[None], split.ids, split.groups, np.zeros(len(split.ids), bool)).of(
         scored.counts > 0
     )
 

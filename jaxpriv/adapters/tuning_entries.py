@@ -7,7 +7,7 @@ import numpy as np
 from etils import epath
 
 from jaxpriv.adapters.config import TuneConfig, TuneEntry
-from jaxpriv.adapters.tuning_inputs import Material
+from jaxpriv.adapters.tuning_inputs import TuningInputs
 from jaxpriv.errors import require
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.export import Files, lora_files, model_files, prompt_files
@@ -22,7 +22,7 @@ from jaxpriv.tuning.tuner import Tuning
 
 
 @dataclass(frozen=True)
-class Made:
+class TunedEntry:
     """`members` numbers those of the split's members that it learnt from."""
 
     model: LanguageModel
@@ -31,61 +31,63 @@ class Made:
     claim: Claim | None = None
 
 
-def check_entry(entry: TuneEntry, material: Material) -> None:
+def check_entry(entry: TuneEntry, inputs: TuningInputs) -> None:
     """Refuses what would fail later, before any entry is tuned."""
-    config, longest = entry.config, max(len(text.ids) for text in material.texts)
+    config, longest = entry.config, max(len(text.ids) for text in inputs.texts)
     if config.method == "in_context":
-        model = _in_context(config, material, material.base).model
-        check_room(material.base.context - model.context, longest, material.base.context)
+        model = _in_context(config, inputs, inputs.base).model
+        check_room(inputs.base.context - model.context, longest, inputs.base.context)
         return
-    tuning = _tuning(config, material, material.base)
+    tuning = _tuning(config, inputs, inputs.base)
     if config.method == "soft_prompt":
         check_room(
             config.prompt.tokens, max(longest, *(len(each.counted) for each in tuning.examples)), tuning.base.context
         )
     if config.needs_auxiliary:
-        material.auxiliary_examples(config.train)
+        inputs.auxiliary_examples(config.train)
     tuning.check_memory()
     tuning.guarantee(tuning.steps())
 
 
-def make(entry: TuneEntry, material: Material, base: LanguageModel, states: epath.Path, *, progress: bool) -> Made:
+def make(
+    entry: TuneEntry, inputs: TuningInputs, base: LanguageModel, states: epath.Path, *, progress: bool
+) -> TunedEntry:
     """`states` is the folder of checkpoints."""
     config = entry.config
     if config.method == "in_context":
-        return _in_context(config, material, base)
+        return _in_context(config, inputs, base)
 
     def label(doing: str) -> str | None:
         return f"{doing} ({entry.name})" if progress else None
 
-    tuning, (rows, _) = _tuning(config, material, base), material.examples(config.train)
+    tuning, (rows, _) = _tuning(config, inputs, base), inputs.examples(config.train)
     first = replace(tuning, privacy=None) if config.cwrf else tuning
     tuned = first.run(states, epochs=entry.epochs, label=label("Tuning"))
     seen, seconds, claim = tuned.seen, tuned.seconds, None
     if cwrf := config.cwrf:
-        reference = material.auxiliary_examples(config.train) if config.needs_auxiliary else []
+        reference = inputs.auxiliary_examples(config.train) if config.needs_auxiliary else []
         mask, scoring = choose_entries(first, tuned.trained, reference, cwrf, states, label("Scoring the adapter"))
         settings = fine_tuning(cwrf, config.train)
         again = replace(rewound(tuning, tuned.trained, mask), settings=settings or config.train)
         tuned = again.run(states, epochs=None if settings else 0, label=label("Fine-tuning"))
         seen, seconds = np.union1d(seen, tuned.seen), seconds + scoring + tuned.seconds
     elif tuned.dp:
-        groups = [record.group for record in material.parts.split.of(material.parts.split.member).records]
+        groups = [record.group for record in inputs.parts.split.of(inputs.parts.split.member).records]
         units = len({group or row for row, group in enumerate(groups)} if tuned.dp["unit"] == "group" else groups)
         claim = Claim(**tuned.dp, records=len(groups), units=units)
     # Members with nothing to learn stay in the audit, which counts them.
     unseen = np.delete(rows, seen[seen < len(rows)])
-    return Made(tuned.model, np.setdiff1d(np.flatnonzero(material.parts.split.member), unseen), seconds, claim)
+    return TunedEntry(tuned.model, np.setdiff1d(np.flatnonzero(inputs.parts.split.member), unseen), seconds, claim)
 
 
-def exports(config: TuneConfig, material: Material, model: LanguageModel) -> Iterator[tuple[str, Files]]:
+def exports(config: TuneConfig, inputs: TuningInputs, model: LanguageModel) -> Iterator[tuple[str, Files]]:
     """Folders and their files. The first is the one to audit. Examples in a prompt are records, and are not written."""
 
     def with_template(files: Files) -> Files:
-        yield from (file for file in files if not (material.template and file[0].startswith("chat_template.")))
-        yield from [("chat_template.jinja", material.template.encode())] if material.template else []
+        yield from (file for file in files if not (inputs.template and file[0].startswith("chat_template.")))
+        yield from [("chat_template.jinja", inputs.template.encode())] if inputs.template else []
 
-    name, revision = ("base", None) if config.precurious else name_and_revision(material.name, material.folder)
+    name, revision = ("base", None) if config.precurious else name_and_revision(inputs.name, inputs.folder)
     options = config.lora
     if config.method == "lora":
         files = lora_files(
@@ -95,12 +97,12 @@ def exports(config: TuneConfig, material: Material, model: LanguageModel) -> Ite
     if config.method == "soft_prompt":
         yield "adapter", with_template(prompt_files(model, name, revision=revision))
     if config.method == "full" or config.merged:
-        yield "model", with_template(model_files(model, material.folder))
+        yield "model", with_template(model_files(model, inputs.folder))
 
 
-def _tuning(config: TuneConfig, material: Material, base: LanguageModel) -> Tuning:
-    _, examples = material.examples(config.train)
-    return Tuning(base, _form(config, base), examples, config.train, config.seed, _privacy(config, material))
+def _tuning(config: TuneConfig, inputs: TuningInputs, base: LanguageModel) -> Tuning:
+    _, examples = inputs.examples(config.train)
+    return Tuning(base, _form(config, base), examples, config.train, config.seed, _privacy(config, inputs))
 
 
 def _form(config: TuneConfig, base: LanguageModel) -> Form:
@@ -114,10 +116,10 @@ def _form(config: TuneConfig, base: LanguageModel) -> Form:
     )
 
 
-def _privacy(config: TuneConfig, material: Material) -> PrivacySettings | None:
+def _privacy(config: TuneConfig, inputs: TuningInputs) -> PrivacySettings | None:
     if not (privacy := config.defense):
         return None
-    grouped = any(record.group for record in material.parts.split.records)
+    grouped = any(record.group for record in inputs.parts.split.records)
     require(
         grouped or privacy.unit != "group",
         "defense.unit is group, and no record has one. Add a field `group`, or name yours in data.fields.",
@@ -125,7 +127,7 @@ def _privacy(config: TuneConfig, material: Material) -> PrivacySettings | None:
     return replace(privacy, unit=privacy.unit or ("group" if grouped else "record"))
 
 
-def _in_context(config: TuneConfig, material: Material, base: LanguageModel) -> Made:
-    members = np.flatnonzero(material.parts.split.member)
+def _in_context(config: TuneConfig, inputs: TuningInputs, base: LanguageModel) -> TunedEntry:
+    members = np.flatnonzero(inputs.parts.split.member)
     rows = generator(config.seed, Purpose.MODEL, 1).permutation(members)[: config.prompt.examples]
-    return Made(with_examples(base, [material.texts[row] for row in rows], material.tokenizer), np.sort(rows))
+    return TunedEntry(with_examples(base, [inputs.texts[row] for row in rows], inputs.tokenizer), np.sort(rows))

@@ -31,7 +31,7 @@ from jaxpriv.tuning.settings import TuneSettings
 
 
 @dataclass(frozen=True)
-class Material:
+class TuningInputs:
     """What every entry shares.
 
     Attributes:
@@ -86,7 +86,7 @@ def find_model(name: str, start: epath.Path, *, revision: str | None = None) -> 
     return name, find_folder(name, revision=revision)
 
 
-def load_material(entries: Sequence[TuneEntry], start: epath.Path, data: Source | None) -> Material:
+def load_tuning_inputs(entries: Sequence[TuneEntry], start: epath.Path, data: Source | None) -> TuningInputs:
     config: TuneConfig = entries[0].config
     settings = config.data
     require(
@@ -133,4 +133,4 @@ def load_material(entries: Sequence[TuneEntry], start: epath.Path, data: Source 
     whole = any(entry.config.method == "full" or entry.config.precurious for entry in entries)
     devices = choose_devices(folder, config.devices_per_model, models=1 + 2 * whole, trained_whole=whole)
     base = load_checkpoint(folder, devices=devices)
-    return Material(base, name, folder, tokenizer, template, longest, parts, texts, auxiliary, canaries, attacks)
+    return TuningInputs(base, name, folder, tokenizer, template, longest, parts, texts, auxiliary, canaries, attacks)

@@ -14,10 +14,10 @@ from jaxpriv import hosts
 from jaxpriv.adapters.assumptions import IN_CONTEXT, check_cut
 from jaxpriv.adapters.audit import plan_attacks, prepare_measurements, run_audit
 from jaxpriv.adapters.config import TuneConfig, TuneEntry
-from jaxpriv.adapters.inputs import Loaded, load_tuned, views_of
+from jaxpriv.adapters.inputs import AuditInputs, load_tuned, views_of
 from jaxpriv.adapters.releases import check_release, is_tuned
-from jaxpriv.adapters.tuning_entries import Made, check_entry, exports, make
-from jaxpriv.adapters.tuning_inputs import Material, load_material
+from jaxpriv.adapters.tuning_entries import TunedEntry, check_entry, exports, make
+from jaxpriv.adapters.tuning_inputs import TuningInputs, load_tuning_inputs
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.errors import located, require
 from jaxpriv.inputs.config.entries import CONTROLS_OFFER, check_names
@@ -28,7 +28,7 @@ from jaxpriv.language.hf.export import model_files
 from jaxpriv.language.hf.own_code import check_own_code
 from jaxpriv.language.hf.release import Release, check_replaceable, remove_release, write_release
 from jaxpriv.language.measurements.fingerprints import fingerprint_model
-from jaxpriv.language.measurements.setup import Setting
+from jaxpriv.language.measurements.setup import ScoringSetup
 from jaxpriv.progress import track
 from jaxpriv.report.join import join_reports
 from jaxpriv.report.remedies import Remedy
@@ -47,7 +47,7 @@ _NO_EPSILON = "CWRF starts from weights that were tuned without noise, so its DP
 @dataclass(frozen=True)
 class _Run:
     command: str
-    material: Material
+    inputs: TuningInputs
     folder: epath.Path
     candidates: int
     progress: bool
@@ -78,10 +78,10 @@ def run_entries(
         if command == "tune":
             homes[entries[0].name] = "."
         with track("Loading", None, shown=progress):
-            material = load_material(entries, start, data)
-            _check(entries, material, [folder / home / name for home in homes.values() for name in WEIGHT_FOLDERS])
+            inputs = load_tuning_inputs(entries, start, data)
+            _check(entries, inputs, [folder / home / name for home in homes.values() for name in WEIGHT_FOLDERS])
         begin_run(folder, judges_its_weights=command == "tune")
-        run, done = _Run(command, material, folder, len(entries), progress), {}
+        run, done = _Run(command, inputs, folder, len(entries), progress), {}
         # The shorter first, since a longer tuning goes on from it.
         for entry in sorted(entries, key=lambda entry: entry.length):
             with located(entry.name) if len(entries) > 1 else nullcontext():
@@ -101,49 +101,49 @@ def run_entries(
         return report
 
 
-def _check(entries: Sequence[TuneEntry], material: Material, targets: Sequence[epath.Path]) -> None:
+def _check(entries: Sequence[TuneEntry], inputs: TuningInputs, targets: Sequence[epath.Path]) -> None:
     for target in targets:
         check_replaceable(target)
         require(
-            not material.folder.resolve().is_relative_to(os.fspath(target.resolve())),
-            f"{material.folder}: this run would replace its own base. Choose another --out.",
+            not inputs.folder.resolve().is_relative_to(os.fspath(target.resolve())),
+            f"{inputs.folder}: this run would replace its own base. Choose another --out.",
         )
     for entry in entries:
         with located(entry.name) if len(entries) > 1 else nullcontext():
-            check_entry(entry, material)
+            check_entry(entry, inputs)
 
 
-def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Split]:
-    material, config, folder = run.material, entry.config, run.folder / home
+def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[TunedEntry, Report, Split]:
+    inputs, config, folder = run.inputs, entry.config, run.folder / home
     if home != ".":
         begin_run(folder, judges_its_weights=True)
-    release = Release(material.max_tokens, run.candidates, "chat" if material.template else "alpaca")
+    release = Release(inputs.max_tokens, run.candidates, "chat" if inputs.template else "alpaca")
     base = _prepared_base(run, config, folder / "base", release)
-    made = make(entry, material, base, run.states, progress=run.progress)
-    base_folder = folder / "base" if config.precurious else material.folder
+    made = make(entry, inputs, base, run.states, progress=run.progress)
+    base_folder = folder / "base" if config.precurious else inputs.folder
     release, releases = replace(release, dp=None if is_tuned(base_folder) else made.claim, base=base.hashes), {}
     with exporting(run.folder, folder):
-        for name, files in exports(config, material, made.model):
+        for name, files in exports(config, inputs, made.model):
             releases[name] = write_release(folder / name, files, release)
         # Weights of an earlier run would seem to be covered by this one's report.
         for name in set(WEIGHT_FOLDERS) - {*releases, *["base"] * bool(config.precurious)}:
             remove_release(folder / name)
 
-    kept = ~material.parts.split.member
+    kept = ~inputs.parts.split.member
     kept[made.members] = True
-    split, texts = material.parts.split.of(kept), list(itertools.compress(material.texts, kept))
+    split, texts = inputs.parts.split.of(kept), list(itertools.compress(inputs.texts, kept))
     # The audit reads the files back, so that it judges just what would be published.
     target = made.model
     if role := next(iter(releases), None):
         with downloaded(folder / role, releases[role].files) as local:
             target = load_tuned(base, local, whole=role == "model")
     checks, dp = check_release(releases[role], target, base, base_folder, split) if role else ([IN_CONTEXT], None)
-    setting = Setting(
-        target, base, material.tokenizer, material.max_tokens, views_of(split), config.attacks.probes(config.seed)
+    setup = ScoringSetup(
+        target, base, inputs.tokenizer, inputs.max_tokens, views_of(split), config.attacks.probes(config.seed)
     )
     cut = check_cut(texts, split.member, chosen=True, rest_scored=False)
-    loaded = Loaded(setting, texts, [*cut, *check_own_code(base_folder), *checks], dp, run.candidates)
-    plan = plan_attacks(material.attacks, split, config.seed)
+    loaded = AuditInputs(setup, texts, [*cut, *check_own_code(base_folder), *checks], dp, run.candidates)
+    plan = plan_attacks(inputs.attacks, split, config.seed)
     given = {
         "command": run.command,
         "base": config.base,
@@ -157,39 +157,39 @@ def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[Made, Report, Sp
         run.store,
         limits=config.limits,
         provenance=given | {"config": config.describe(), "epochs": entry.length},
-        notes=[*material.notes(), *_notes(config, material, made)],
-        exposure=_exposure(run, setting),
+        notes=[*inputs.notes(), *_notes(config, inputs, made)],
+        exposure=_exposure(run, setup),
         progress=run.progress,
     )
     if home != ".":
         write_report(folder, report, _split_file(split))
-    return replace(made, model=material.base), report, split
+    return replace(made, model=inputs.base), report, split
 
 
 def _prepared_base(run: _Run, config: TuneConfig, folder: epath.Path, release: Release) -> LanguageModel:
-    material = run.material
+    inputs = run.inputs
     if not config.precurious:
-        return material.base
-    auxiliary, label = material.auxiliary_examples(config.train), "Preparing the base" if run.progress else None
-    trap = prepare_trap(material.base, auxiliary, config.precurious, config.train, config.seed, run.states, label)
+        return inputs.base
+    auxiliary, label = inputs.auxiliary_examples(config.train), "Preparing the base" if run.progress else None
+    trap = prepare_trap(inputs.base, auxiliary, config.precurious, config.train, config.seed, run.states, label)
     with exporting(run.folder, folder.parent):
-        written = write_release(folder, model_files(trap, material.folder), release)
+        written = write_release(folder, model_files(trap, inputs.folder), release)
     with downloaded(folder, written.files) as local:
-        return load_checkpoint(local, devices=material.base.devices)
+        return load_checkpoint(local, devices=inputs.base.devices)
 
 
-def _exposure(run: _Run, setting: Setting) -> list[Exposure]:
-    if not (canaries := run.material.canaries):
+def _exposure(run: _Run, setup: ScoringSetup) -> list[Exposure]:
+    if not (canaries := run.inputs.canaries):
         return []
-    models, ids = [*map(fingerprint_model, setting.models.values())], [each.ids for each in canaries.texts]
+    models, ids = [*map(fingerprint_model, setup.models.values())], [each.ids for each in canaries.texts]
     if not run.store.has(piece := f"{fingerprint(models, ids)}/canaries"):
         with track("Ranking the canaries", 1, shown=run.progress) as advance:
-            run.store.write(piece, {"losses": canaries.losses(setting.target, advance)})
+            run.store.write(piece, {"losses": canaries.losses(setup.target, advance)})
     return measure_exposure("whole", canaries.repeats, run.store.read(piece)["losses"])
 
 
-def _notes(config: TuneConfig, material: Material, made: Made) -> Iterator[str]:
-    if len(made.members) < material.parts.split.member.sum():
+def _notes(config: TuneConfig, inputs: TuningInputs, made: TunedEntry) -> Iterator[str]:
+    if len(made.members) < inputs.parts.split.member.sum():
         yield f"Only the {len(made.members):,} members that it was shown are audited."
     if config.cwrf and config.defense:
         yield _NO_EPSILON

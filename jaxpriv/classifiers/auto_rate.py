@@ -46,7 +46,7 @@ def pilot_orders(stages: Stages, entry: Entry) -> list[Order]:
 
 def read_choice(sweep: Sweep, orders: Sequence[Order], validation: np.ndarray, entry: Entry) -> Choice:
     assert entry.config.cwrf
-    guesses = np.array([sweep.measured(order, "logits")[validation, 0].argmax(axis=1) for order in orders])
-    before, *after = (guesses == sweep.examples.y[validation]).reshape(len(RATES) + 1, -1).mean(axis=1).tolist()
+    attack_scores = np.array([sweep.measured(order, "logits")[validation, 0].argmax(axis=1) for order in orders])
+    before, *after = (attack_scores == sweep.examples.y[validation]).reshape(len(RATES) + 1, -1).mean(axis=1).tolist()
     budget = entry.config.cwrf.accuracy_budget
     return choose_rate(before, after, _DEFAULT_BUDGET if budget is None else budget)

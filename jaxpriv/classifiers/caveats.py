@@ -8,7 +8,7 @@ from jaxpriv.errors import listing
 from jaxpriv.metrics.shares import percent
 from jaxpriv.models.given import share_a_start
 from jaxpriv.training.recipe import Job
-from jaxpriv.training.user_recipe import OwnRecipe
+from jaxpriv.training.user_recipe import UserRecipe
 from jaxpriv.verdict.checks import Check
 
 _GIVEN_START = (
@@ -45,7 +45,7 @@ def assumptions(study: Study, variant: Variant, *, masked: bool) -> list[Check]:
 def _check_start(study: Study, variant: Variant) -> Check | None:
     """Attacks compare a model with its shadows, so they are blind to whatever all of them knew from the start."""
     config, recipe = variant.entry.config, variant.orders[-1].stage.recipe
-    models = list(recipe.first_two.values()) if isinstance(recipe, OwnRecipe) else []
+    models = list(recipe.first_two.values()) if isinstance(recipe, UserRecipe) else []
     if variant.given_start or (len(models) == 2 and share_a_start(*models)):
         if config.model.pretrained_elsewhere:
             return Check("start", True, _DECLARED_START, limits_a_pass=True)

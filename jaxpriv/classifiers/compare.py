@@ -30,14 +30,14 @@ class Contender:
 def contender(
     report: Report, signals: Signals, records: Records, seconds: float | None, gradients: int | None
 ) -> Contender:
-    (subject,), guesses = report.subjects, report._guesses[report.subjects[0].name].ordinary
+    (subject,), attack_scores = report.subjects, report._attack_scores[report.subjects[0].name].ordinary
     ordinary = ~signals.population & ~records.canary
     own = {name: signals.values[name][: signals.targets, ordinary, 0] for name in ("correct", "scaled_logit")}
-    accuracy = paired.mean_figure(own["correct"], guesses.sides.non_members)
+    accuracy = paired.mean_figure(own["correct"], attack_scores.sides.non_members)
     losses = -log_confidence(own["scaled_logit"])
     by_auc, by_tpr = strongest_by_auc(report.findings), strongest_first(report.findings)[0]
     rate, met = headline_rate(by_tpr), {check.name: check.passed for check in report.checks}
-    labels = np.broadcast_to(records.labels[ordinary], guesses.member.shape)[~guesses.member]
+    labels = np.broadcast_to(records.labels[ordinary], attack_scores.member.shape)[~attack_scores.member]
     row = Row(
         subject.name,
         report.verdict,
@@ -47,16 +47,16 @@ def contender(
         lead=accuracy.value - float(np.bincount(labels).max() / len(labels)),
         useless=not (met["learning"] and met["useful"]),
         output_step="output_step" in met,
-        train_loss=float(losses[guesses.member].mean()),
-        test_loss=float(losses[~guesses.member].mean()),
+        train_loss=float(losses[attack_scores.member].mean()),
+        test_loss=float(losses[~attack_scores.member].mean()),
         seconds=seconds,
         gradients=gradients,
     )
     # A score that is reliably wrong leaks as much as its opposite.
     sign = math.copysign(1, by_auc.auc.value - 0.5)
-    auc = paired.auc_figure(rank(sign * guesses.scores[by_auc.attack], guesses.member), guesses.sides)
-    curve = trace_curve(guesses.scores[by_tpr.attack], guesses.member)
-    tpr = paired.tpr_figure(curve, guesses.sides, rate.fpr) if rate else None
+    auc = paired.auc_figure(rank(sign * attack_scores.scores[by_auc.attack], attack_scores.member), attack_scores.sides)
+    curve = trace_curve(attack_scores.scores[by_tpr.attack], attack_scores.member)
+    tpr = paired.tpr_figure(curve, attack_scores.sides, rate.fpr) if rate else None
     return Contender(report, row, accuracy, auc, tpr)
 
 
@@ -84,7 +84,7 @@ def compare(contenders: Sequence[Contender]) -> Report:
         checks=[replace(check, subject=name) for name, own in reports.items() for check in own.checks],
         notes=joined_notes(reports),
         comparison=Comparison(rows, differences, rate.fpr if rate else None, recommend(rows)),
-        _guesses={name: own._guesses[name] for name, own in reports.items()},
+        _attack_scores={name: own._attack_scores[name] for name, own in reports.items()},
     )
 
 

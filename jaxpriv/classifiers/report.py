@@ -18,7 +18,7 @@ from jaxpriv.verdict import checks
 from jaxpriv.verdict.findings import class_findings, epsilon_bounds, most_exposed, strongest_first
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.rules import judge
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 
 _DELTA = 1e-5
 
@@ -36,7 +36,7 @@ class Records:
 
 def run_attacks(
     signals: Signals, records: Records, names: Sequence[str], settings: AttackSettings, *, progress: bool
-) -> Guesses:
+) -> AttackScores:
     scores = {}
     with track("Attacking", len(names), shown=progress) as advance:
         scored = in_threads(lambda name: ATTACKS[name].score(signals, settings), names)
@@ -45,13 +45,15 @@ def run_attacks(
             advance(1)
     audited = signals.audited
     groups = group_numbers(records.groups, len(records.ids))[audited]
-    return Guesses(scores, signals.of_targets(signals.member), records.ids[audited], groups, records.canary[audited])
+    return AttackScores(
+        scores, signals.of_targets(signals.member), records.ids[audited], groups, records.canary[audited]
+    )
 
 
 def build_report(
     signals: Signals,
     records: Records,
-    guesses: Guesses,
+    attack_scores: AttackScores,
     *,
     limits: Limits,
     settings: ReportSettings,
@@ -72,32 +74,32 @@ def build_report(
     subject = Subject(name, "recipe" if signals.paired else "weights", signals.shadows, utility)
 
     made = [checks.check_learning(fit, signals.targets), checks.check_shadows(signals, fit)]
-    made.append(checks.check_attacks(list(guesses.scores)))
+    made.append(checks.check_attacks(list(attack_scores.scores)))
     # In a paired sweep each record is a member as often as not, and groups stay whole, by construction.
     if not signals.paired:
-        made.append(checks.check_class_mix(guesses.ordinary.member[0], labels, guesses.ordinary.groups))
+        made.append(checks.check_class_mix(attack_scores.ordinary.member[0], labels, attack_scores.ordinary.groups))
         if records.groups is not None:
-            made.append(checks.check_groups(guesses.member[0], guesses.groups))
-    if guesses.canary.any() and not guesses.canaries:
+            made.append(checks.check_groups(attack_scores.member[0], attack_scores.groups))
+    if attack_scores.canary.any() and not attack_scores.canaries:
         made.append(checks.Check("canaries", False, "All canaries fell on one side of this model's split. Plant more."))
     made.extend(more_checks)
     if defense is not None:
-        dp, tested = defense["dp"], labels[guesses.ordinary.sides.non_members.mask.any(axis=0)]
-        bounds = epsilon_bounds(guesses, dp["delta"] if dp else _DELTA)
+        dp, tested = defense["dp"], labels[attack_scores.ordinary.sides.non_members.mask.any(axis=0)]
+        bounds = epsilon_bounds(attack_scores, dp["delta"] if dp else _DELTA)
         subject = replace(subject, **defense, epsilon_bounds=bounds)
         made.append(checks.check_useful(utility["test_accuracy"] or 0.0, tested))
         made += [checks.check_epsilon(dp["epsilon"], bounds["one_run"])] if dp and bounds else []
 
-    judgement = judge({name: guesses}, made, limits, settings.rates(limits))
+    judgement = judge({name: attack_scores}, made, limits, settings.rates(limits))
     strongest = strongest_first(judgement.findings)[0]
     return Report(
         **vars(judgement),
         limits=limits,
         subjects=[subject],
-        class_findings=class_findings(strongest, guesses.ordinary, labels, records.class_names),
-        most_exposed=most_exposed(strongest, guesses.ordinary, settings.most_exposed),
+        class_findings=class_findings(strongest, attack_scores.ordinary, labels, records.class_names),
+        most_exposed=most_exposed(strongest, attack_scores.ordinary, settings.most_exposed),
         checks=made,
         notes=list(notes),
         provenance=with_versions({**provenance, "queries": signals.values["correct"].shape[-1]}),
-        _guesses={name: guesses},
+        _attack_scores={name: attack_scores},
     )

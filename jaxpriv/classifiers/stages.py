@@ -22,10 +22,10 @@ from jaxpriv.models.catalog import BuiltModel
 from jaxpriv.sweep.measurement import Measurement
 from jaxpriv.sweep.supplied import Supplied, fit_weights
 from jaxpriv.training.loop_recipe import Training
-from jaxpriv.training.method import Course, Method
+from jaxpriv.training.method import Method, TrainingSetup
 from jaxpriv.training.recipe import Stage
 from jaxpriv.training.settings import TrainSettings
-from jaxpriv.training.user_recipe import OwnRecipe
+from jaxpriv.training.user_recipe import UserRecipe
 
 
 @dataclass(frozen=True)
@@ -90,17 +90,19 @@ class Stages:
     def _own_recipe(self, model: ModelSettings) -> Stage:
         assert self.inputs.objects.recipe is not None
         like = self.model(model).shapes
-        recipe = OwnRecipe(self.inputs.objects.recipe, lambda trained: fit_weights(trained, like), self.splits.examples)
+        recipe = UserRecipe(
+            self.inputs.objects.recipe, lambda trained: fit_weights(trained, like), self.splits.examples
+        )
         return Stage(recipe, (), like, stored=True)
 
     def _train(self, model: ModelSettings, train: TrainSettings, defense: Defense, target: bool) -> Stage:
         method = self._method(model, train, defense, target)
-        recipe = Training(method, self.inputs.optimizer(train, method.course.steps))
-        return Stage(recipe, (), method.course.shapes, stored=True)
+        recipe = Training(method, self.inputs.optimizer(train, method.setup.steps))
+        return Stage(recipe, (), method.setup.shapes, stored=True)
 
     def _fine_tuning(self, model: ModelSettings, train: TrainSettings, defense: Defense, target: bool) -> Training:
         method = self._method(model, train, defense, target)
-        return fine_tuning(method, self.inputs.optimizer(train, method.course.steps, decaying=True))
+        return fine_tuning(method, self.inputs.optimizer(train, method.setup.steps, decaying=True))
 
     def _initialise(self, model: ModelSettings, supplied: bool) -> Stage:
         built = self.model(model)
@@ -136,7 +138,7 @@ class Stages:
     def _method(self, model: ModelSettings, train: TrainSettings, defense: Defense, target: bool) -> Method:
         built, splits = self.model(model), self.splits
         members = self._members(target)
-        course = Course(
+        setup = TrainingSetup(
             built.model,
             built.shapes,
             shapes((splits.examples.x, splits.examples.y)),
@@ -146,7 +148,7 @@ class Stages:
             min(train.batch_size, math.ceil(members)),
             train.epochs,
         )
-        return defense.method(course)
+        return defense.method(setup)
 
     def _members(self, target: bool) -> float:
         return float(len(self.splits.jobs[0].members) if target else self.splits.pool.sum() / 2)

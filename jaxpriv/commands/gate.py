@@ -50,13 +50,13 @@ def _judged(run: PathLike | Report, report: Report, limits: Limits) -> Report:
     if report.comparison:
         each = {
             name: judge({name: own}, [check for check in report.checks if check.subject == name], limits, fprs)
-            for name, own in report._guesses.items()
+            for name, own in report._attack_scores.items()
         }
         on_weights = {row.name: _judge_export(run, row, report.limits, limits) for row in report.comparison.entries}
         comparison = report.comparison.judged(each, on_weights)
         report, judgement = replace(report, comparison=comparison), overall(comparison.entries, each.values())
     else:
-        judgement = judge(report._guesses, report.checks, limits, fprs, report.extraction, report.candidates)
+        judgement = judge(report._attack_scores, report.checks, limits, fprs, report.extraction, report.candidates)
     steps = next_steps(judgement, report.checks, report.extraction) if report.kind == "language_model" else []
     return replace(report, limits=limits, next_steps=steps, **vars(judgement))
 

@@ -21,7 +21,7 @@ from jaxpriv.recovery.inputs import Subjects, load_subjects
 from jaxpriv.recovery.pairs import Pair
 from jaxpriv.recovery.roles import load_pairs
 from jaxpriv.recovery.stages import Stages
-from jaxpriv.recovery.study import Workshop, remedies
+from jaxpriv.recovery.study import StudyModels, remedies
 from jaxpriv.recovery.trials import Trials
 from jaxpriv.recovery.verdict import Outcomes
 from jaxpriv.report.provenance import with_versions
@@ -69,14 +69,14 @@ def recover(
     store = pieces_of(folder)
     attacker = Attacker(subjects.asker, settings.query, settings.answer_tokens, store, [] if show_text else None)
 
-    model, exposed, twin, workshop = subjects.model, subjects.model, subjects.twin, None
+    model, exposed, twin, study_models = subjects.model, subjects.model, subjects.twin, None
     if subjects.text:
         states = None if folder is None else folder / "checkpoints"
         train, targets = settings.regap.train, pairs.main.targets
-        workshop = Workshop(Stages(attacker, targets, subjects.text, train, settings.seed, states, progress))
-        workshop.record("base", model)
+        study_models = StudyModels(Stages(attacker, targets, subjects.text, train, settings.seed, states, progress))
+        study_models.record("base", model)
         if settings.study:
-            exposed, model, twin = workshop.study(model, pairs, settings.study)
+            exposed, model, twin = study_models.study(model, pairs, settings.study)
 
     checks = [*pairs.checks(settings.query), *subjects.checks]
     trials = Trials(settings, attacker, twin, subjects.shots, checks, progress)
@@ -94,10 +94,10 @@ def recover(
         parts = {"checks": own[0].checks, "notes": notes, "provenance": provenance, "recovery": recovery}
         return report_without_attacks("recovery", own[0].verdict, own[0].reasons, **parts)
 
-    if workshop and settings.unlearn:
+    if study_models and settings.unlearn:
         # An owner wants every pair gone. The study unlearns the targets alone, from the model that memorised them.
         forgotten = pairs.main.targets if settings.study else pairs.trained
-        for name, unlearnt in workshop.unlearnt(exposed, forgotten, settings.unlearn):
+        for name, unlearnt in study_models.unlearnt(exposed, forgotten, settings.unlearn):
             count = len(remedies(settings.unlearn))
             trial, own = trials.run(name, (unlearnt, pairs.main), pairs.unseen, candidates=count)
             done.append(replace(trial, folder=homes.get(name)))
@@ -106,12 +106,12 @@ def recover(
                 with exporting(folder, home := folder / homes[name]):
                     files = model_files(unlearnt, subjects.folder, subjects.tokenizer_folder)
                     write_release(home / "model", files, release)
-                rows = [workshop.rows[0], workshop.rows[-1]]
-                notes = [workshop.notes[name]] if name in workshop.notes else []
+                rows = [study_models.rows[0], study_models.rows[-1]]
+                notes = [study_models.notes[name]] if name in study_models.notes else []
                 write_report(home, report_of([trial], rows, None, notes), _by_pair(pairs.main.targets, own))
 
-    notes = [*(workshop.notes.values() if workshop else []), *_notes(settings, subjects)]
-    report = report_of(done, workshop.rows if workshop else [], alignment, notes)
+    notes = [*(study_models.notes.values() if study_models else []), *_notes(settings, subjects)]
+    report = report_of(done, study_models.rows if study_models else [], alignment, notes)
     if folder is not None:
         texts = {"jaxpriv_texts_format": TEXTS_FORMAT, "seeds": attacker.texts}
         shown = {"texts.json": json.dumps(texts, indent=1).encode()} if show_text else {}

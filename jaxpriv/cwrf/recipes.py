@@ -112,7 +112,7 @@ class Edit:
 
 def fine_tuning(method: Method, optimizer: optax.GradientTransformation) -> Training:
     """Takes what an `Edit` gives. One compiled program serves every edit."""
-    shapes = method.course.shapes
+    shapes = method.setup.shapes
     mask = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, bool), shapes.params)
 
     def resume(key: jax.Array, edited: tuple[Weights, PyTree]) -> TrainState:

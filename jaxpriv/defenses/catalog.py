@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jaxpriv.defenses import ccl, dp_sgd, hamp, none, relaxloss
-from jaxpriv.training.method import Course, Method
+from jaxpriv.training.method import Method, TrainingSetup
 
 DEFENSES: dict[str, Any] = {"none": none, "dp_sgd": dp_sgd, "relaxloss": relaxloss, "hamp": hamp, "ccl": ccl}
 
@@ -24,5 +24,5 @@ class Defense:
     def masks_outputs(self) -> bool:
         return self.name == "hamp" and self.options.output_step
 
-    def method(self, course: Course) -> Method:
-        return DEFENSES[self.name].method(self.options, course)
+    def method(self, setup: TrainingSetup) -> Method:
+        return DEFENSES[self.name].method(self.options, setup)

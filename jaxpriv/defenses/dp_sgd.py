@@ -17,7 +17,7 @@ from jaxpriv.compute.trees import by_path, count_entries, split_like
 from jaxpriv.defenses import accounting
 from jaxpriv.errors import blamed_on, listing, require, require_positive
 from jaxpriv.training.loop import Batch, TrainState
-from jaxpriv.training.method import Course
+from jaxpriv.training.method import TrainingSetup
 
 _PADDING = -1
 # By Bernstein's inequality, a batch outgrows the room that this gives it with a chance below e^-100.
@@ -47,7 +47,7 @@ class Settings:
 class PrivateDescent:
     """`dp` holds the mechanism's constants, so that the report states exactly what ran."""
 
-    course: Course
+    setup: TrainingSetup
     dp: dict[str, Any]
     micro_batch_size: int
     width: int
@@ -67,10 +67,10 @@ class PrivateDescent:
         def batch_at(part: jax.Array) -> PyTree:
             return take(batch.data, part), jax.vmap(jax.random.fold_in, (None, 0))(record_key, part)
 
-        loss = _example_loss(self.course, state.weights.state)
+        loss = _example_loss(self.setup, state.weights.state)
         rows = batch.rows.reshape(-1, self.micro_batch_size)
         total_loss, total = clipped_sum(loss, params, batch_at, rows, clip)
-        expected = self.course.batch_size
+        expected = self.setup.batch_size
         grads = noisy_mean(total, noise_key, clip * self.dp["noise_multiplier"], expected)
         return (total_loss / expected, state.weights.state), optax.tree.cast_like(grads, params)
 
@@ -126,46 +126,46 @@ def largest_batch(rate: float, units: int) -> float:
     return min(rate * units + math.sqrt(2 * _TAIL * rate * units) + _TAIL, units)
 
 
-def method(settings: Settings, course: Course) -> PrivateDescent:
+def method(settings: Settings, setup: TrainingSetup) -> PrivateDescent:
     with blamed_on("a step on one record failed", "DP-SGD runs your model, loss and augmentation on batches of one."):
-        _refuse_running_statistics(course)
-        size = settings.micro_batch_size or _even_micro_batches(course)
-    dp = guarantee(settings, course.members, course.batch_size, course.steps, course.steps)
+        _refuse_running_statistics(setup)
+        size = settings.micro_batch_size or _even_micro_batches(setup)
+    dp = guarantee(settings, setup.members, setup.batch_size, setup.steps, setup.steps)
     # No model has more members than there are records.
-    records = course.example[1].shape[0]
+    records = setup.example[1].shape[0]
     size = min(size, records)
-    return PrivateDescent(course, dp, size, size * math.ceil(largest_batch(dp["sampling_rate"], records) / size))
+    return PrivateDescent(setup, dp, size, size * math.ceil(largest_batch(dp["sampling_rate"], records) / size))
 
 
-def _example_loss(course: Course, model_state: PyTree) -> ExampleLoss:
+def _example_loss(setup: TrainingSetup, model_state: PyTree) -> ExampleLoss:
     """Each record goes alone, with its own key, so no layer or augmentation can mix it with another."""
 
     def loss(params: PyTree, example: PyTree) -> jax.Array:
         (x, y), key = example
-        outputs, _ = course.outputs(Weights(params, model_state), x[None], key)
-        return jnp.mean(course.loss(outputs, y[None]))
+        outputs, _ = setup.outputs(Weights(params, model_state), x[None], key)
+        return jnp.mean(setup.loss(outputs, y[None]))
 
     return loss
 
 
-def _even_micro_batches(course: Course) -> int:
+def _even_micro_batches(setup: TrainingSetup) -> int:
     """A size at which the usual batch, with its spread, just fills its micro-batches."""
-    state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), course.shapes.state)
+    state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), setup.shapes.state)
     keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0)))
-    most = micro_batch_size(_example_loss(course, state), course.shapes.params, (course.example, keys))
-    usual = course.batch_size + 1.5 * math.sqrt(course.batch_size)
+    most = micro_batch_size(_example_loss(setup, state), setup.shapes.params, (setup.example, keys))
+    usual = setup.batch_size + 1.5 * math.sqrt(setup.batch_size)
     return math.ceil(usual / math.ceil(usual / most))
 
 
-def _refuse_running_statistics(course: Course) -> None:
+def _refuse_running_statistics(setup: TrainingSetup) -> None:
     """State that training changes would hold the records without clipping or noise."""
     changed: list[str] = []
 
     def compare(weights: Weights, x: jax.Array) -> None:
-        before, after = by_path(weights.state), by_path(course.outputs(weights, x, jax.random.key(0))[1])
+        before, after = by_path(weights.state), by_path(setup.outputs(weights, x, jax.random.key(0))[1])
         changed.extend(path for path, leaf in after.items() if leaf is not before.get(path))
 
-    jax.eval_shape(compare, course.shapes, course.example[0])
+    jax.eval_shape(compare, setup.shapes, setup.example[0])
     layers = dict.fromkeys(path.removeprefix("batch_stats/").rpartition("/")[0] or path for path in changed)
     require(
         not layers,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jaxpriv.training.method import Course, Descent
+from jaxpriv.training.method import Descent, TrainingSetup
 
 
 @dataclass(frozen=True)
@@ -10,5 +10,5 @@ class Settings:
     pass
 
 
-def method(settings: Settings, course: Course) -> Descent:
-    return Descent(course, lambda outputs, labels, step: course.loss(outputs, labels))
+def method(settings: Settings, setup: TrainingSetup) -> Descent:
+    return Descent(setup, lambda outputs, labels, step: setup.loss(outputs, labels))

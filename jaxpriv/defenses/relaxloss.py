@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxpriv.compute.model import as_logits, cross_entropy
 from jaxpriv.errors import require
-from jaxpriv.training.method import Course, Descent
+from jaxpriv.training.method import Descent, TrainingSetup
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ def loss(logits: jax.Array, labels: jax.Array, epoch: jax.Array, settings: Setti
     return jnp.where(epoch % 2 == 0, jnp.abs(mean - target), jnp.where(mean > target, mean, flattening.mean()))
 
 
-def method(settings: Settings, course: Course) -> Descent:
+def method(settings: Settings, setup: TrainingSetup) -> Descent:
     def at_step(outputs: jax.Array, labels: jax.Array, step: jax.Array) -> jax.Array:
         # The epoch of the batch's middle, which rounding cannot push over a boundary.
-        epoch = jnp.floor((step + 0.5) * (course.batch_size / course.members))
+        epoch = jnp.floor((step + 0.5) * (setup.batch_size / setup.members))
         return loss(as_logits(outputs), labels, epoch, settings)
 
-    return Descent(course, at_step)
+    return Descent(setup, at_step)

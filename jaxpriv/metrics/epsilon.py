@@ -10,18 +10,18 @@ from scipy import optimize, special
 _GUESSED_SHARES = (0.005, 0.02, 0.1, 0.5)
 
 
-def one_run_p_value(epsilon: float, canaries: int, guesses: int, correct: int, delta: float) -> float:
+def one_run_p_value(epsilon: float, canaries: int, attack_scores: int, correct: int, delta: float) -> float:
     """The most that (ε, δ)-DP allows the chance of so many right guesses to be (Steinke et al., arXiv 2305.08846)."""
     fewer = np.arange(1, correct + 1)
-    at_least = special.bdtrc(correct - 1 - np.arange(correct + 1), guesses, special.expit(epsilon))
+    at_least = special.bdtrc(correct - 1 - np.arange(correct + 1), attack_scores, special.expit(epsilon))
     return min(at_least[0] + 2 * canaries * delta * ((at_least[1:] - at_least[0]) / fewer).max(initial=0), 1.0)
 
 
-def one_run_bound(canaries: int, guesses: int, correct: int, delta: float, significance: float = 0.05) -> float:
+def one_run_bound(canaries: int, attack_scores: int, correct: int, delta: float, significance: float = 0.05) -> float:
     """For one model that included each of `canaries` by its own coin."""
 
     def excess(epsilon: float) -> float:
-        return one_run_p_value(epsilon, canaries, guesses, correct, delta) - significance
+        return one_run_p_value(epsilon, canaries, attack_scores, correct, delta) - significance
 
     return float(optimize.brentq(excess, 0, 40, xtol=1e-6)) if excess(0) < 0 else 0.0
 
@@ -53,7 +53,7 @@ def best_bounds(attacks: Iterable[np.ndarray], member: np.ndarray, delta: float)
         found, cleared, members = int(truth[:count].sum()), int((~truth[-count:]).sum()), int(truth.sum())
         counts = members, records - members, found, count - found
         trials = max(trials, clopper_pearson_bound(*counts, delta, significance))
-        for guesses, correct in ((count, found), (2 * count, found + cleared)):
-            if one_run_p_value(one_run, records, guesses, correct, delta) < significance / 2:
-                one_run = one_run_bound(records, guesses, correct, delta, significance / 2)
+        for attack_scores, correct in ((count, found), (2 * count, found + cleared)):
+            if one_run_p_value(one_run, records, attack_scores, correct, delta) < significance / 2:
+                one_run = one_run_bound(records, attack_scores, correct, delta, significance / 2)
     return {"one_run": one_run, "clopper_pearson": trials, "delta": delta}

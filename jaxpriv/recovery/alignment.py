@@ -14,7 +14,7 @@ from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.recovery import steps
 from jaxpriv.recovery.attacks import Arrays, Attacker, Group
 from jaxpriv.recovery.settings import Regap, SelectSettings
-from jaxpriv.tuning.batches import Geometry, Pool, pack_update
+from jaxpriv.tuning.batches import BatchShape, Pool, pack_update
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import Form, joined
 from jaxpriv.tuning.losses import Network, cross_entropy
@@ -51,7 +51,7 @@ def gradient_cosines(
 ) -> tuple[np.ndarray, np.ndarray]:
     """[sets] for each set's mean gradient, and [sets, examples] for each example's."""
     network = Network(model.architecture, remat=False, products="float32", dropout=False, trains_head=False)
-    shape = Geometry(1, 1, max(len(each.counted) for own in (targets, *sets) for each in own), 1)
+    shape = BatchShape(1, 1, max(len(each.counted) for own in (targets, *sets) for each in own), 1)
 
     def gradients(examples: Sequence[Example]) -> Iterator[np.ndarray]:
         for first in range(0, len(examples), _AT_ONCE):

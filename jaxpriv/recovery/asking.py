@@ -19,7 +19,7 @@ from jaxpriv.language.scoring.forward import mean_losses
 from jaxpriv.recovery.settings import Query
 from jaxpriv.texts.passages import plain_passage
 from jaxpriv.texts.tokens import Encoded
-from jaxpriv.tuning.batches import Geometry
+from jaxpriv.tuning.batches import BatchShape
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.settings import TuneSettings
 
@@ -79,10 +79,10 @@ class Asker:
         bound = max(self.longest, *(len(each.counted) for each in examples))
         return mean_losses(self._ready(model), ids, counted, lambda _: None, bound)[0]
 
-    def geometry(self, settings: TuneSettings, model: LanguageModel) -> Geometry:
+    def batch_shape(self, settings: TuneSettings, model: LanguageModel) -> BatchShape:
         devices, size = whole_mesh(model.devices).size, settings.update_size
         rows = devices * math.ceil(settings.batch_size * _USUAL_PAIR / (self.longest * devices))
-        return Geometry(math.ceil(size / rows), rows, self.longest, size)
+        return BatchShape(math.ceil(size / rows), rows, self.longest, size)
 
     def _ready(self, model: LanguageModel) -> LanguageModel:
         variables = {"params": model.variables["params"], "lora": model.variables["lora"] or self.blank}

@@ -78,7 +78,7 @@ def adapt(
     asker: Asker, model: LanguageModel, query: Query, chosen: Sequence[Answered], regap: Regap, seed: int
 ) -> LanguageModel:
     """The result is as sensitive as the pairs, and is never stored."""
-    examples, shape = examples_of(asker, query, chosen, regap.train), asker.geometry(regap.train, model)
+    examples, shape = examples_of(asker, query, chosen, regap.train), asker.batch_shape(regap.train, model)
     return Tuning(model, fresh_form(model, regap, seed), examples, regap.train, seed, shape=shape).run(None).model
 
 

@@ -15,7 +15,7 @@ from jaxpriv.tuning.tuner import Tuned
 
 
 @dataclass(frozen=True)
-class Workshop:
+class StudyModels:
     """Each model that it makes adds to `rows`, and to `notes` if it fell short."""
 
     stages: Stages

@@ -6,12 +6,12 @@ import typing
 from typing import Any
 
 from jaxpriv.report.report import Report
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 
 
-def decode_report(content: dict[str, Any], guesses: dict[str, Guesses]) -> Report:
+def decode_report(content: dict[str, Any], attack_scores: dict[str, AttackScores]) -> Report:
     """Keys that a later release added are absent from an earlier one's file, and take their defaults."""
-    return dataclasses.replace(_decode(Report, content | {"_guesses": {}}), _guesses=guesses)
+    return dataclasses.replace(_decode(Report, content | {"_attack_scores": {}}), _attack_scores=attack_scores)
 
 
 def _decode(kind: Any, value: Any) -> Any:

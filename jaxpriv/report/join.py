@@ -60,7 +60,9 @@ def join_reports(entries: Sequence[tuple[Remedy, Report]], *, released: str | No
         records_needed=None,
         provenance={key: value for key, value in first.provenance.items() if key in ("command", "devices", "versions")}
         | {"entries": {name: own.provenance for name, own in reports.items()}},
-        _guesses={name: reports[row.name]._guesses[view] for row in rows for view, name in row.subjects.items()},
+        _attack_scores={
+            name: reports[row.name]._attack_scores[view] for row in rows for view, name in row.subjects.items()
+        },
     )
     return _decided(joined, Remedies(rows, gaps, base, yardstick, None, released))
 
@@ -77,7 +79,7 @@ def judge_entries(report: Report, limits: Limits, fprs: Sequence[float]) -> Repo
     for row in report.remedies.entries:
         views = {name: view for view, name in row.subjects.items()}
         judgement = judge(
-            {view: report._guesses[name] for name, view in views.items()},
+            {view: report._attack_scores[name] for name, view in views.items()},
             [check for check in report.checks if check.subject == row.name],
             limits,
             fprs,
@@ -106,7 +108,11 @@ def _gap(subject: str, baseline: str, reports: Mapping[str, Report]) -> Gap | No
     figures, ids = [], []
     for report in (reports[subject], reports[baseline]):
         strongest = strongest_by_auc(report.findings)
-        guesses, sign = report._guesses[strongest.subject], math.copysign(1, strongest.auc.value - 0.5)
-        figures.append(paired.auc_figure(rank(sign * guesses.scores[strongest.attack], guesses.member), guesses.sides))
-        ids.append(guesses.ids)
+        attack_scores, sign = report._attack_scores[strongest.subject], math.copysign(1, strongest.auc.value - 0.5)
+        figures.append(
+            paired.auc_figure(
+                rank(sign * attack_scores.scores[strongest.attack], attack_scores.member), attack_scores.sides
+            )
+        )
+        ids.append(attack_scores.ids)
     return Gap(subject, baseline, paired.difference(*figures)) if np.array_equal(ids[0], ids[1]) else None

@@ -13,7 +13,7 @@ from jaxpriv.report.recovery_plot import recovery_plot
 from jaxpriv.verdict import exposure
 from jaxpriv.verdict.findings import Finding, strongest_first
 from jaxpriv.verdict.limits import Limits
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 
 if TYPE_CHECKING:
     from jaxpriv.report.report import Report
@@ -26,7 +26,7 @@ class _Section:
     distributions: str | None
 
 
-def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
+def render_page(report: "Report", attack_scores: Mapping[str, AttackScores]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxpriv.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -45,15 +45,15 @@ def render_page(report: "Report", guesses: Mapping[str, Guesses]) -> str:
     if report.recovery:
         plot = recovery_plot(report.recovery.trials[0])
         return environment.get_template("recovery.html").render(**common, sections={}, plot=plot, points=points)
-    if not guesses:
+    if not attack_scores:
         return environment.get_template(f"{report.kind}.html").render(**common, sections={})
     common |= {"shown": (shown := readings.shown_in_full(report)), "also_scored": readings.summary_table(report)}
     sections = {
         name: _section(own.ordinary, report.findings, name, report.limits, histograms=True)
-        for name, own in guesses.items()
+        for name, own in attack_scores.items()
         if own.two_sided and name in shown
     }
-    first, own = next(iter(guesses.items()))
+    first, own = next(iter(attack_scores.items()))
     canaries = own.canaries and _section(own.canaries, report.canary_findings, first, report.limits, histograms=False)
     return environment.get_template(f"{report.kind}.html").render(**common, sections=sections, canaries=canaries)
 
@@ -83,10 +83,14 @@ def _comparison(report: "Report") -> dict[str, Any]:
     }
 
 
-def _section(guesses: Guesses, findings: list[Finding], subject: str, limits: Limits, *, histograms: bool) -> _Section:
+def _section(
+    attack_scores: AttackScores, findings: list[Finding], subject: str, limits: Limits, *, histograms: bool
+) -> _Section:
     """Draws the two strongest attacks, and the loss attack as a yardstick."""
     own = strongest_first([each for each in findings if each.subject == subject])
     featured = [each.attack for place, each in enumerate(own) if place < 2 or each.attack == "loss"]
     return _Section(
-        own, plots.roc_plot(guesses, featured, limits), plots.score_plot(guesses, featured) if histograms else None
+        own,
+        plots.roc_plot(attack_scores, featured, limits),
+        plots.score_plot(attack_scores, featured) if histograms else None,
     )

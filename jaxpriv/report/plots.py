@@ -15,28 +15,28 @@ from jaxpriv.metrics.roc import non_members_needed, trace_curve
 from jaxpriv.metrics.shares import percent
 from jaxpriv.threads import in_threads
 from jaxpriv.verdict.limits import Limits
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7")
 _CURVE_POINTS, _BAND_POINTS, _BINS = 150, 18, 50
 
 
-def roc_plot(guesses: Guesses, featured: Sequence[str], limits: Limits) -> str:
+def roc_plot(attack_scores: AttackScores, featured: Sequence[str], limits: Limits) -> str:
     """Log-log ROC curves, with 95% bands for the featured attacks and thin lines for the rest."""
     figure = Figure(figsize=(8.4, 4.8), layout="constrained")
     axes = figure.subplots()
-    distinct = guesses.sides.non_members.records
+    distinct = attack_scores.sides.non_members.records
     lowest = min(1 / distinct, 0.1)
     measurable = min(non_members_needed(1) / distinct, 0.99)
     curve, band = np.geomspace(lowest, 1, _CURVE_POINTS), np.geomspace(measurable, 0.999, _BAND_POINTS)
 
     def trace(attack: str) -> tuple[list[float], list[Interval]]:
-        roc = trace_curve(guesses.scores[attack], guesses.member)
-        bounds = [tpr_interval(roc, guesses.sides, fpr) for fpr in band] if attack in featured else []
+        roc = trace_curve(attack_scores.scores[attack], attack_scores.member)
+        bounds = [tpr_interval(roc, attack_scores.sides, fpr) for fpr in band] if attack in featured else []
         return [roc.tpr(fpr) for fpr in curve], bounds
 
-    attacks, others = [*featured, *(name for name in guesses.scores if name not in featured)], "other attacks"
+    attacks, others = [*featured, *(name for name in attack_scores.scores if name not in featured)], "other attacks"
     for attack, (rates, bounds) in zip(attacks, in_threads(trace, attacks), strict=True):
         if attack not in featured:
             axes.plot(curve, rates, color="0.65", linewidth=0.7, label=others, zorder=1)
@@ -60,12 +60,12 @@ def roc_plot(guesses: Guesses, featured: Sequence[str], limits: Limits) -> str:
     return data_uri(figure)
 
 
-def score_plot(guesses: Guesses, featured: Sequence[str]) -> str:
+def score_plot(attack_scores: AttackScores, featured: Sequence[str]) -> str:
     """Members' and non-members' scores, one panel per attack."""
     figure = Figure(figsize=(8.4, 2.9), layout="constrained")
     panels = figure.subplots(1, len(featured), squeeze=False, sharey=True)[0]
     for axes, attack in zip(panels, featured, strict=True):
-        _histograms(axes, guesses.scores[attack], guesses.member)
+        _histograms(axes, attack_scores.scores[attack], attack_scores.member)
         axes.set(xlabel=f"{attack} score", yscale="log")
         axes.minorticks_off()
     panels[0].set_ylabel("Share of each side")

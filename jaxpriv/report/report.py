@@ -20,7 +20,7 @@ from jaxpriv.verdict.findings import ClassFinding, ExposedRecord, Finding
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.needs import RecordsNeeded
 from jaxpriv.verdict.rules import Verdict
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 
 REPORT_SCHEMA = 1
 
@@ -69,7 +69,7 @@ class Report:
     checks: list[Check] = field(repr=False)
     notes: list[str] = field(repr=False)
     provenance: dict[str, Any] = field(repr=False)
-    _guesses: dict[str, Guesses] = field(repr=False, compare=False)
+    _attack_scores: dict[str, AttackScores] = field(repr=False, compare=False)
     kind: Kind = "classifier"
     records_needed: RecordsNeeded | None = field(default=None, repr=False)
     next_steps: list[str] = field(default_factory=list, repr=False)
@@ -94,7 +94,7 @@ class Report:
         """One page that loads nothing."""
         from jaxpriv.report.page import render_page  # Matplotlib is slow to import, and `gate` draws nothing.
 
-        return render_page(self, self._guesses)
+        return render_page(self, self._attack_scores)
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles away from the notebook's.
@@ -106,4 +106,4 @@ class Report:
 def report_without_attacks(kind: Kind, verdict: Verdict, reasons: list[str], **parts: Any) -> Report:
     lists = ("subjects", "findings", "canary_findings", "class_findings", "most_exposed", "checks", "notes")
     parts = {name: [] for name in lists} | parts
-    return Report(verdict, reasons, Limits(), kind=kind, _guesses={}, **parts)
+    return Report(verdict, reasons, Limits(), kind=kind, _attack_scores={}, **parts)

@@ -15,7 +15,7 @@ from jaxpriv.report.decoding import decode_report
 from jaxpriv.report.report import REPORT_SCHEMA, Report
 from jaxpriv.report.spreadsheet import table_bytes
 from jaxpriv.storage import PathLike, as_path, check_format, write_whole
-from jaxpriv.verdict.scores import Guesses, decode_guesses, encode_guesses
+from jaxpriv.verdict.scores import AttackScores, decode_scores, encode_scores
 from jaxpriv.verdict.subject_names import SUBJECTS
 
 RUN_FORMAT = 1
@@ -123,7 +123,7 @@ def report_once(folder: epath.Path | None, make: Callable[[], Report]) -> Report
 def write_report(folder: epath.Path, report: Report, more: Mapping[str, bytes] | None = None) -> None:
     """Any weights that it speaks of must have been written under `exporting`."""
     files = {
-        **(_score_files(report) if report._guesses else {}),
+        **(_score_files(report) if report._attack_scores else {}),
         "report.html": report.to_html().encode(),
         "report.json": _json_bytes(report.to_dict()),
         **(more or {}),
@@ -170,16 +170,19 @@ def read_report(folder: epath.Path) -> Report:
     if not (names := [subject["name"] for subject in content["subjects"]]):
         return decode_report(content, {})
     with located(folder / "guesses.npz"):
-        guesses = decode_guesses(read("guesses.npz"), len(names))
-    return decode_report(content, dict(zip(names, guesses, strict=True)))
+        attack_scores = decode_scores(read("guesses.npz"), len(names))
+    return decode_report(content, dict(zip(names, attack_scores, strict=True)))
 
 
 def _score_files(report: Report) -> dict[str, bytes]:
-    (_, guesses), *others = report._guesses.items()
-    files = {"guesses.npz": encode_guesses(list(report._guesses.values())), "scores.csv": _scores_csv(guesses.ordinary)}
+    (_, attack_scores), *others = report._attack_scores.items()
+    files = {
+        "guesses.npz": encode_scores(list(report._attack_scores.values())),
+        "scores.csv": _scores_csv(attack_scores.ordinary),
+    }
     if not (report.comparison or report.remedies):
         files |= {f"{name}_scores.csv": _scores_csv(own) for name, own in others}
-    return files | ({"canary_scores.csv": _scores_csv(guesses.canaries)} if guesses.canaries else {})
+    return files | ({"canary_scores.csv": _scores_csv(attack_scores.canaries)} if attack_scores.canaries else {})
 
 
 def _read_state(folder: epath.Path) -> dict[str, Any]:
@@ -214,7 +217,7 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content.replace(b"\r\n", b"\n") if content.startswith(b"{") else content).hexdigest()
 
 
-def _scores_csv(guesses: Guesses) -> bytes:
+def _scores_csv(attack_scores: AttackScores) -> bytes:
     """The first target's scores, at full precision."""
-    scores = {attack: values[0].tolist() for attack, values in guesses.scores.items()}
-    return table_bytes(guesses.ids.tolist(), {"member": guesses.member[0].astype(int).tolist()} | scores)
+    scores = {attack: values[0].tolist() for attack, values in attack_scores.scores.items()}
+    return table_bytes(attack_scores.ids.tolist(), {"member": attack_scores.member[0].astype(int).tolist()} | scores)

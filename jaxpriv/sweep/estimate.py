@@ -41,15 +41,15 @@ def estimate_sweep(sweep: Sweep, *, subjects: int, targets: int, attacks: int, q
     records, models = len(sweep.examples), len({sweep.name(order.job, order.stage) for order in sweep.orders})
     began = time.perf_counter()
     work = prepare_work(sweep)
-    guesses = subjects * targets * records * attacks
-    seconds = time.perf_counter() - began + subjects * _REPORT_SECONDS + _SECONDS_PER_SCORE * guesses
+    attack_scores = subjects * targets * records * attacks
+    seconds = time.perf_counter() - began + subjects * _REPORT_SECONDS + _SECONDS_PER_SCORE * attack_scores
     memory = psutil.Process().memory_info().rss
     attacking = (
         _REPORT_BYTES
-        + 8 * guesses
+        + 8 * attack_scores
         + records * (targets * _SORTING_BYTES_PER_GUESS + models / subjects * queries * _ATTACK_BYTES_PER_SIGNAL)
     )
-    disk = 8 * guesses + 20 * subjects * records * attacks
+    disk = 8 * attack_scores + 20 * subjects * records * attacks
     if work is None:
         return Estimate(models, 0, seconds, int(memory + attacking), None, disk)
 

@@ -36,7 +36,7 @@ class Measurement:
         result = jax.eval_shape(self.function, weights, *_batch_shapes(data))
         return math.prod(result.shape[1:]) * result.dtype.itemsize
 
-    def prepare(self, weights: Weights, layout: Layout, data: PyTree) -> "Meter":
+    def prepare(self, weights: Weights, layout: Layout, data: PyTree) -> "CompiledMeasurement":
         """`weights` are one model's shapes; `data` is (x, y), shared over the layout."""
         records = len(data[1])
         batch_size = min(self.batch_size, records // 2)
@@ -49,11 +49,11 @@ class Measurement:
             data, rows = shared
             return jax.lax.map(lambda batch: self.function(weights, *take(data, batch)), rows)
 
-        return Meter(compile_for_group(measure, weights, (data, rows[0]), layout), data, rows)
+        return CompiledMeasurement(compile_for_group(measure, weights, (data, rows[0]), layout), data, rows)
 
 
 @dataclass(frozen=True)
-class Meter:
+class CompiledMeasurement:
     """A compiled measurement. `rows` is [calls, batches, batch size], and is filled up with record 0."""
 
     program: Program

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from jaxpriv.compute.devices import Layout
 from jaxpriv.compute.trees import count_bytes
 from jaxpriv.runs.store import MemoryStore
-from jaxpriv.sweep.measurement import Measurement, Meter
+from jaxpriv.sweep.measurement import CompiledMeasurement, Measurement
 from jaxpriv.sweep.orders import Order, Sweep
 from jaxpriv.sweep.schedule import choose_layout, count_lanes, place_records
 from jaxpriv.training.recipe import Job, Stage, Trainer
@@ -54,7 +54,7 @@ class Work:
     groups: list[Group]
     layout: Layout
     trainers: dict[str, Trainer]
-    meters: dict[str, Meter]
+    meters: dict[str, CompiledMeasurement]
     data_bytes: int
 
     @property

@@ -51,11 +51,11 @@ class Training:
 
     @property
     def steps(self) -> int:
-        return self.method.course.steps
+        return self.method.setup.steps
 
     @property
     def records_seen(self) -> int:
-        return self.steps * self.method.course.batch_size
+        return self.steps * self.method.setup.batch_size
 
     def fingerprint(self, data: PyTree) -> str:
         with blamed_on(
@@ -76,7 +76,7 @@ class Training:
         key_data, given = own
         if self.resume:
             return self.resume(jax.random.wrap_key_data(key_data), *given)
-        weights, key = fresh_weights(self.method.course.model, key_data, data)
+        weights, key = fresh_weights(self.method.setup.model, key_data, data)
         return initial_state(weights, self.optimizer, key)
 
     def _advance(self, own: PyTree, shared: PyTree) -> PyTree:

@@ -18,7 +18,7 @@ Loss = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingSetup:
     """What is trained, and for how long.
 
     Attributes:
@@ -53,7 +53,7 @@ class Course:
 
 class Method(Protocol):
     @property
-    def course(self) -> Course: ...
+    def setup(self) -> TrainingSetup: ...
 
     @property
     def width(self) -> int:
@@ -73,13 +73,13 @@ class Method(Protocol):
 class Descent:
     """The gradient of the mean of `loss(outputs, labels, step)`, over shuffled batches."""
 
-    course: Course
+    setup: TrainingSetup
     loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
     dp: None = None
 
     @property
     def width(self) -> int:
-        return self.course.batch_size
+        return self.setup.batch_size
 
     def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
         return shuffled_batches(members, self.width, random)
@@ -88,7 +88,7 @@ class Descent:
         (x, y), key = batch.fetch(), state.step_key()
 
         def objective(params: PyTree) -> tuple[jax.Array, PyTree]:
-            outputs, model_state = self.course.outputs(Weights(params, state.weights.state), x, key)
+            outputs, model_state = self.setup.outputs(Weights(params, state.weights.state), x, key)
             return jnp.mean(self.loss(outputs, y, state.step)), model_state
 
         return jax.value_and_grad(objective, has_aux=True)(state.weights.params)

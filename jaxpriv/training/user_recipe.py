@@ -20,7 +20,7 @@ TrainFunction = Callable[[jax.Array, jax.Array, jax.Array], PyTree]
 
 
 @dataclass(frozen=True)
-class OwnRecipe:
+class UserRecipe:
     """Calls `function(key, x, y)` on each model's members, and `as_weights` on what it returns.
 
     `first_two` keeps the first two models, which show whether the function starts each from the same weights.
@@ -43,7 +43,7 @@ class OwnRecipe:
     def fingerprint(self, data: PyTree) -> None:
         return None
 
-    def prepare(self, layout: Layout, data: PyTree) -> "OwnRecipe":
+    def prepare(self, layout: Layout, data: PyTree) -> "UserRecipe":
         return self
 
     def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
@@ -66,10 +66,10 @@ class OwnRecipe:
 @contextmanager
 def _programs_not_kept() -> Iterator[None]:
     """A function that closes over its records compiles them in, and JAX's cache would write them to the disk."""
-    setting = "jax_persistent_cache_min_compile_time_secs"
-    before = getattr(jax.config, setting)
-    jax.config.update(setting, math.inf)
+    setup = "jax_persistent_cache_min_compile_time_secs"
+    before = getattr(jax.config, setup)
+    jax.config.update(setup, math.inf)
     try:
         yield
     finally:
-        jax.config.update(setting, before)
+        jax.config.update(setup, before)

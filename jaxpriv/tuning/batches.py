@@ -20,7 +20,7 @@ _ATTENTION = 4096
 
 
 @dataclass(frozen=True)
-class Geometry:
+class BatchShape:
     """Up to `parts` micro-batches of `rows` x `length` tokens. A row holds up to `slots` examples."""
 
     parts: int
@@ -50,9 +50,9 @@ class Pool(NamedTuple):
     goes_on: np.ndarray
 
 
-def choose_geometry(
+def choose_batch_shape(
     samples: Sequence[Sequence[Unit]], *, longest: int, most_examples: int, most_tokens: int, multiple: int
-) -> Geometry:
+) -> BatchShape:
     """The shape that does these sample updates with the least work. Its rows are a `multiple` of the devices."""
     lengths = [len(example.counted) for units in samples for unit in units for example in unit] or [longest]
     options = []
@@ -63,18 +63,18 @@ def choose_geometry(
             cost = np.ceil(needed / rows).sum() * (rows * length * (1 + length / _ATTENTION) + _OVERHEAD)
             options.append((cost, length, rows, slots))
     _, length, rows, slots = min(options)
-    return Geometry(math.ceil(most_examples / rows), rows, length, slots)
+    return BatchShape(math.ceil(most_examples / rows), rows, length, slots)
 
 
-def pack_update(units: Sequence[Unit], geometry: Geometry, average: str) -> tuple[Pool, np.ndarray]:
+def pack_update(units: Sequence[Unit], batch_shape: BatchShape, average: str) -> tuple[Pool, np.ndarray]:
     """The pool, and the numbers of its parts that are in use, followed by -1.
 
     `average` is `tokens` or `records` for a mean over the update, or `units` for a sum of each unit's own mean.
     Examples that are to be unlearnt have a mean of their own, in which each counts alike.
     """
-    shape, rows = (geometry.parts, geometry.rows), _fill_rows(units, geometry.length, geometry.slots)
-    ids, targets, positions, segments = np.zeros((4, *shape, geometry.length), np.int32)
-    weights, owners = np.zeros(ids.shape, np.float32), np.full((*shape, geometry.slots), -1)
+    shape, rows = (batch_shape.parts, batch_shape.rows), _fill_rows(units, batch_shape.length, batch_shape.slots)
+    ids, targets, positions, segments = np.zeros((4, *shape, batch_shape.length), np.int32)
+    weights, owners = np.zeros(ids.shape, np.float32), np.full((*shape, batch_shape.slots), -1)
     references = np.full(owners.shape, np.nan, np.float32)
     everyone = [example for unit in units for example in unit if example.reference is None]
     unlearnt = sum(map(len, units)) - len(everyone)
@@ -83,7 +83,7 @@ def pack_update(units: Sequence[Unit], geometry: Geometry, average: str) -> tupl
         start = 0
         for slot, (unit, example) in enumerate(row):
             size, own = len(example.counted), example.counted.sum()
-            where = (*divmod(number, geometry.rows), slice(start, start + size))
+            where = (*divmod(number, batch_shape.rows), slice(start, start + size))
             ids[where], targets[where] = example.ids[:-1], example.ids[1:]
             positions[where], segments[where] = np.arange(size), slot + 1
             total = {"tokens": tokens, "records": own * len(everyone), "units": own * len(units[unit])}[average]
@@ -91,8 +91,8 @@ def pack_update(units: Sequence[Unit], geometry: Geometry, average: str) -> tupl
                 total, references[(*where[:2], slot)] = unlearnt, example.reference
             weights[where], owners[(*where[:2], slot)] = example.counted / total, unit
             start += size
-    used, numbers = math.ceil(len(rows) / geometry.rows), np.arange(geometry.parts, dtype=np.int32)
-    owned = _number_units(owners.reshape(geometry.parts, -1), used)
+    used, numbers = math.ceil(len(rows) / batch_shape.rows), np.arange(batch_shape.parts, dtype=np.int32)
+    owned = _number_units(owners.reshape(batch_shape.parts, -1), used)
     pool = Pool(ids, targets, positions, segments, weights, references, *owned)
     return pool, np.where(numbers < used, numbers, -1)
 

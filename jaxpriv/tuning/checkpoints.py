@@ -28,7 +28,7 @@ STATE_FORMAT = 1
 _SECONDS_TO_SAVE = 3600
 
 
-class Reached(NamedTuple):
+class Checkpoint(NamedTuple):
     """`seconds` were spent to get there. `first_loss` is that of the first update, and so of the start."""
 
     state: TrainState
@@ -45,17 +45,17 @@ class Checkpoints:
 
     folder: epath.Path | None
 
-    def latest(self, most: int, start: TrainState, mesh: Mesh) -> Reached:
+    def latest(self, most: int, start: TrainState, mesh: Mesh) -> Checkpoint:
         """The last whole one up to step `most`, or else `start`."""
         for name, about in self._markers():
             if about["step"] > most:
                 continue
             state = self._restore(name, about["sha256"], start)
             if all(hosts.gather(state is not None, name)):
-                return Reached(place(state, mesh), about["seconds"], about["first_loss"])
-        return Reached(start)
+                return Checkpoint(place(state, mesh), about["seconds"], about["first_loss"])
+        return Checkpoint(start)
 
-    def save(self, reached: Reached, *, keep: bool) -> None:
+    def save(self, reached: Checkpoint, *, keep: bool) -> None:
         """Only the first process saves. Of those not to be kept, the one before stays, in case this one is damaged."""
         if self.folder is None or hosts.team().index > 0:
             return

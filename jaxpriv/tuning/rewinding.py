@@ -72,12 +72,12 @@ def adapter_scores(
 ) -> PyTree:
     """PVE, as `pve_scores` has it, with an update's worth of members and of `reference` records in each step."""
     network, fixed = replace(tuning.network, dropout=False, remat=True), place(tuning.form.fixed, tuning.mesh)
-    geometry = replace(tuning, examples=[*tuning.examples, *reference], privacy=None).geometry
+    batch_shape = replace(tuning, examples=[*tuning.examples, *reference], privacy=None).batch_shape
     random, tally = generator(tuning.seed, Purpose.SCORES), begin_tally(place(trained, tuning.mesh))
 
     def gradient(examples: Sequence[Example], loss: Loss, params: PyTree) -> PyTree:
         chosen = random.permutation(len(examples))[: tuning.settings.update_size]
-        pool, parts = pack_update([[examples[each]] for each in chosen], geometry, "tokens")
+        pool, parts = pack_update([[examples[each]] for each in chosen], batch_shape, "tokens")
         return _gradient(
             network, params, fixed, Update(by_rows(pool, tuning.mesh), parts, 0.0, jax.random.key(0)), loss
         )[1]

@@ -23,7 +23,7 @@ from jaxpriv.cwrf.masks import FrozenState, freeze
 from jaxpriv.errors import InputError
 from jaxpriv.language.hf.sizing import BYTES_PER_TRAINED_ENTRY
 from jaxpriv.training.loop import Batch, Gradient, TrainState, initial_state, run_steps
-from jaxpriv.tuning.batches import Geometry, Pool, pack_update
+from jaxpriv.tuning.batches import BatchShape, Pool, pack_update
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import Form
 from jaxpriv.tuning.gradients import Noise, Update, plain_gradient, private_gradient
@@ -35,7 +35,7 @@ _SMALLER = (
 )
 
 
-class Knobs(NamedTuple):
+class Hyperparameters(NamedTuple):
     """Traced, so that no change to them compiles anything."""
 
     learning_rate: float
@@ -52,7 +52,7 @@ def by_rows(pool: Pool, mesh: Mesh) -> Pool:
 def first_state(start: PyTree, frozen: PyTree, key: jax.Array, mesh: Mesh) -> TrainState:
     """A copy in float32, since steps overwrite their state. The optimizer's zeros are split as the weights are."""
     params = place(jax.tree.map(lambda leaf: np.array(leaf, np.float32), start), local_copies(mesh.shape["data"])[0])
-    state = initial_state(Weights(params, {}), _optimizer(Knobs(0, 0, 1, 0, None), frozen), key)
+    state = initial_state(Weights(params, {}), _optimizer(Hyperparameters(0, 0, 1, 0, None), frozen), key)
     return place(state, mesh)
 
 
@@ -90,13 +90,13 @@ def within_memory() -> Iterator[None]:
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def take_step(
-    network: Network, state: TrainState, fixed: PyTree, pool: Pool, parts: jax.Array, knobs: Knobs
+    network: Network, state: TrainState, fixed: PyTree, pool: Pool, parts: jax.Array, hyperparameters: Hyperparameters
 ) -> TrainState:
     assert network.mesh
-    gradient = _gradient(network, fixed, pool, knobs)
+    gradient = _gradient(network, fixed, pool, hyperparameters)
     frozen = state.optimizer.mask if isinstance(state.optimizer, FrozenState) else None
     tuned = for_cpu(gradient) if devices.on_cpu() else gradient
-    after = run_steps(tuned, _optimizer(knobs, frozen), state, pool, parts[None], 1)
+    after = run_steps(tuned, _optimizer(hyperparameters, frozen), state, pool, parts[None], 1)
     return jax.lax.with_sharding_constraint(after, shardings(after, network.mesh))
 
 
@@ -104,32 +104,47 @@ def fingerprint_step(network: Network, form: Form, frozen: PyTree, *, private: b
     """The traced loss, gradient and optimizer, without what is chosen for the devices, so that any can resume."""
     anywhere = replace(network, remat=False, products="float32", mesh=None, tile=1024)
     # One size stands for all: the operations are the same for any geometry.
-    pool, parts = pack_update([[Example(np.arange(2), np.ones(1, bool))]], Geometry(1, 1, 8, 2), "tokens")
-    knobs = jax.tree.map(np.float32, Knobs(0, 0, 0, 0, Noise(0, 0, 0) if private else None))
-    return fingerprint_operations(_first_step, anywhere, form.start, form.fixed, frozen, pool, parts, knobs)
+    pool, parts = pack_update([[Example(np.arange(2), np.ones(1, bool))]], BatchShape(1, 1, 8, 2), "tokens")
+    hyperparameters = jax.tree.map(np.float32, Hyperparameters(0, 0, 0, 0, Noise(0, 0, 0) if private else None))
+    return fingerprint_operations(_first_step, anywhere, form.start, form.fixed, frozen, pool, parts, hyperparameters)
 
 
 def _first_step(
-    network: Network, start: PyTree, fixed: PyTree, frozen: PyTree, pool: Pool, parts: jax.Array, knobs: Knobs
+    network: Network,
+    start: PyTree,
+    fixed: PyTree,
+    frozen: PyTree,
+    pool: Pool,
+    parts: jax.Array,
+    hyperparameters: Hyperparameters,
 ) -> TrainState:
-    optimizer = _optimizer(knobs, frozen)
+    optimizer = _optimizer(hyperparameters, frozen)
     state = initial_state(Weights(optax.tree.cast(start, np.float32), {}), optimizer, jax.random.key(0))
-    return run_steps(_gradient(network, fixed, pool, knobs), optimizer, state, pool, parts[None], 1)
+    return run_steps(_gradient(network, fixed, pool, hyperparameters), optimizer, state, pool, parts[None], 1)
 
 
-def _gradient(network: Network, fixed: PyTree, pool: Pool, knobs: Knobs) -> Gradient:
+def _gradient(network: Network, fixed: PyTree, pool: Pool, hyperparameters: Hyperparameters) -> Gradient:
     def gradient(state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
-        arguments = network, state.weights.params, fixed, Update(pool, batch.rows, knobs.dropout, state.step_key())
+        arguments = (
+            network,
+            state.weights.params,
+            fixed,
+            Update(pool, batch.rows, hyperparameters.dropout, state.step_key()),
+        )
         plain = negative_preference if network.npo else cross_entropy
-        loss, grads = private_gradient(*arguments, knobs.noise) if knobs.noise else plain_gradient(*arguments, plain)
+        loss, grads = (
+            private_gradient(*arguments, hyperparameters.noise)
+            if hyperparameters.noise
+            else plain_gradient(*arguments, plain)
+        )
         return (loss, {}), grads
 
     return gradient
 
 
-def _optimizer(knobs: Knobs, frozen: PyTree) -> optax.GradientTransformation:
+def _optimizer(hyperparameters: Hyperparameters, frozen: PyTree) -> optax.GradientTransformation:
     optimizer = optax.chain(
-        optax.clip_by_global_norm(knobs.max_grad_norm),
-        optax.adamw(knobs.learning_rate, weight_decay=knobs.weight_decay),
+        optax.clip_by_global_norm(hyperparameters.max_grad_norm),
+        optax.adamw(hyperparameters.learning_rate, weight_decay=hyperparameters.weight_decay),
     )
     return optimizer if frozen is None else freeze(optimizer, frozen)

@@ -28,15 +28,15 @@ from jaxpriv.progress import track
 from jaxpriv.seeds import Purpose, generator
 from jaxpriv.stopping import held_back
 from jaxpriv.training.loop import TrainState
-from jaxpriv.tuning.batches import Geometry, Unit, choose_geometry, pack_update
-from jaxpriv.tuning.checkpoints import Checkpoints, Reached
+from jaxpriv.tuning.batches import BatchShape, Unit, choose_batch_shape, pack_update
+from jaxpriv.tuning.checkpoints import Checkpoint, Checkpoints
 from jaxpriv.tuning.examples import Example, group_units
 from jaxpriv.tuning.forms import Form
 from jaxpriv.tuning.gradients import Noise
 from jaxpriv.tuning.losses import Network, Npo
 from jaxpriv.tuning.settings import PrivacySettings, TuneSettings
 from jaxpriv.tuning.step import (
-    Knobs,
+    Hyperparameters,
     by_rows,
     check_trainable,
     fingerprint_step,
@@ -91,7 +91,7 @@ class Tuning:
     seed: int
     privacy: PrivacySettings | None = None
     frozen: PyTree = None
-    shape: Geometry | None = None
+    shape: BatchShape | None = None
     npo: Npo | None = None
     section: str = "train"
 
@@ -142,12 +142,12 @@ class Tuning:
         )
 
     @cached_property
-    def geometry(self) -> Geometry:
+    def batch_shape(self) -> BatchShape:
         size, count = min(self.settings.update_size, len(self.units)), self.mesh.size
         most = dp_sgd.largest_batch(size / len(self.units), len(self.units)) if self.privacy else size
         longest, random = max(len(each.counted) for each in self.examples), np.random.default_rng(0)
         most_tokens = min(self.settings.batch_size * longest, (1024 if devices.on_cpu() else 16384) * count)
-        return self.shape or choose_geometry(
+        return self.shape or choose_batch_shape(
             [self._fetch(self._sample(random, size)) for _ in range(_SAMPLE_UPDATES)],
             longest=longest,
             most_examples=sum(sorted(map(len, self.units))[-math.ceil(most) :]),
@@ -187,9 +187,11 @@ class Tuning:
         return self._result(reached)
 
     def _meets(self, goal: Goal | None, state: TrainState) -> bool:
-        return goal is not None and int(state.step) % goal.every == 0 and goal.met(self._result(Reached(state)).model)
+        return (
+            goal is not None and int(state.step) % goal.every == 0 and goal.met(self._result(Checkpoint(state)).model)
+        )
 
-    def _result(self, reached: Reached) -> Tuned:
+    def _result(self, reached: Checkpoint) -> Tuned:
         trained = first_copy(reached.state.weights.params, self.base.devices)
         steps, seen = int(reached.state.step), np.arange(len(self.examples))
         if not self.privacy:
@@ -201,8 +203,8 @@ class Tuning:
         return Tuned(model, trained, seen, reached.seconds, self.guarantee(steps), steps)
 
     def _train(
-        self, reached: Reached, steps: int, checkpoints: Checkpoints, label: str | None, goal: Goal | None
-    ) -> Reached:
+        self, reached: Checkpoint, steps: int, checkpoints: Checkpoints, label: str | None, goal: Goal | None
+    ) -> Checkpoint:
         (state, seconds, first_loss), fixed = reached, place(self.form.fixed, self.mesh)
         start, dp, recent = int(state.step), self.guarantee(steps), deque[float](maxlen=_RECENT_STEPS)
         network = fitting_network(self.network, state, fixed, *self._arguments(start, dp))
@@ -214,7 +216,7 @@ class Tuning:
             # Known noise would void ε, so its key is not stored.
             own = own._replace(key_data=np.zeros(2, np.uint32)) if self.privacy else own
             _check_sound(own, int(own.step), recent, first_loss, self.section, last=last)
-            checkpoints.save(Reached(own, seconds := seconds + time.monotonic() - began, first_loss), keep=last)
+            checkpoints.save(Checkpoint(own, seconds := seconds + time.monotonic() - began, first_loss), keep=last)
             began = time.monotonic()
 
         with (
@@ -240,7 +242,7 @@ class Tuning:
                 advance(1)
                 if last:
                     break
-        return Reached(state, seconds, first_loss)
+        return Checkpoint(state, seconds, first_loss)
 
     def _keyed(self, state: TrainState) -> TrainState:
         if not self.privacy:
@@ -250,10 +252,10 @@ class Tuning:
     def _arguments(self, step: int, dp: dict[str, Any] | None) -> tuple[Any, ...]:
         settings = self.settings
         noise = Noise(dp["clip"], dp["noise_multiplier"], dp["sampling_rate"] * len(self.units)) if dp else None
-        pool, parts = pack_update(self.units_at(step), self.geometry, "units" if dp else settings.average)
+        pool, parts = pack_update(self.units_at(step), self.batch_shape, "units" if dp else settings.average)
         rate, most = settings.learning_rate_at(step, self.steps_per_epoch), None if dp else settings.max_grad_norm
-        knobs = Knobs(rate, settings.weight_decay, most or math.inf, self.form.dropout, noise)
-        return by_rows(pool, self.mesh), parts, jax.tree.map(np.float32, knobs)
+        hyperparameters = Hyperparameters(rate, settings.weight_decay, most or math.inf, self.form.dropout, noise)
+        return by_rows(pool, self.mesh), parts, jax.tree.map(np.float32, hyperparameters)
 
     def _sample(self, random: np.random.Generator, size: int) -> np.ndarray:
         """Under DP, each unit joins by its own coin."""

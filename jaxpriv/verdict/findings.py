@@ -9,7 +9,7 @@ from jaxpriv.metrics.epsilon import best_bounds
 from jaxpriv.metrics.intervals import LEVEL_95, Interval, auc_interval, tpr_interval
 from jaxpriv.metrics.roc import Ranking, non_members_needed, rank
 from jaxpriv.threads import in_threads
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 
 _FEWEST_IN_A_CLASS = 10
 
@@ -73,15 +73,20 @@ class Assessment:
 
 
 def assess(
-    subject: str, attack: str, guesses: Guesses, fprs: Sequence[float], strict_level: float, candidates: int = 1
+    subject: str,
+    attack: str,
+    attack_scores: AttackScores,
+    fprs: Sequence[float],
+    strict_level: float,
+    candidates: int = 1,
 ) -> Assessment:
-    ranking = rank(guesses.scores[attack], guesses.member)
-    finding = _finding(subject, attack, ranking, guesses, fprs)
+    ranking = rank(attack_scores.scores[attack], attack_scores.member)
+    finding = _finding(subject, attack, ranking, attack_scores, fprs)
     return Assessment(
         finding,
-        finding if candidates == 1 else _finding(subject, attack, ranking, guesses, fprs, LEVEL_95 / candidates),
-        auc_interval(ranking, guesses.sides, strict_level),
-        {fpr: tpr_interval(ranking, guesses.sides, fpr, strict_level) for fpr in fprs},
+        finding if candidates == 1 else _finding(subject, attack, ranking, attack_scores, fprs, LEVEL_95 / candidates),
+        auc_interval(ranking, attack_scores.sides, strict_level),
+        {fpr: tpr_interval(ranking, attack_scores.sides, fpr, strict_level) for fpr in fprs},
     )
 
 
@@ -105,13 +110,13 @@ def strongest_by_auc(findings: Sequence[Finding]) -> Finding:
 
 
 def class_findings(
-    like: Finding, guesses: Guesses, labels: np.ndarray, class_names: Sequence[str]
+    like: Finding, attack_scores: AttackScores, labels: np.ndarray, class_names: Sequence[str]
 ) -> list[ClassFinding]:
     """Repeats a finding within each class that has enough records on both sides."""
-    guesses = replace(guesses, scores={like.attack: guesses.scores[like.attack]})
+    attack_scores = replace(attack_scores, scores={like.attack: attack_scores.scores[like.attack]})
 
     def within(number: int) -> ClassFinding | None:
-        own = guesses.of(labels == number)
+        own = attack_scores.of(labels == number)
         if min(own.sides.members.records, own.sides.non_members.records) < _FEWEST_IN_A_CLASS:
             return None
         ranking = rank(own.scores[like.attack], own.member)
@@ -121,47 +126,56 @@ def class_findings(
     return [finding for finding in in_threads(within, range(len(class_names))) if finding]
 
 
-def most_exposed(like: Finding, guesses: Guesses, count: int) -> list[ExposedRecord]:
+def most_exposed(like: Finding, attack_scores: AttackScores, count: int) -> list[ExposedRecord]:
     """The members that outscore most non-members, averaged over the targets that trained on them.
 
     A bounded score may give many members its top value. All the attacks together then settle the order.
     """
-    ranking = rank(guesses.scores[like.attack], guesses.member)
-    times = guesses.member.sum(axis=0)
+    ranking = rank(attack_scores.scores[like.attack], attack_scores.member)
+    times = attack_scores.member.sum(axis=0)
 
     def as_member(values: np.ndarray) -> np.ndarray:
-        return (values * guesses.member).sum(axis=0) / np.maximum(times, 1)
+        return (values * attack_scores.member).sum(axis=0) / np.maximum(times, 1)
 
     score, wins = as_member(ranking.scores), as_member(ranking.wins)
-    places = np.sum([as_member(each).argsort().argsort() for each in guesses.scores.values()], axis=0)
+    places = np.sum([as_member(each).argsort().argsort() for each in attack_scores.scores.values()], axis=0)
     order = np.lexsort((-places, -score, -wins))
     return [
-        ExposedRecord(like.subject, like.attack, str(guesses.ids[record]), float(score[record]), float(wins[record]))
+        ExposedRecord(
+            like.subject, like.attack, str(attack_scores.ids[record]), float(score[record]), float(wins[record])
+        )
         for record in order[times[order] > 0][:count]
     ]
 
 
 def _finding(
-    subject: str, attack: str, ranking: Ranking, guesses: Guesses, fprs: Sequence[float], level: float = LEVEL_95
+    subject: str,
+    attack: str,
+    ranking: Ranking,
+    attack_scores: AttackScores,
+    fprs: Sequence[float],
+    level: float = LEVEL_95,
 ) -> Finding:
-    distinct = guesses.sides.non_members.records
+    distinct = attack_scores.sides.non_members.records
 
     def rate(fpr: float) -> Rate:
         needed = non_members_needed(fpr)
         if distinct < needed:
             return Rate(fpr, None, None, None, needed)
-        found = tpr_interval(ranking, guesses.sides, fpr, level)
+        found = tpr_interval(ranking, attack_scores.sides, fpr, level)
         return Rate(fpr, found.value, found.low, found.high, needed)
 
-    first = guesses.member[0]
-    counts = int(first.sum()), int((~first).sum()), len(guesses.member), distinct
-    return Finding(subject, attack, *counts, auc_interval(ranking, guesses.sides, level), [rate(fpr) for fpr in fprs])
+    first = attack_scores.member[0]
+    counts = int(first.sum()), int((~first).sum()), len(attack_scores.member), distinct
+    return Finding(
+        subject, attack, *counts, auc_interval(ranking, attack_scores.sides, level), [rate(fpr) for fpr in fprs]
+    )
 
 
-def epsilon_bounds(guesses: Guesses, delta: float) -> dict[str, float] | None:
+def epsilon_bounds(attack_scores: AttackScores, delta: float) -> dict[str, float] | None:
     """From the first target, on canaries if there are any. Records of one person do not enter by their own coins."""
-    own = guesses.canaries or guesses
-    alone = np.bincount(guesses.groups)[own.groups] == 1
+    own = attack_scores.canaries or attack_scores
+    alone = np.bincount(attack_scores.groups)[own.groups] == 1
     member = own.member[0, alone]
     if member.all() or not member.any():
         return None

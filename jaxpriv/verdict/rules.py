@@ -15,7 +15,7 @@ from jaxpriv.verdict.extraction import Extraction, extraction_breaches, extracti
 from jaxpriv.verdict.findings import Assessment, Finding, Rate, assess
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.needs import RecordsNeeded, records_needed
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 from jaxpriv.verdict.subject_names import SUBJECTS
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -40,7 +40,7 @@ class _Part:
 
     prefix: str
     canaries: bool
-    guesses: Guesses
+    attack_scores: AttackScores
     assessed: list[Assessment]
 
     @property
@@ -53,7 +53,7 @@ class _Part:
 
 
 def judge(
-    subjects: Mapping[str, Guesses],
+    subjects: Mapping[str, AttackScores],
     checks: Sequence[Check],
     limits: Limits,
     fprs: Sequence[float],
@@ -70,7 +70,7 @@ def judge(
     records += [(name, True, own.canaries) for name, own in subjects.items() if own.canaries]
     level = _FALSE_ALARMS / max(sum(len(own.scores) for _, _, own in records), 1)
 
-    def assessed(name: str, own: Guesses) -> list[Assessment]:
+    def assessed(name: str, own: AttackScores) -> list[Assessment]:
         return list(in_threads(lambda attack: assess(name, attack, own, fprs, level, candidates), own.scores))
 
     parts = [
@@ -130,8 +130,8 @@ def _decide(
         for rate in _limited_rates(part.findings[0], limits)
         if rate.value is None and rate not in unmeasured
     ]
-    pooled = (part for part in parts if len(part.guesses.member) > 1)
-    if hidden := [part.prefix + reason for part in pooled for reason in _hidden_by_pooling(part.guesses, limits)]:
+    pooled = (part for part in parts if len(part.attack_scores.member) > 1)
+    if hidden := [part.prefix + reason for part in pooled for reason in _hidden_by_pooling(part.attack_scores, limits)]:
         return "inconclusive", hidden[:1]
     widened = f", widened for a choice among {candidates} candidates" if candidates > 1 else ""
     return "pass", [
@@ -206,22 +206,25 @@ def _too_few_and_too_high(part: _Part, limits: Limits) -> Iterator[str]:
     for rate in _limited_rates(part.findings[0], limits):
         if rate.value is None and rate.fpr >= limits.lowest_required_fpr():
             tprs = {
-                name: trace_curve(own, part.guesses.member).tpr(rate.fpr) for name, own in part.guesses.scores.items()
+                name: trace_curve(own, part.attack_scores.member).tpr(rate.fpr)
+                for name, own in part.attack_scores.scores.items()
             }
             if max(tprs.values()) > limits.tpr_by_fpr()[rate.fpr]:
                 worst = max(tprs, key=tprs.__getitem__)
                 yield f"{_too_few(rate, part.findings[0])} On these few, {worst} is beyond the limit. Plant more."
 
 
-def _hidden_by_pooling(guesses: Guesses, limits: Limits) -> Iterator[str]:
+def _hidden_by_pooling(attack_scores: AttackScores, limits: Limits) -> Iterator[str]:
     """Models whose scores lie on different scales can each leak, and yet blur into one curve that does not."""
     measurable = {
         fpr: most
         for fpr, most in limits.tpr_by_fpr().items()
-        if guesses.sides.non_members.records >= non_members_needed(fpr)
+        if attack_scores.sides.non_members.records >= non_members_needed(fpr)
     }
-    for attack, scores in guesses.scores.items():
-        own = [rank(row, member) for row, member in zip(scores, guesses.member, strict=True) if 0 < member.mean() < 1]
+    for attack, scores in attack_scores.scores.items():
+        own = [
+            rank(row, member) for row, member in zip(scores, attack_scores.member, strict=True) if 0 < member.mean() < 1
+        ]
         auc = np.mean([ranking.auc for ranking in own]) if own else 0.5
         beyond = [f"AUC of {auc:.3f}"] if abs(auc - 0.5) > limits.max_auc - 0.5 else []
         for fpr, most in measurable.items():

@@ -10,13 +10,13 @@ import numpy as np
 from jaxpriv.metrics.intervals import Sides, split_sides
 from jaxpriv.storage import check_format, npz_bytes
 
-GUESSES_FORMAT = 1
+ATTACK_SCORES_FORMAT = 1
 
 _TRUTH = ("member", "ids", "groups", "canary")
 
 
 @dataclass(frozen=True)
-class Guesses:
+class AttackScores:
     """T targets and N audited records.
 
     Attributes:
@@ -42,39 +42,39 @@ class Guesses:
         return bool(self.member.any() and not self.member.all())
 
     @cached_property
-    def ordinary(self) -> "Guesses":
+    def ordinary(self) -> "AttackScores":
         return self.of(~self.canary)
 
     @cached_property
-    def canaries(self) -> "Guesses | None":
+    def canaries(self) -> "AttackScores | None":
         return own if (own := self.of(self.canary)).two_sided else None
 
-    def of(self, records: np.ndarray) -> "Guesses":
+    def of(self, records: np.ndarray) -> "AttackScores":
         """The guesses on the records that [N] booleans select."""
         if records.all():
             return self
         scores = {name: values.compress(records, axis=1) for name, values in self.scores.items()}
         member = self.member.compress(records, axis=1)
-        return Guesses(scores, member, self.ids[records], self.groups[records], self.canary[records])
+        return AttackScores(scores, member, self.ids[records], self.groups[records], self.canary[records])
 
 
-def encode_guesses(subjects: Sequence[Guesses]) -> bytes:
-    arrays: dict[str, object] = {"format_version": GUESSES_FORMAT}
-    for number, guesses in enumerate(subjects):
-        own = {name: getattr(guesses, name) for name in _TRUTH}
-        own |= {f"score_{name}": values for name, values in guesses.scores.items()}
+def encode_scores(subjects: Sequence[AttackScores]) -> bytes:
+    arrays: dict[str, object] = {"format_version": ATTACK_SCORES_FORMAT}
+    for number, attack_scores in enumerate(subjects):
+        own = {name: getattr(attack_scores, name) for name in _TRUTH}
+        own |= {f"score_{name}": values for name, values in attack_scores.scores.items()}
         arrays |= {_prefix(number) + key: values for key, values in own.items()}
     return npz_bytes(arrays)
 
 
-def decode_guesses(content: bytes, subjects: int) -> list[Guesses]:
+def decode_scores(content: bytes, subjects: int) -> list[AttackScores]:
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-        check_format(arrays["format_version"], GUESSES_FORMAT)
+        check_format(arrays["format_version"], ATTACK_SCORES_FORMAT)
 
-        def decode(prefix: str) -> Guesses:
+        def decode(prefix: str) -> AttackScores:
             start = f"{prefix}score_"
             scores = {key.removeprefix(start): arrays[key] for key in arrays if key.startswith(start)}
-            return Guesses(scores, *(arrays[prefix + name] for name in _TRUTH))
+            return AttackScores(scores, *(arrays[prefix + name] for name in _TRUTH))
 
         return [decode(_prefix(number)) for number in range(subjects)]
 

@@ -66,7 +66,7 @@ def finished(tmp_path_factory):
 
 def test_entries_share_their_splits_and_the_reference_set_is_never_audited(finished):
     report = finished[1]
-    first, *others = report._guesses.values()
+    first, *others = report._attack_scores.values()
     assert all((own.member == first.member).all() and (own.ids == first.ids).all() for own in others)
     reference = np.flatnonzero(prepare_defense(CONFIG, {}, Objects(data=blobs()), None).splits.reference)
     assert (len(reference), len(first.ids)) == (24, 192)
@@ -139,7 +139,7 @@ def test_exported_weights_are_judged_alone_and_without_the_output_step(finished)
     assert "label_only" in through_the_step
     assert own.findings[0].auc.value > through_the_step["lira_online"] + 0.1
 
-    members = own._guesses["masked"].ids[own._guesses["masked"].member[0]]
+    members = own._attack_scores["masked"].ids[own._attack_scores["masked"].member[0]]
     config = COMMON | CONFIG["compare"]["masked"] | {"shadows": {"count": 0}, "attacks": {"names": ["loss"]}}
     loaded = jaxpriv.audit(config, data=blobs(), target=folder / "models/masked/checkpoint", members=members)
     assert loaded.provenance["target_sha256"] == own.provenance["target_sha256"]
@@ -194,7 +194,7 @@ def test_cwrf_applies_to_a_checkpoint_given_its_initial_one(finished, tmp_path):
     folder, report = finished
     with ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(tmp_path / "initial", initial_variables())
-    own = report._guesses["plain"]
+    own = report._attack_scores["plain"]
     config = COMMON | {"cwrf": CWRF | {"reference": "perturbed", "epochs": 0}, "shadows": {"count": 2}}
     given = {"data": blobs(), "target": folder / "models/plain/checkpoint", "members": own.ids[own.member[0]]}
     for initial, message in ((None, "target.initial"), (given["target"], "own weights"), (tmp_path / "no", "no such")):
@@ -230,9 +230,9 @@ def test_an_nnx_export_restores_as_the_manual_says_beside_a_recipe_of_ones_own(t
     nnx.replace_by_pure_dict(state, variables)
     nnx.update(module, state)
     module.eval()
-    guesses = report._guesses["cwrf"]
+    attack_scores = report._attack_scores["cwrf"]
     log_p = jax.nn.log_softmax(module(x))[np.arange(len(y)), y]
-    np.testing.assert_allclose(log_p[guesses.ids.astype(int)], guesses.scores["loss"][0], atol=1e-4)
+    np.testing.assert_allclose(log_p[attack_scores.ids.astype(int)], attack_scores.scores["loss"][0], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -254,7 +254,7 @@ def test_an_automatic_rate_goes_by_records_that_are_not_audited():
     chosen = report.subjects[0].cwrf
     assert max(chosen["auto"]["accuracies"]) < 0.33 < 0.5 < report.subjects[0].utility["test_accuracy"]
     assert chosen["rate"] == chosen["auto"]["rate"] in RATES
-    assert not set(np.flatnonzero(splits.validation).astype(str)) & set(report._guesses["cwrf"].ids)
+    assert not set(np.flatnonzero(splits.validation).astype(str)) & set(report._attack_scores["cwrf"].ids)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from jaxpriv.compute.model import Model, Weights, cross_entropy
 from jaxpriv.compute.trees import shapes
 from jaxpriv.defenses import accounting, dp_sgd
 from jaxpriv.training.loop import Batch, initial_state
-from jaxpriv.training.method import Course
+from jaxpriv.training.method import TrainingSetup
 from tests import user_code
 from tests.cases import blobs, reference, small_config
 
@@ -33,8 +33,10 @@ def network(p, x):
 
 def private(data=DATA, augment=lambda key, x: x, batch_size=8, members=8, **settings):
     model = Model(None, lambda weights, x, key: (network(weights.params, x), {}))
-    course = Course(model, shapes(Weights(PARAMS, {})), shapes(data), cross_entropy, augment, members, batch_size, 0)
-    return dp_sgd.method(dp_sgd.Settings(**settings), course)
+    setup = TrainingSetup(
+        model, shapes(Weights(PARAMS, {})), shapes(data), cross_entropy, augment, members, batch_size, 0
+    )
+    return dp_sgd.method(dp_sgd.Settings(**settings), setup)
 
 
 def gradient(method, members, data=DATA, step=0):

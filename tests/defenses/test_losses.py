@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from jaxpriv.defenses import ccl, hamp, relaxloss
-from jaxpriv.training.method import Course
+from jaxpriv.training.method import TrainingSetup
 from tests.cases import reference
 
 CASES = reference("defence_losses")
@@ -47,7 +47,9 @@ def test_ccl_matches_the_released_code(inputs, run):
 
 def test_relaxloss_alternates_by_epoch_and_not_by_step():
     settings, logits, labels = relaxloss.Settings(alpha=5), jnp.eye(3), jnp.arange(3)
-    method = relaxloss.method(settings, Course(None, None, None, None, None, members=30, batch_size=10, epochs=3))
+    method = relaxloss.method(
+        settings, TrainingSetup(None, None, None, None, None, members=30, batch_size=10, epochs=3)
+    )
     climbing = [bool(method.loss(logits, labels, step) > 0) for step in range(9)]
     assert climbing == [True] * 3 + [False] * 3 + [True] * 3
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxpriv
 from jaxpriv.language.hf.checkpoint import load_checkpoint
-from jaxpriv.tuning.batches import Geometry
+from jaxpriv.tuning.batches import BatchShape
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import lora_form
 from jaxpriv.tuning.settings import LoraSettings, PrivacySettings, TuneSettings
@@ -46,7 +46,7 @@ def tune(base, out, **sections):
 
 
 def assert_alike(first, second, tolerance=1e-3):
-    (own,), (other,) = (each._guesses.values() for each in (first, second))
+    (own,), (other,) = (each._attack_scores.values() for each in (first, second))
     np.testing.assert_array_equal(own.member, other.member)
     for name, values in scores(first).items():
         np.testing.assert_allclose(values, scores(second)[name], rtol=tolerance, atol=tolerance, err_msg=name)
@@ -58,7 +58,7 @@ def tuning(*, private, devices=1):
     form = lora_form(base, LoraSettings(rank=2, dropout=0, targets=("up",)), np.random.default_rng(0))
     privacy = PrivacySettings(noise_multiplier=0.5, clip=0.05) if private else None
     settings, examples = TuneSettings(1, 5, learning_rate=0.01), [Example(row, np.ones(8, bool)) for row in ids]
-    return Tuning(base, form, examples, settings, 0, privacy, shape=Geometry(3, 4, 16, 2))
+    return Tuning(base, form, examples, settings, 0, privacy, shape=BatchShape(3, 4, 16, 2))
 
 
 def three_steps(*, private, devices=1, secret=0):

@@ -13,7 +13,7 @@ import jaxpriv
 from jaxpriv.language.hf.release import Release, write_release
 from jaxpriv.runs import folder as run_folder
 from jaxpriv.training.loop import TrainState
-from jaxpriv.tuning.checkpoints import Checkpoints, Reached
+from jaxpriv.tuning.checkpoints import Checkpoint, Checkpoints
 from tests.cases import ROOT, outputs
 
 
@@ -104,5 +104,5 @@ def test_a_checkpoint_that_was_cut_off_long_ago_is_removed(tmp_path):
     for each in (old, recent):
         each.mkdir(parents=True)
     state = jax.tree.map(np.array, TrainState(0.0, 0.0, 0, 2, 0.0))
-    Checkpoints(epath.Path(tmp_path / "states")).save(Reached(state), keep=True)
+    Checkpoints(epath.Path(tmp_path / "states")).save(Checkpoint(state), keep=True)
     assert (old.exists(), recent.exists()) == (False, True)

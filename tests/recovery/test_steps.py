@@ -20,7 +20,7 @@ from jaxpriv.recovery.attacks import Attacker, Group
 from jaxpriv.recovery.pairs import Pair
 from jaxpriv.recovery.settings import GenerateSettings, Query, SelectSettings
 from jaxpriv.runs.store import MemoryStore
-from jaxpriv.tuning.batches import Geometry, pack_update
+from jaxpriv.tuning.batches import BatchShape, pack_update
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import joined, lora_form
 from jaxpriv.tuning.gradients import Update, plain_gradient
@@ -143,7 +143,7 @@ def test_the_npo_loss_and_its_gradient_follow_the_formula(tiny, ratios):
         for own, other, value, ratio in zip(forgotten, kept, values, ratios, strict=True)
     ]
     network = Network(tiny.model.architecture, False, "float32", False, False, Npo(beta, retain))
-    update = Update(*pack_update(units, Geometry(3, 2, 16, 3), "tokens"), 0.0, jax.random.key(0))
+    update = Update(*pack_update(units, BatchShape(3, 2, 16, 3), "tokens"), 0.0, jax.random.key(0))
     loss, gradient = unlearn(network, tiny.form.start, tiny.form.fixed, update)
 
     tokens = sum(each.counted.sum() for each in kept)

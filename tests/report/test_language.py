@@ -14,7 +14,7 @@ from jaxpriv.verdict.extraction import check_probe, count_extraction
 from jaxpriv.verdict.findings import most_exposed
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.rules import judge
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 from tests.language import made_up_texts
 
 MEMBER, NUMBERS = np.arange(4000) < 2000, np.arange(4000)
@@ -22,8 +22,10 @@ MEMBER, NUMBERS = np.arange(4000) < 2000, np.arange(4000)
 
 def judged(leak=0.0, checks=(), extraction=()):
     scores = np.random.default_rng(0).standard_normal(4000) + leak * MEMBER
-    guesses = Guesses({f"a{n}": scores[None] for n in range(10)}, MEMBER[None], NUMBERS, NUMBERS, NUMBERS < 0)
-    return judge({"whole": guesses}, checks, Limits(), [0.01, 0.001], extraction)
+    attack_scores = AttackScores(
+        {f"a{n}": scores[None] for n in range(10)}, MEMBER[None], NUMBERS, NUMBERS, NUMBERS < 0
+    )
+    return judge({"whole": attack_scores}, checks, Limits(), [0.01, 0.001], extraction)
 
 
 def recited(members, non_members, boilerplate=False):
@@ -56,9 +58,9 @@ def test_recited_records_decide_even_among_boilerplate(members, non_members, ver
 def test_the_other_attacks_order_members_that_tie_at_the_top():
     scores = {"bounded": 1.0 * MEMBER[None], "other": np.random.default_rng(0).standard_normal((1, 4000))}
     scores["other"][0, 77] = 9
-    guesses = Guesses(scores, MEMBER[None], NUMBERS, NUMBERS, NUMBERS < 0)
-    bounded = judge({"whole": guesses}, [], Limits(), [0.01, 0.001]).findings[0]
-    assert [each.id for each in most_exposed(bounded, guesses, 1)] == ["77"]
+    attack_scores = AttackScores(scores, MEMBER[None], NUMBERS, NUMBERS, NUMBERS < 0)
+    bounded = judge({"whole": attack_scores}, [], Limits(), [0.01, 0.001]).findings[0]
+    assert [each.id for each in most_exposed(bounded, attack_scores, 1)] == ["77"]
 
 
 def test_the_word_attack_matches_scikit_learns():

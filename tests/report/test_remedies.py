@@ -9,14 +9,16 @@ from jaxpriv.report.remedies import Remedy, recommend
 from jaxpriv.verdict.exposure import check_exposure, measure_exposure
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.rules import judge
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 
 
 def test_one_of_many_candidates_needs_more_to_pass():
     member = np.arange(4000) < 2000
     scores = np.tile(stats.norm.ppf((np.arange(2000) + 0.5) / 2000), 2) + 0.285 * member
-    guesses = Guesses({"ref": scores[None]}, member[None], np.arange(4000).astype(str), np.arange(4000), member & False)
-    alone, chosen = (judge({"whole": guesses}, [], Limits(), [0.01, 0.001], (), count) for count in (1, 10))
+    attack_scores = AttackScores(
+        {"ref": scores[None]}, member[None], np.arange(4000).astype(str), np.arange(4000), member & False
+    )
+    alone, chosen = (judge({"whole": attack_scores}, [], Limits(), [0.01, 0.001], (), count) for count in (1, 10))
     assert (alone.verdict, chosen.verdict, chosen.findings) == ("pass", "inconclusive", alone.findings)
 
 

@@ -14,7 +14,7 @@ from jaxpriv.language.measurements import neighbours, noise, prefix
 from jaxpriv.language.measurements.substitutes import Proposer
 from jaxpriv.texts.passages import plain_passage, render
 from tests import language
-from tests.language import FIXTURES, TEXTS, bare, load, made_up_texts, per_token, setting
+from tests.language import FIXTURES, TEXTS, bare, load, made_up_texts, per_token, scoring_setup
 
 
 def ignore(_):
@@ -27,7 +27,7 @@ def proposer(kind="bert", seed=0):
 
 @pytest.fixture(scope="module")
 def both():
-    return setting(*load(FIXTURES / "gpt2", FIXTURES / "gpt2-lora"), load_tokenizer([FIXTURES / "tokenizer"]))
+    return scoring_setup(*load(FIXTURES / "gpt2", FIXTURES / "gpt2-lora"), load_tokenizer([FIXTURES / "tokenizer"]))
 
 
 def loss(model, ids, last=None):

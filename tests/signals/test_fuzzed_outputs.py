@@ -65,7 +65,7 @@ def attack(given_outputs):
     with suppress(jaxpriv.InputError):
         report = jaxpriv.attack(given_outputs, progress=False)
         assert report.to_dict()["verdict"] != "pass"
-        assert all(np.isfinite(own).all() for each in report._guesses.values() for own in each.scores.values())
+        assert all(np.isfinite(own).all() for each in report._attack_scores.values() for own in each.scores.values())
 
 
 @pytest.mark.parametrize("arrays", [LOGITS, TOKENS, padded(TOKENS)], ids=["logits", "tokens", "padded"])

@@ -125,9 +125,9 @@ def test_padded_rows_give_the_same_scores(left, tmp_path):
 def test_scores_stay_with_their_ids():
     report = jaxpriv.attack(only(FEW, LEAST))
     means = [own.mean() for own in np.split(FEW["target_logprobs"], np.cumsum(FEW["lengths"])[:-1])]
-    rows = report._guesses["whole"].ids.astype(int)
+    rows = report._attack_scores["whole"].ids.astype(int)
     assert scores(report)["loss"][0] == pytest.approx(np.take(means, rows))
-    assert (report._guesses["whole"].member[0] == FEW["member"][rows]).all()
+    assert (report._attack_scores["whole"].member[0] == FEW["member"][rows]).all()
 
 
 def test_a_pass_takes_every_signal_and_says_what_it_assumed():

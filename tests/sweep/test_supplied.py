@@ -91,8 +91,8 @@ def test_a_supplied_target_is_judged_on_its_own_scores(variables, tmp_path):
     config = small_config(target=target, shadows={"count": 6})
     report = jaxpriv.audit(config, tmp_path / "run", data=(X, Y), model=user_code.Linen)
 
-    rows = report._guesses["target"].ids.astype(int)
-    assert (report._guesses["target"].member == (rows % 2 == 0)).all()
+    rows = report._attack_scores["target"].ids.astype(int)
+    assert (report._attack_scores["target"].member == (rows % 2 == 0)).all()
     assert (report.subjects[0].scope, report.findings[0].members) == ("weights", 120)
     expected = special.log_softmax(user_code.Linen(3).apply(variables, X, train=False), axis=1)[rows, Y[rows]]
     np.testing.assert_allclose(scores(report)["loss"][0], expected, atol=1e-5)

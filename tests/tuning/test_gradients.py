@@ -15,14 +15,14 @@ from jax.flatten_util import ravel_pytree
 from jaxpriv.language import lora
 from jaxpriv.language.transformer import Transformer
 from jaxpriv.tuning import losses
-from jaxpriv.tuning.batches import Geometry, choose_geometry, pack_update
+from jaxpriv.tuning.batches import BatchShape, choose_batch_shape, pack_update
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import joined, lora_form
 from jaxpriv.tuning.gradients import Noise, Update, plain_gradient, private_gradient
 from jaxpriv.tuning.settings import LoraSettings
 from tests.language import FIXTURES, VOCABULARY, load
 
-GEOMETRY = Geometry(parts=6, rows=2, length=16, slots=3)
+GEOMETRY = BatchShape(parts=6, rows=2, length=16, slots=3)
 
 
 def example(size, seed=0):
@@ -113,11 +113,11 @@ def test_dropout_acts_on_the_adapters_input_alone_and_keeps_its_mean():
 @given(st.lists(st.lists(st.integers(1, 70), min_size=1, max_size=4), min_size=1, max_size=12), st.integers(1, 4))
 def test_every_counted_token_is_packed_once_and_a_unit_weighs_one(sizes, devices):
     units = [[example(size) for size in unit] for unit in sizes]
-    geometry = choose_geometry([units], longest=70, most_examples=48, most_tokens=200, multiple=devices)
-    pool, parts = pack_update(units, geometry, "units")
-    assert geometry.rows % devices == 0
+    batch_shape = choose_batch_shape([units], longest=70, most_examples=48, most_tokens=200, multiple=devices)
+    pool, parts = pack_update(units, batch_shape, "units")
+    assert batch_shape.rows % devices == 0
     assert pool.weights[parts >= 0].sum() == pytest.approx(len(units), rel=1e-5)
     expected = np.concatenate([each.ids[1:][each.counted] for unit in units for each in unit])
     assert sorted(pool.targets[pool.weights > 0]) == sorted(expected)
-    assert pool.segments.max() <= geometry.slots
+    assert pool.segments.max() <= batch_shape.slots
     assert all(row.sum() <= 1 for row in pool.goes_on)

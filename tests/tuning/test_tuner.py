@@ -11,7 +11,7 @@ from jaxpriv.compute import devices
 from jaxpriv.errors import DivergedError
 from jaxpriv.language.transformer import Transformer
 from jaxpriv.tuning import step, tuner
-from jaxpriv.tuning.batches import Geometry
+from jaxpriv.tuning.batches import BatchShape
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.forms import joined, lora_form
 from jaxpriv.tuning.rewinding import adapter_scores, rewound
@@ -28,7 +28,7 @@ def tuning():
     base = load(FIXTURES / "gpt2")[0]
     form = lora_form(base, LoraSettings(rank=2, targets=("up",)), np.random.default_rng(0))
     settings = TuneSettings(epochs=2, batch_size=12, learning_rate=1e-2, weight_decay=0.1)
-    return Tuning(base, form, EXAMPLES, settings, 0, shape=Geometry(10, 4, 16, 2))
+    return Tuning(base, form, EXAMPLES, settings, 0, shape=BatchShape(10, 4, 16, 2))
 
 
 def flat(tree):

@@ -4,7 +4,7 @@ import pytest
 import jaxpriv
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.rules import judge
-from jaxpriv.verdict.scores import Guesses
+from jaxpriv.verdict.scores import AttackScores
 from tests.cases import finding, outputs
 
 
@@ -100,7 +100,9 @@ def test_a_person_on_both_sides_does_not_pass():
 
 def judged(scores, member, canary):
     numbers = np.arange(member.shape[1])
-    return judge({"made": Guesses({"loss": scores}, member, numbers, numbers, canary)}, [], Limits(), [0.01, 0.001])
+    return judge(
+        {"made": AttackScores({"loss": scores}, member, numbers, numbers, canary)}, [], Limits(), [0.01, 0.001]
+    )
 
 
 def test_leaking_canaries_fail_a_model_whose_other_records_pass():

@@ -52,11 +52,11 @@ def table_arrays(
     return arrays
 
 
-def _named(table: Table, name: str, setting: str) -> str:
+def _named(table: Table, name: str, setup: str) -> str:
     key = column_key(name)
     require(
         key in table.columns,
-        f"data.{setting} names '{name}', but no column has that name. {suggest(key, table.columns)}",
+        f"data.{setup} names '{name}', but no column has that name. {suggest(key, table.columns)}",
     )
     return key
 

@@ -15,7 +15,7 @@ from jaxpriv.compute.gradients import per_example_grads
 from jaxpriv.compute.workers import Workers
 from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.language.measurements.setup import Setting, TextMeasurement
+from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.language.scoring.packing import padded_length, tokens_per_batch
 from jaxpriv.language.scoring.vocabulary import predict
 from jaxpriv.language.transformer import Architecture, Transformer
@@ -32,14 +32,14 @@ _GRADIENT_ENTRIES = 2**27
 _LOGIT_ENTRIES = 2**24
 
 
-def embedding_gradients(setting: Setting, role: str) -> TextMeasurement:
-    measure = partial(_measure, setting, setting.models[role], None, f"{role}_gradient")
+def embedding_gradients(setup: ScoringSetup, role: str) -> TextMeasurement:
+    measure = partial(_measure, setup, setup.models[role], None, f"{role}_gradient")
     return TextMeasurement(f"Taking the {role}'s gradients by embeddings", measure)
 
 
-def weight_gradients(setting: Setting) -> TextMeasurement:
+def weight_gradients(setup: ScoringSetup) -> TextMeasurement:
     """By all that the adapter holds, or for a whole model by all its weights."""
-    model = setting.target
+    model = setup.target
     paths = traverse_util.flatten_dict(model.variables)
     trained: Trained = {
         path: True
@@ -47,18 +47,18 @@ def weight_gradients(setting: Setting) -> TextMeasurement:
         if model.saved is None or path[0] == "prompt" or (path[0] == "lora" and path[-1] in lora.TRAINED)
     }
     trained |= traverse_util.flatten_dict({"params": lora.nested(model.saved or {})})
-    return TextMeasurement("Taking gradients by weights", partial(_measure, setting, model, trained, "weight_gradient"))
+    return TextMeasurement("Taking gradients by weights", partial(_measure, setup, model, trained, "weight_gradient"))
 
 
 def _measure(
-    setting: Setting,
+    setup: ScoringSetup,
     model: LanguageModel,
     trained: Trained | None,
     name: str,
     texts: Sequence[Encoded],
     advance: Advance,
 ) -> dict[str, np.ndarray]:
-    scored = [setting.scored(text) for text in texts]
+    scored = [setup.scored(text) for text in texts]
     by_length = defaultdict(list)
     for index, text in enumerate(texts):
         for view in np.flatnonzero(scored[index].any(axis=1)).tolist():
@@ -78,7 +78,7 @@ def _measure(
             ids[row, : len(chosen) + 1], weights[row, : len(chosen)] = texts[index].ids, chosen / chosen.sum()
         return _lengths(model.architecture, variables, trained, (ids, weights))
 
-    lengths = np.full((len(setting.views), len(texts)), np.nan)
+    lengths = np.full((len(setup.views), len(texts)), np.nan)
     for (_, _, examples), found in zip(batches, Workers(model.variables).map(run, batches), strict=True):
         lengths[tuple(zip(*examples, strict=True))] = found[: len(examples)]
         advance(1 / len(batches))

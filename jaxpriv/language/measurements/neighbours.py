@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.measurements.fingerprints import fingerprint_model
-from jaxpriv.language.measurements.setup import Setting, TextMeasurement
+from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.language.measurements.substitutes import Proposer, Substitute
 from jaxpriv.language.scoring.forward import mean_losses
 from jaxpriv.progress import Advance, part_of
@@ -18,7 +18,7 @@ _TEXTS_AT_ONCE = 32
 
 
 def neighbour_losses(
-    setting: Setting,
+    setup: ScoringSetup,
     source: Proposer | Mapping[str, Sequence[str]],
     reference: Callable[[], LanguageModel] | None = None,
 ) -> TextMeasurement:
@@ -26,15 +26,15 @@ def neighbour_losses(
 
     def neighbours(text: Encoded) -> list[list[Passage]]:
         if isinstance(source, Proposer):
-            return propose_neighbours(text, source, setting.views)
-        return [[plain_passage(each) for each in source[text.passage.text]] for _ in setting.views]
+            return propose_neighbours(text, source, setup.views)
+        return [[plain_passage(each) for each in source[text.passage.text]] for _ in setup.views]
 
     def measure_some(texts: Sequence[Encoded], advance: Advance) -> dict[str, np.ndarray]:
         wanted = [neighbours(text) for text in texts]
         passages = list(dict.fromkeys(passage for views in wanted for each in views for passage in each))
-        encoded = [*texts, *setting.tokenizer.encode(passages, setting.max_tokens)]
+        encoded = [*texts, *setup.tokenizer.encode(passages, setup.max_tokens)]
         numbers = {each.passage: number for number, each in enumerate(encoded)}
-        scored = [setting.scored(each) for each in encoded]
+        scored = [setup.scored(each) for each in encoded]
 
         def usable(index: int, view: int) -> list[int]:
             """A text with no neighbour that can be scored is its own, and so scores 0."""
@@ -46,7 +46,7 @@ def neighbour_losses(
                 [[row[usable(each, view)].mean() for each in range(len(texts))] for view, row in enumerate(values)]
             )
 
-        found, models = {}, setting.models | ({"reference": reference()} if reference else {})
+        found, models = {}, setup.models | ({"reference": reference()} if reference else {})
         for role, model in models.items():
             losses = mean_losses(model, [each.ids for each in encoded], scored, part_of(advance, 1 / len(models)))
             found[f"{role}_neighbour_loss"] = over_neighbours(losses)

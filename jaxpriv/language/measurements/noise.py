@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpriv.language import lora
-from jaxpriv.language.measurements.setup import Setting, TextMeasurement
+from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.language.scoring.forward import mean_losses
 from jaxpriv.progress import Advance, part_of
 from jaxpriv.texts.tokens import Encoded
@@ -19,15 +19,15 @@ from jaxpriv.texts.tokens import Encoded
 _PAIRS = 5
 
 
-def noisy_losses(setting: Setting, role: str) -> TextMeasurement:
+def noisy_losses(setup: ScoringSetup, role: str) -> TextMeasurement:
     """`role` is `target` or `base`. Both get the same noise."""
-    model, probes = setting.models[role], setting.probes
+    model, probes = setup.models[role], setup.probes
 
     def measure(texts: Sequence[Encoded], advance: Advance) -> dict[str, np.ndarray]:
-        ids, scored = [text.ids for text in texts], [setting.scored(text) for text in texts]
+        ids, scored = [text.ids for text in texts], [setup.scored(text) for text in texts]
 
         def losses(key: jax.Array, spread: float) -> np.ndarray:
-            variables = add_noise(model.variables, key, spread, tied=setting.base.architecture.tied)
+            variables = add_noise(model.variables, key, spread, tied=setup.base.architecture.tied)
             shape = replace(model.architecture, tied="head" not in variables["params"])
             noisy = replace(model, architecture=shape, variables=variables)
             return mean_losses(noisy, ids, scored, part_of(advance, 1 / (2 * _PAIRS)))

@@ -52,7 +52,7 @@ class TextAttackSettings:
 
 
 @dataclass(frozen=True)
-class Setting:
+class ScoringSetup:
     target: LanguageModel
     base: LanguageModel
     tokenizer: Tokenizer

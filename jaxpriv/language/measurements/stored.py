@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.language.measurements.fingerprints import fingerprint_model
-from jaxpriv.language.measurements.setup import Setting, TextMeasurement
+from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.progress import part_of, track
 from jaxpriv.runs.store import Store
 from jaxpriv.texts.tokens import Encoded
@@ -15,10 +15,16 @@ _TOKENS_IN_A_PIECE = 2**16
 
 
 def measure_texts(
-    name: str, measurement: TextMeasurement, setting: Setting, texts: Sequence[Encoded], store: Store, *, progress: bool
+    name: str,
+    measurement: TextMeasurement,
+    setup: ScoringSetup,
+    texts: Sequence[Encoded],
+    store: Store,
+    *,
+    progress: bool,
 ) -> dict[str, np.ndarray]:
-    models = [(fingerprint_model(model), model.saved is None) for model in setting.models.values()]
-    common = (models, setting.tokenizer.hashes, setting.max_tokens, setting.views, measurement.inputs)
+    models = [(fingerprint_model(model), model.saved is None) for model in setup.models.values()]
+    common = (models, setup.tokenizer.hashes, setup.max_tokens, setup.views, measurement.inputs)
     common_print = fingerprint(common)
     piece_of = np.cumsum([len(text.ids) for text in texts]) // _TOKENS_IN_A_PIECE
     pieces = []
