@@ -313,6 +313,8 @@ def test_a_base_cache_that_another_adapter_filled_changes_no_score(models, tmp_p
         setattr(headless, name, folder := shutil.copytree(getattr(models, name), tmp_path / name))
         tensors = load_file(file := folder / "adapter_model.safetensors")
         save_file({key: values.copy() for key, values in tensors.items() if "lm_head" not in key}, file)
+        config = folder / "adapter_config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"exclude_modules": ["lm_head"]}))
     audit(headless, "sound", *records, base_cache=tmp_path)
     (piece,) = tmp_path.rglob("base.npz")
     written = piece.stat().st_mtime_ns
