@@ -7,7 +7,8 @@ import torch
 import transformers
 
 import jaxpriv
-from jaxpriv.attacks.tokens import TOKEN_ATTACKS, min_k_plus_plus
+from jaxpriv.attacks.catalog import TOKEN_ATTACKS
+from jaxpriv.attacks.tokens import min_k_plus_plus
 from jaxpriv.inputs.texts.records import Chat
 from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.language.hf.families.catalog import MASKED_MODELS
@@ -53,7 +54,7 @@ def test_scores_match_those_of_the_attacks_authors():
         case, peer = CASES[number], CASES[number]["mink_plus_plus"]
         np.testing.assert_allclose(found.target.log_prob, case["token_logprobs"], atol=1e-3)
         for ours, theirs, tolerance in (("loss", "loss", 1e-4), ("zlib", "zlib", 1e-5), ("mink", "mink_0.2", 1e-3)):
-            assert TOKEN_ATTACKS[ours](found, case["text"]) == pytest.approx(peer[theirs], abs=tolerance)
+            assert TOKEN_ATTACKS[ours].score_text(found, case["text"]) == pytest.approx(peer[theirs], abs=tolerance)
         for share in (0.1, 0.2, 0.5, 1.0):
             assert min_k_plus_plus(found.target, share) == pytest.approx(peer[f"mink++_{share}"], abs=1e-3)
 

@@ -12,7 +12,7 @@ from scipy import special
 
 import jaxpriv
 from benchmarks.speed.race import Row, Side
-from jaxpriv.attacks.catalog import choose_attacks
+from jaxpriv.attacks.choosing import choose_classifier_attacks
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.classifiers.report import Records, build_report, run_attacks
 from jaxpriv.runs.folder import write_report
@@ -60,7 +60,7 @@ def attack(folder: Path) -> Callable:
         measured = {"gradnorm": np.stack([*_pieces(folder, len(member), "gradnorm")])}
         logits = _pieces(folder, len(member), "logits")
         signals = collect_signals(logits, labels, member, population, paired=True, measured=measured)
-        names, _ = choose_attacks(AttackSettings(), member, population, paired=True, has_weights=True)
+        names, _ = choose_classifier_attacks(AttackSettings(), member, population, paired=True, has_weights=True)
         attack_scores = run_attacks(signals, records, names, AttackSettings(), progress=False)
         options = {"limits": Limits(), "settings": ReportSettings(), "notes": [], "provenance": {"command": "audit"}}
         with tempfile.TemporaryDirectory() as out:

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from benchmarks.commands import JAXPRIV
 from benchmarks.speed.race import Command, Row, Side, relative_difference
-from jaxpriv.attacks.tokens import TOKEN_ATTACKS
+from jaxpriv.attacks.catalog import TOKEN_ATTACKS
 from jaxpriv.compute.trees import count_entries
 from jaxpriv.language import lora
 from jaxpriv.language.hf.adapter_config import read_adapter_config

@@ -10,7 +10,7 @@ import peft
 import torch
 import transformers
 
-from jaxpriv.attacks.tokens import TOKEN_ATTACKS
+from jaxpriv.attacks.catalog import TOKEN_ATTACKS
 from jaxpriv.signals.tokens import Predictions, TokenSignals
 
 torch.set_num_threads(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
@@ -52,7 +52,7 @@ def audit(folder: Path, base: str, adapter: str, batch_size: int) -> Callable:
     def run() -> np.ndarray:
         scores = np.zeros((len(TOKEN_ATTACKS), len(texts)))
         for number, signals in token_signals(model, ids, batch_size):
-            scores[:, number] = [score(signals, texts[number]) for score in TOKEN_ATTACKS.values()]
+            scores[:, number] = [attack.score_text(signals, texts[number]) for attack in TOKEN_ATTACKS.values()]
         return scores
 
     return run

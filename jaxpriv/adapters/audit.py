@@ -13,7 +13,8 @@ from jaxpriv.adapters.inputs import AuditInputs, neighbour_source
 from jaxpriv.adapters.reading_scores import ended_views, score_reading
 from jaxpriv.adapters.report import Scored, build_language_report, check_measured
 from jaxpriv.attacks import extraction
-from jaxpriv.attacks.language import LANGUAGE_ATTACKS, choose_language_attacks
+from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS
+from jaxpriv.attacks.choosing import expand_names
 from jaxpriv.errors import listing, require
 from jaxpriv.inputs.texts.split import Split
 from jaxpriv.language.measurements import gradients, neighbours, noise, one_pass, prefix
@@ -51,7 +52,7 @@ class AttackPlan:
 
 
 def plan_attacks(settings: TextAttackSettings, records: Split, seed: int) -> AttackPlan:
-    names = choose_language_attacks(settings.names)
+    names = expand_names(settings.names, LANGUAGE_ATTACKS)
     skipped = [name for name in names if LANGUAGE_ATTACKS[name].needs and records.member.all()]
     names = [name for name in names if name not in skipped]
     others = int((~records.member).sum())

@@ -6,25 +6,15 @@ import numpy as np
 from scipy import special
 
 from jaxpriv.adapters.report import Scored
-from jaxpriv.attacks.language import choose_language_attacks
+from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, TOKEN_ATTACKS
+from jaxpriv.attacks.choosing import expand_names
 from jaxpriv.errors import listing, require
 from jaxpriv.verdict.checks import Check, few_on_each_side
 
 PROBE_NEEDS = ("tokens", "target_correct", "base_correct")
 
 # The arrays that each attack reads besides the two of log-probabilities. Any other attack needs the models themselves.
-_NEEDS = {
-    "loss": (),
-    "zlib": ("texts",),
-    "mink": (),
-    "minkpp": ("target_mean", "target_variance"),
-    "ref": (),
-    "mink_ref": (),
-    "minkpp_ref": ("target_mean", "target_variance", "base_mean", "base_variance"),
-    "ez": ("target_correct",),
-    "wbc": (),
-    "informia": ("divergence",),
-}
+_NEEDS = {name: attack.arrays for name, attack in TOKEN_ATTACKS.items()}
 _PADDING_RUN = 4
 _ASSUMED = (
     "jaxpriv saw neither model. It takes on trust that the file scores every record in full and as it was tuned on, "
@@ -35,7 +25,7 @@ _NO_ANSWERS = " No answers were marked, so a tuning on answers alone is judged o
 
 def choose_imported_attacks(names: Sequence[str], given: Collection[str]) -> list[str]:
     """One that was asked for by name must run."""
-    wanted = choose_language_attacks(names)
+    wanted = expand_names(names, LANGUAGE_ATTACKS)
     for name in (name for name in wanted if name in names):
         require(name in _NEEDS, f"the attack {name} needs the models themselves. Use `jaxpriv audit-adapter`.")
         lacking = _lacking(_NEEDS[name], given)

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import special
 
 from jaxpriv.attacks import extraction
-from jaxpriv.attacks.language import LANGUAGE_ATTACKS
-from jaxpriv.attacks.tokens import TOKEN_ATTACKS
+from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, TOKEN_ATTACKS
 from jaxpriv.errors import DivergedError, listing, require
 from jaxpriv.inputs.labelled.examples import on_both_sides
 from jaxpriv.inputs.texts.split import Split

@@ -1,78 +1,110 @@
-"""The table of attacks, and the choice of those that a set of signals allows."""
+"""The one table of attacks. Configs, reports and the contract tests all take theirs from it, in its order."""
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from jaxpriv.attacks import label_only, lira, ratio, threshold
+from jaxpriv.attacks import costly, label_only, lira, ratio, threshold, tokens
+from jaxpriv.attacks.costly import Measured
 from jaxpriv.attacks.settings import AttackSettings
-from jaxpriv.errors import listing, require, suggest
 from jaxpriv.signals.table import Signals
+from jaxpriv.signals.tokens import TokenSignals
 
-_NEEDS = {
-    "untrained": "shadow models that did not train on the audited records",
-    "trained": "shadow models that trained on the audited records",
-    "population": "a population of held-out records",
-    "gradnorm": "the model's weights",
-}
+# The measurements of `language/measurements` that follow the first pass.
+MeasurementName = Literal[
+    "neighbours", "target_noise", "base_noise", "weight_gradient", "target_gradient", "base_gradient", "prefix"
+]
+
+
+class Need(enum.Enum):
+    """What an attack on a classifier may need beside the target's outputs, in the words of a message."""
+
+    OUT_SHADOWS = "shadow models that did not train on the audited records"
+    IN_SHADOWS = "shadow models that trained on the audited records"
+    POPULATION = "a population of held-out records"
+    WEIGHTS = "the model's weights"
 
 
 @dataclass(frozen=True)
-class Attack:
-    """`score` gives [targets, audited records]. `needs` holds keys of `_NEEDS`."""
+class ClassifierAttack:
+    """`score` gives [targets, audited records]."""
 
+    name: str
     score: Callable[[Signals, AttackSettings], np.ndarray]
-    needs: tuple[str, ...] = ()
+    needs: tuple[Need, ...] = ()
     by_default: bool = True
 
 
-ATTACKS = {
-    "loss": Attack(threshold.loss),
-    "entropy": Attack(threshold.entropy),
-    "modified_entropy": Attack(threshold.modified_entropy),
-    "lira_online": Attack(lira.online, ("untrained", "trained")),
-    "lira_offline": Attack(lira.offline, ("untrained",)),
-    "rmia_online": Attack(ratio.rmia_online, ("untrained", "trained", "population")),
-    "rmia_offline": Attack(ratio.rmia_offline, ("untrained", "population")),
-    "base_online": Attack(ratio.base_online, ("untrained", "trained")),
-    "base_offline": Attack(ratio.base_offline, ("untrained",)),
-    "gradnorm": Attack(threshold.gradnorm, ("gradnorm",)),
-    "label_only": Attack(label_only.label_only, ("untrained", "trained"), by_default=False),
-}
+@dataclass(frozen=True)
+class TokenAttack:
+    """Scores one text during the first pass over a language model.
 
-
-def choose_attacks(
-    settings: AttackSettings, member: np.ndarray, population: np.ndarray, *, paired: bool, has_weights: bool
-) -> tuple[list[str], list[str]]:
-    """Returns the attacks to run, and notes on those that cannot. One that was asked for by name must run.
-
-    `member` and `population` are as in `Signals`, so that this can be settled before anything is trained.
+    Attributes:
+        arrays: What a file of saved outputs must hold for it, beside the two models' log-probabilities.
     """
-    everything = settings.names == ("all",)
-    named = () if everything else settings.names
-    for name in named:
-        require(name in ATTACKS, f"there is no attack '{name}'. {suggest(name, ATTACKS)}")
-    wanted = [name for name, attack in ATTACKS.items() if (name in named if named else attack.by_default or everything)]
 
-    shadows = member[2 if paired else 1 :, ~population]
-    covered: dict[str, Any] = {"trained": shadows.any(axis=0), "untrained": (~shadows).any(axis=0)}
-    available = {side: records.any() for side, records in covered.items()}
-    available |= {"population": population.any(), "gradnorm": has_weights}
-    chosen: list[str] = []
-    skipped: dict[str, list[str]] = {}
-    for name in wanted:
-        lacking = next((_NEEDS[need] for need in ATTACKS[name].needs if not available[need]), None)
-        require(not (lacking and named), f"the attack {name} needs {lacking}. Add that, or leave the attack out.")
-        (skipped.setdefault(lacking, []) if lacking else chosen).append(name)
-    for side, records in covered.items():
-        needy = [name for name in chosen if side in ATTACKS[name].needs]
-        require(
-            records.all() or not needy,
-            f"{(~records).sum()} of {len(records)} records have no {'IN' if side == 'trained' else 'OUT'} model "
-            f"among the {len(shadows)} shadows (one that {'trained' if side == 'trained' else 'did not train'} on "
-            f"them), which {listing(needy, 8)} need. Train the shadows on the table that `jaxpriv plan` writes, "
-            "or name other attacks.",
-        )
-    return chosen, [f"Not run, for lack of {lack}: {listing(names, 12)}." for lack, names in skipped.items()]
+    name: str
+    score_text: Callable[[TokenSignals, str], float]
+    arrays: tuple[str, ...] = ()
+    needs: ClassVar[tuple[MeasurementName, ...]] = ()
+    by_default: ClassVar[bool] = True
+
+    def score(self, measured: Measured) -> np.ndarray:
+        """The [N] scores that the first pass kept."""
+        return measured[self.name]
+
+
+@dataclass(frozen=True)
+class CostlyAttack:
+    """`score` gives [N], once the measurements that it `needs` have run on a language model."""
+
+    name: str
+    score: Callable[[Measured], np.ndarray]
+    needs: tuple[MeasurementName, ...]
+    by_default: ClassVar[bool] = False
+
+
+Attack = ClassifierAttack | TokenAttack | CostlyAttack
+
+_BOTH_SIDES = (Need.OUT_SHADOWS, Need.IN_SHADOWS)
+_TARGET_MOMENTS = ("target_mean", "target_variance")
+
+ATTACKS: tuple[Attack, ...] = (
+    ClassifierAttack("loss", threshold.loss),
+    ClassifierAttack("entropy", threshold.entropy),
+    ClassifierAttack("modified_entropy", threshold.modified_entropy),
+    ClassifierAttack("lira_online", lira.online, _BOTH_SIDES),
+    ClassifierAttack("lira_offline", lira.offline, (Need.OUT_SHADOWS,)),
+    ClassifierAttack("rmia_online", ratio.rmia_online, (*_BOTH_SIDES, Need.POPULATION)),
+    ClassifierAttack("rmia_offline", ratio.rmia_offline, (Need.OUT_SHADOWS, Need.POPULATION)),
+    ClassifierAttack("base_online", ratio.base_online, _BOTH_SIDES),
+    ClassifierAttack("base_offline", ratio.base_offline, (Need.OUT_SHADOWS,)),
+    ClassifierAttack("gradnorm", threshold.gradnorm, (Need.WEIGHTS,)),
+    ClassifierAttack("label_only", label_only.label_only, _BOTH_SIDES, by_default=False),
+    TokenAttack("loss", tokens.loss),
+    TokenAttack("zlib", tokens.loss_over_zlib, ("texts",)),
+    TokenAttack("mink", tokens.mink),
+    TokenAttack("minkpp", tokens.minkpp, _TARGET_MOMENTS),
+    TokenAttack("ref", tokens.ref),
+    TokenAttack("mink_ref", tokens.mink_ref),
+    TokenAttack("minkpp_ref", tokens.minkpp_ref, (*_TARGET_MOMENTS, "base_mean", "base_variance")),
+    TokenAttack("ez", tokens.error_zone, ("target_correct",)),
+    TokenAttack("wbc", tokens.window_votes),
+    TokenAttack("informia", tokens.informia, ("divergence",)),
+    CostlyAttack("neighbour", costly.neighbour, ("neighbours",)),
+    CostlyAttack("neighbour_ref", costly.neighbour_ref, ("neighbours",)),
+    CostlyAttack("spv", costly.spv, ("neighbours",)),
+    CostlyAttack("mope", costly.mope, ("target_noise",)),
+    CostlyAttack("mope_ref", costly.mope_ref, ("target_noise", "base_noise")),
+    CostlyAttack("gradnorm_theta", costly.gradnorm_theta, ("weight_gradient",)),
+    CostlyAttack("gradnorm_x", costly.gradnorm_x, ("target_gradient",)),
+    CostlyAttack("gradnorm_x_ref", costly.gradnorm_x_ref, ("target_gradient", "base_gradient")),
+    CostlyAttack("recall", costly.recall, ("prefix",)),
+)
+
+CLASSIFIER_ATTACKS = {attack.name: attack for attack in ATTACKS if isinstance(attack, ClassifierAttack)}
+TOKEN_ATTACKS = {attack.name: attack for attack in ATTACKS if isinstance(attack, TokenAttack)}
+LANGUAGE_ATTACKS = {attack.name: attack for attack in ATTACKS if isinstance(attack, TokenAttack | CostlyAttack)}

@@ -60,22 +60,29 @@ def extracted_tokens(flags: np.ndarray, length: int) -> np.ndarray:
 def probe(
     tokens: Sequence[np.ndarray], flags: Sequence[np.ndarray], lengths: np.ndarray, member: np.ndarray
 ) -> Extracted:
-    """Takes each record's scored tokens, its `completions` and its `span_length`."""
+    """Finds the records that the target recites, and tells rare spans from common ones.
+
+    Args:
+        tokens: Each record's scored tokens.
+        flags: Each record's `completions`.
+        lengths: [N], each record's `span_length`.
+        member: [N] booleans.
+    """
     by_target, by_base = (np.array([(each & flag).any() for each in flags]) for flag in (_BY_TARGET, _BY_BASE))
     extracted = np.array([(each == _BY_TARGET).any() for each in flags])
     rare, repeated, boilerplate = np.zeros((3, len(member)), bool)
     for length in np.unique(lengths[extracted]).tolist():
         hashes = [window_hashes(each, length) for each in tokens]
-        sides = [_distinct_per_record(hashes, member == side) for side in (False, True)]
+        spans_by_side = {side: _distinct_per_record(hashes, member == side) for side in (False, True)}
         for record in np.flatnonzero(extracted & (lengths == length)).tolist():
-            on_own, on_other = (
-                _occurrences(sides[side], hashes[record]) for side in (member[record] * 1, 1 - member[record])
-            )
-            common = 2 * _window_sums(_covered(on_other > 0, length), length) > length
-            found = flags[record][: len(common)] == _BY_TARGET
-            rare[record] = (found & ~common & (on_own == 1)).any()
-            repeated[record] = (found & ~common & (on_own > 1)).any()
-            boilerplate[record] = (found & common).any()
+            side = bool(member[record])
+            on_same_side = _occurrences(spans_by_side[side], hashes[record])
+            on_other_side = _occurrences(spans_by_side[not side], hashes[record])
+            common = 2 * _window_sums(_covered(on_other_side > 0, length), length) > length
+            recited = flags[record][: len(common)] == _BY_TARGET
+            rare[record] = (recited & ~common & (on_same_side == 1)).any()
+            repeated[record] = (recited & ~common & (on_same_side > 1)).any()
+            boilerplate[record] = (recited & common).any()
     return Extracted(lengths > 0, by_target, by_base, rare, repeated, boilerplate)
 
 

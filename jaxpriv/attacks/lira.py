@@ -7,13 +7,15 @@ import numpy as np
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.signals.table import Signals
 
-_SHADOWS_FOR_OWN_VARIANCE = 64
+_SHADOWS_FOR_VARIANCE_PER_RECORD = 64
 _SMALLEST_SPREAD = 1e-6
 
 
 def online(signals: Signals, settings: AttackSettings) -> np.ndarray:
     """The log-likelihood ratio of trained against untrained, averaged over queries."""
-    fits = zip(_standardise(signals, settings, True), _standardise(signals, settings, False), strict=True)
+    fits = zip(
+        _standardise(signals, settings, trained=True), _standardise(signals, settings, trained=False), strict=True
+    )
     return np.concatenate(
         [
             ((z_out**2 - z_in**2) / 2 + np.log(spread_out / spread_in)).mean(axis=-1)
@@ -24,14 +26,16 @@ def online(signals: Signals, settings: AttackSettings) -> np.ndarray:
 
 def offline(signals: Signals, settings: AttackSettings) -> np.ndarray:
     """The z-score against untrained shadows. It orders records as the paper's test does, and never saturates."""
-    return np.concatenate([z.mean(axis=-1) for z, _ in _standardise(signals, settings, False)])
+    return np.concatenate([z.mean(axis=-1) for z, _ in _standardise(signals, settings, trained=False)])
 
 
-def _standardise(signals: Signals, settings: AttackSettings, trained: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _standardise(
+    signals: Signals, settings: AttackSettings, *, trained: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields each round's z-scores [targets, N, A] among the shadows on one side, and that side's spread."""
     scaled, audited = signals.values["scaled_logit"], signals.audited
     per_record = settings.lira_variance == "per_record" or (
-        settings.lira_variance == "auto" and signals.shadows >= _SHADOWS_FOR_OWN_VARIANCE
+        settings.lira_variance == "auto" and signals.shadows >= _SHADOWS_FOR_VARIANCE_PER_RECORD
     )
 
     def powers(model: int) -> np.ndarray:

@@ -23,7 +23,7 @@ def rmia_online(signals: Signals, settings: AttackSettings) -> np.ndarray:
 
 def rmia_offline(signals: Signals, settings: AttackSettings) -> np.ndarray:
     a = settings.rmia_a
-    ratios = (own - _log(((1 + a) * untrained + (1 - a)) / 2) for own, _, untrained in _confidences(signals))
+    ratios = (target - _log(((1 + a) * untrained + (1 - a)) / 2) for target, _, untrained in _confidences(signals))
     return _among_population(ratios, signals, settings.rmia_gamma)
 
 
@@ -32,12 +32,12 @@ def base_online(signals: Signals, settings: AttackSettings) -> np.ndarray:
 
 
 def base_offline(signals: Signals, settings: AttackSettings) -> np.ndarray:
-    ratios = (own - settings.base_scale * _log(untrained) for own, _, untrained in _confidences(signals))
+    ratios = (target - settings.base_scale * _log(untrained) for target, _, untrained in _confidences(signals))
     return np.stack([ratio.mean(axis=-1)[signals.audited] for ratio in ratios])
 
 
 def _online_ratios(signals: Signals) -> Iterator[np.ndarray]:
-    return (own - _log((trained + untrained) / 2) for own, trained, untrained in _confidences(signals))
+    return (target - _log((trained + untrained) / 2) for target, trained, untrained in _confidences(signals))
 
 
 def _confidences(signals: Signals) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

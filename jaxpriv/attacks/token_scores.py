@@ -1,11 +1,11 @@
-"""Each text's scores and completions, from the signals of its tokens. `Scored.measured` holds one view's."""
+"""Each text's scores and completions, from the signals of its tokens."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from jaxpriv.attacks import extraction
-from jaxpriv.attacks.tokens import TOKEN_ATTACKS
+from jaxpriv.attacks.catalog import TOKEN_ATTACKS
 from jaxpriv.signals.tokens import TokenSignals
 from jaxpriv.texts.tokens import Tokenized, View
 
@@ -17,28 +17,37 @@ def score_texts(
     attacks: Sequence[str],
     span_tokens: int,
 ) -> dict[str, np.ndarray]:
-    """Takes each of `count` texts with its number, in any order, and keeps none of its signals.
+    """Reduces each text's signals to its scores at once, so that no token's signals are kept.
+
+    Args:
+        texts: Each text with its number and signals, in any order.
+        count: How many texts there are. One that never comes gets NaN.
+        views: Which tokens are scored: those of the answers, or all.
+        attacks: Names from `TOKEN_ATTACKS`.
+        span_tokens: How long a passage must be to count as recited.
 
     Returns:
-        Arrays [views, count], and `completions` [views, tokens], in which a text's scored tokens come before zeros.
+        [views, count] for each attack, and for `target_loss`, `base_loss`, `largest_change`, `scored_tokens` and
+        `span`. Also `completions` [views, tokens], in which each text's scored tokens come first, and then zeros.
     """
     shape = (len(views), count)
-    found = {name: np.full(shape, np.nan) for name in (*attacks, "target_loss", "base_loss", "largest_change")}
-    counts, span = np.zeros((2, *shape), np.int32)
+    scores = {name: np.full(shape, np.nan) for name in (*attacks, "target_loss", "base_loss", "largest_change")}
+    scored_tokens, span = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
     completions = [np.zeros((len(views), 0), np.uint8)] * count
-    for index, text, whole in texts:
+    for index, text, all_signals in texts:
         completions[index] = np.zeros((len(views), text.predicted), np.uint8)
         for row, view in enumerate(views):
-            signals = whole.at(text.scored(view))
-            if not (scored := len(signals.gain)):
+            signals = all_signals.at(text.scored(view))
+            scored = len(signals.gain)
+            if not scored:
                 continue
-            counts[row, index] = scored
+            scored_tokens[row, index] = scored
             spelled = text.scored_text(view)
             for name in attacks:
-                found[name][row, index] = TOKEN_ATTACKS[name](signals, spelled)
-            found["target_loss"][row, index] = -signals.target.log_prob.mean()
-            found["base_loss"][row, index] = -signals.base.log_prob.mean()
-            found["largest_change"][row, index] = np.abs(signals.gain).max()
+                scores[name][row, index] = TOKEN_ATTACKS[name].score_text(signals, spelled)
+            scores["target_loss"][row, index] = -signals.target.log_prob.mean()
+            scores["base_loss"][row, index] = -signals.base.log_prob.mean()
+            scores["largest_change"][row, index] = np.abs(signals.gain).max()
             span[row, index] = extraction.span_length(span_tokens, text.predicted + 1, scored)
             completions[index][row, :scored] = extraction.completions(signals, span[row, index])
-    return found | {"scored_tokens": counts, "span": span, "completions": np.concatenate(completions, axis=1)}
+    return scores | {"scored_tokens": scored_tokens, "span": span, "completions": np.concatenate(completions, axis=1)}

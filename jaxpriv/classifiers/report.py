@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxpriv.attacks.catalog import ATTACKS
+from jaxpriv.attacks.catalog import CLASSIFIER_ATTACKS
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.inputs.labelled.plan import group_numbers
 from jaxpriv.progress import track
@@ -39,7 +39,7 @@ def run_attacks(
 ) -> AttackScores:
     scores = {}
     with track("Attacking", len(names), shown=progress) as advance:
-        scored = in_threads(lambda name: ATTACKS[name].score(signals, settings), names)
+        scored = in_threads(lambda name: CLASSIFIER_ATTACKS[name].score(signals, settings), names)
         for name, own in zip(names, scored, strict=True):
             scores[name] = own
             advance(1)

@@ -8,7 +8,7 @@ from typing import Any
 from etils import epath
 
 from jaxpriv import hosts
-from jaxpriv.attacks.catalog import choose_attacks
+from jaxpriv.attacks.choosing import choose_classifier_attacks
 from jaxpriv.classifiers.auto_rate import RATES, Choice, pilot_orders, read_choice
 from jaxpriv.classifiers.entries import Entry, sole_entry
 from jaxpriv.classifiers.inputs import Inputs
@@ -215,7 +215,9 @@ def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, 
 
 def _choose_attacks(splits: Splits, entry: Entry, masked: bool) -> tuple[list[str], list[str], list[str]]:
     member, population = splits.member[:, splits.attacked], splits.population[splits.attacked]
-    attacks, notes = choose_attacks(entry.config.attacks, member, population, paired=splits.paired, has_weights=True)
+    attacks, notes = choose_classifier_attacks(
+        entry.config.attacks, member, population, paired=splits.paired, has_weights=True
+    )
     if not masked:
         skipped = ["HAMP's output step was left out, since this verdict is about weights."]
         return attacks, attacks, notes + skipped * entry.config.defense.masks_outputs

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxpriv.adapters.imported_tokens import PROBE_NEEDS, check_imported, choose_imported_attacks, not_run
 from jaxpriv.adapters.report import Scored, build_language_report, check_measured
-from jaxpriv.attacks.catalog import choose_attacks
+from jaxpriv.attacks.choosing import choose_classifier_attacks
 from jaxpriv.attacks.settings import AttackSettings, attack_names
 from jaxpriv.attacks.token_scores import score_texts
 from jaxpriv.classifiers.report import Records, build_report, run_attacks
@@ -102,7 +102,9 @@ def _judge_classifier(
     with track("Reading", 1, shown=progress) as advance:
         imported = import_signals(models, advance)
     signals, truth = imported.signals, imported.truth
-    names, notes = choose_attacks(settings, signals.member, signals.population, paired=False, has_weights=False)
+    names, notes = choose_classifier_attacks(
+        settings, signals.member, signals.population, paired=False, has_weights=False
+    )
     records = Records(truth.ids, truth.labels, truth.groups, np.zeros(len(truth.ids), bool), truth.class_names)
     return build_report(
         signals,

@@ -4,17 +4,17 @@ from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 
 import jaxpriv
-from jaxpriv.attacks.catalog import ATTACKS
+from jaxpriv.attacks.catalog import CLASSIFIER_ATTACKS, Need
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.metrics.roc import rank
 from jaxpriv.signals.table import Signals, collect_signals
 from tests.cases import reference
 
-SHADOW_ATTACKS = [name for name, attack in ATTACKS.items() if "untrained" in attack.needs]
+SHADOW_ATTACKS = [name for name, attack in CLASSIFIER_ATTACKS.items() if Need.OUT_SHADOWS in attack.needs]
 
 
 def score(name, signals, **settings):
-    return ATTACKS[name].score(signals, AttackSettings(**settings))
+    return CLASSIFIER_ATTACKS[name].score(signals, AttackSettings(**settings))
 
 
 def one_target(keep, target, shadow, signal="scaled_logit", population=None):
@@ -99,7 +99,7 @@ def test_label_only_converges_on_a_lopsided_separable_plan():
     np.testing.assert_allclose(found[0], fitted.predict_proba(correct[0])[:, 1], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("name", CLASSIFIER_ATTACKS)
 def test_higher_means_member(name):
     signals = sweep(leak=2.0)
     found = score(name, signals)
@@ -107,7 +107,7 @@ def test_higher_means_member(name):
     assert rank(found, signals.member[:, signals.audited]).auc > 0.65
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("name", CLASSIFIER_ATTACKS)
 @pytest.mark.parametrize("models", [4, 8])
 def test_finds_nothing_where_nothing_leaks(name, models):
     signals = sweep(models, records=4000)

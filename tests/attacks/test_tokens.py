@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxpriv.attacks import extraction
-from jaxpriv.attacks.tokens import TOKEN_ATTACKS, min_k
+from jaxpriv.attacks.catalog import TOKEN_ATTACKS
+from jaxpriv.attacks.tokens import min_k
 from jaxpriv.signals.tokens import Predictions, TokenSignals
 from tests.cases import reference
 
@@ -24,15 +25,15 @@ def test_ez_and_wbc_match_their_authors_code(case):
     found = signals(case["target_logprobs"], case["base_logprobs"], case["target_top1_correct"])
     # Their fallback of 0 would call the best memorised text the least exposed.
     ez = case["ez_mia"] / (1 + case["ez_mia"]) if case["ez_mia"] else 1
-    assert TOKEN_ATTACKS["ez"](found, "") == pytest.approx(ez, rel=1e-6)
-    assert TOKEN_ATTACKS["wbc"](found, "") == pytest.approx(case["wbc"], rel=1e-6)
+    assert TOKEN_ATTACKS["ez"].score_text(found, "") == pytest.approx(ez, rel=1e-6)
+    assert TOKEN_ATTACKS["wbc"].score_text(found, "") == pytest.approx(case["wbc"], rel=1e-6)
 
 
 @pytest.mark.parametrize("case", reference("distilgpt2"), ids=lambda case: case["text"][:12])
 def test_loss_zlib_and_min_k_match_their_peers(case):
     found, peer = signals(case["token_logprobs"], case["token_logprobs"]), case["mink_plus_plus"]
-    assert TOKEN_ATTACKS["loss"](found, "") == pytest.approx(peer["loss"], abs=1e-5)
-    assert TOKEN_ATTACKS["zlib"](found, case["text"]) == pytest.approx(peer["zlib"], abs=1e-5)
+    assert TOKEN_ATTACKS["loss"].score_text(found, "") == pytest.approx(peer["loss"], abs=1e-5)
+    assert TOKEN_ATTACKS["zlib"].score_text(found, case["text"]) == pytest.approx(peer["zlib"], abs=1e-5)
     for share in (0.1, 0.2, 0.5, 1.0):
         assert min_k(found.target, share) == pytest.approx(peer[f"mink_{share}"], abs=1e-5)
 
@@ -42,13 +43,13 @@ def test_scores_match_a_case_worked_by_hand():
     expected = {"mink": -5, "minkpp": -1, "ref": 7 / 3, "mink_ref": 2, "minkpp_ref": 1, "informia": 7 / 3 + 0.25}
     # With under two errors after the first token, every token counts.
     expected["ez"] = 8 / 9
-    assert {name: TOKEN_ATTACKS[name](found, "") for name in expected} == pytest.approx(expected)
+    assert {name: TOKEN_ATTACKS[name].score_text(found, "") for name in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", TOKEN_ATTACKS)
 @given(st.lists(st.floats(-30, -1), min_size=1, max_size=50))
 def test_every_attack_scores_a_likelier_text_higher(name, base):
-    unchanged, raised = (TOKEN_ATTACKS[name](signals(np.add(base, gain), base), "text") for gain in (0, 0.5))
+    unchanged, raised = (TOKEN_ATTACKS[name].score_text(signals(np.add(base, gain), base), "text") for gain in (0, 0.5))
     assert -np.inf < unchanged < raised < np.inf
 
 

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 
 import jaxpriv
-from jaxpriv.attacks.catalog import ATTACKS
+from jaxpriv.attacks.catalog import CLASSIFIER_ATTACKS
 from tests import user_code
 from tests.cases import ROOT, blobs, finding, public_data, small_config
 
@@ -19,7 +19,7 @@ def test_every_attack_finds_an_overfitted_model_and_canaries_stand_apart(tmp_pat
     config = small_config(canaries={"count": 30}, attacks={"names": "all"})
     report = jaxpriv.audit(config, tmp_path, data=blobs(400))
     assert (report.verdict, report.subjects[0].scope) == ("fail", "recipe")
-    assert [each.attack for each in report.findings if each.auc.value > 0.52] == list(ATTACKS)
+    assert [each.attack for each in report.findings if each.auc.value > 0.52] == list(CLASSIFIER_ATTACKS)
     ordinary, canaries = report.findings[0], report.canary_findings[0]
     assert [each.members + each.non_members for each in (ordinary, canaries)] == [330, 30]
     assert canaries.auc.value > ordinary.auc.value
@@ -32,7 +32,7 @@ def test_every_attack_finds_an_overfitted_model_and_canaries_stand_apart(tmp_pat
 
 def test_an_untrained_model_leaks_nothing_and_does_not_pass():
     report = jaxpriv.audit(small_config(train={"epochs": 0}, attacks={"names": "all"}), data=blobs(3000))
-    assert [each.auc.value for each in report.findings] == pytest.approx([0.5] * len(ATTACKS), abs=0.03)
+    assert [each.auc.value for each in report.findings] == pytest.approx([0.5] * len(CLASSIFIER_ATTACKS), abs=0.03)
     assert report.verdict == "inconclusive"
 
 

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import jaxpriv
-from jaxpriv.attacks.language import LANGUAGE_ATTACKS
+from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS
 from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.language.measurements import one_pass, stored
 from jaxpriv.texts.passages import plain_passage

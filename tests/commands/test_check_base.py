@@ -65,7 +65,7 @@ def test_a_changed_setting_fails_and_other_key_names_do_not(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("config", "setting"),
+    ("config", "key"),
     [
         ({"num_attention_heads": 4}, "heads"),
         ({"tie_word_embeddings": False}, "tied"),

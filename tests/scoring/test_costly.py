@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxpriv.attacks.language import LANGUAGE_ATTACKS
+from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS
 from jaxpriv.inputs.texts.records import Prompt
 from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import load_checkpoint

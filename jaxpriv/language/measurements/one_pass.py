@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from jaxpriv.attacks.catalog import TOKEN_ATTACKS
 from jaxpriv.attacks.token_scores import score_texts
-from jaxpriv.attacks.tokens import TOKEN_ATTACKS
 from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.language.scoring.base_cache import cached_token_signals, shares_head
 from jaxpriv.language.scoring.forward import token_signals
