@@ -11,7 +11,7 @@ from jaxpriv.defenses import accounting
 from jaxpriv.inputs.texts.split import Split
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.release import Release, same_weights
-from jaxpriv.runs.folder import RELEASE_FILE
+from jaxpriv.runs.names import RELEASE_FILE
 from jaxpriv.verdict.checks import Check
 
 _TUNED_BASE = "The base was itself tuned by jaxpriv. What it learnt then is neither audited nor covered by any ε."

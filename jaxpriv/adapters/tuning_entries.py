@@ -49,7 +49,7 @@ def check_entry(entry: TuneEntry, inputs: TuningInputs) -> None:
     tuning.guarantee(tuning.steps())
 
 
-def make(
+def tune_entry(
     entry: TuneEntry, inputs: TuningInputs, base: LanguageModel, states: epath.Path, *, progress: bool
 ) -> TunedEntry:
     """`states` is the folder of checkpoints."""

@@ -5,8 +5,9 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from etils import epath
 
@@ -16,7 +17,7 @@ from jaxpriv.adapters.audit import plan_attacks, prepare_measurements, run_audit
 from jaxpriv.adapters.config import TuneConfig, TuneEntry
 from jaxpriv.adapters.inputs import AuditInputs, load_tuned, views_of
 from jaxpriv.adapters.releases import check_release, is_tuned
-from jaxpriv.adapters.tuning_entries import TunedEntry, check_entry, exports, make
+from jaxpriv.adapters.tuning_entries import TunedEntry, check_entry, exports, tune_entry
 from jaxpriv.adapters.tuning_inputs import TuningInputs, load_tuning_inputs
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.errors import located, require
@@ -33,9 +34,9 @@ from jaxpriv.progress import track
 from jaxpriv.report.join import join_reports
 from jaxpriv.report.remedies import Remedy
 from jaxpriv.report.report import Report
-from jaxpriv.runs.folder import MODELS, WEIGHT_FOLDERS, begin_run, exporting, write_report
-from jaxpriv.runs.store import Store, pieces_of
-from jaxpriv.storage import as_path, downloaded
+from jaxpriv.runs.folder import RunFolder, open_run
+from jaxpriv.runs.names import MODELS, WEIGHT_FOLDERS
+from jaxpriv.storage import downloaded
 from jaxpriv.tuning.traps import prepare_trap
 from jaxpriv.verdict.exposure import Exposure, measure_exposure
 
@@ -44,153 +45,191 @@ SPLIT_FORMAT = 1
 _NO_EPSILON = "CWRF starts from weights that were tuned without noise, so its DP-SGD gives no ε."
 
 
-@dataclass(frozen=True)
-class _Run:
-    command: str
-    inputs: TuningInputs
-    folder: epath.Path
-    candidates: int
-    progress: bool
+Command = Literal["tune", "defend"]
 
-    @property
-    def store(self) -> Store:
-        return pieces_of(self.folder)
-
-    @property
-    def states(self) -> epath.Path:
-        return self.folder / "checkpoints"
+# The home of the entry that `tune` hands out: the run's folder itself.
+_TOP = "."
 
 
 def run_entries(
-    command: str,
+    command: Command,
     entries: Sequence[TuneEntry],
-    start: epath.Path,
+    config_folder: epath.Path,
     data: Source | None,
-    out: epath.Path | None,
+    run: RunFolder,
+    *,
     progress: bool,
 ) -> Report:
-    """For `tune` the first entry's weights go into `out` itself. Without `out`, all is deleted at the end."""
-    hosts.require_folder(out)
+    """Tunes, exports and audits each entry, and writes the report on all of them.
+
+    Args:
+        command: For `tune`, the first entry's weights go into the run's folder itself, and its verdict is the run's.
+        entries: The tunings. They share their base, their records and their split.
+        config_folder: Where the config's relative paths start.
+        data: The records, in place of the config's `data.source`.
+        run: If it has no folder, a temporary one is used, since weights are audited from their files.
+        progress: Whether to show progress on standard error.
+    """
+    hosts.require_folder(run.path)
     check_names(entries)
-    with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as given:
-        folder = as_path(given)
-        homes = {entry.name: f"{MODELS}/{entry.folder}" for entry in entries}
-        if command == "tune":
-            homes[entries[0].name] = "."
-        with track("Loading", None, shown=progress):
-            inputs = load_tuning_inputs(entries, start, data)
-            _check(entries, inputs, [folder / home / name for home in homes.values() for name in WEIGHT_FOLDERS])
-        begin_run(folder, judges_its_weights=command == "tune")
-        run, done = _Run(command, inputs, folder, len(entries), progress), {}
+    with track("Loading", None, shown=progress):
+        inputs = load_tuning_inputs(entries, config_folder, data)
+    if run.path is not None:
+        return _Tunings(command, entries, inputs, run, keeps_weights=True, progress=progress).carry_out()
+    with tempfile.TemporaryDirectory() as scratch:
+        return _Tunings(command, entries, inputs, open_run(scratch), keeps_weights=False, progress=progress).carry_out()
+
+
+@dataclass(frozen=True)
+class _Audited:
+    """One entry's row in the comparison, its own report, and the records that it was audited on."""
+
+    row: Remedy
+    report: Report
+    split: Split
+
+
+@dataclass(frozen=True)
+class _Tunings:
+    command: Command
+    entries: Sequence[TuneEntry]
+    inputs: TuningInputs
+    run: RunFolder
+    keeps_weights: bool
+    progress: bool
+
+    def carry_out(self) -> Report:
+        self._check()
+        self.run.begin(judges_its_weights=self.command == "tune")
+        done = {}
         # The shorter first, since a longer tuning goes on from it.
-        for entry in sorted(entries, key=lambda entry: entry.length):
-            with located(entry.name) if len(entries) > 1 else nullcontext():
-                made, report, split = _run_entry(run, entry, homes[entry.name])
-            publishable = entry.config.method != "in_context" and not entry.config.precurious
-            row = Remedy(
-                entry.name, made.seconds, homes[entry.name] if out else None, publishable, list(entry.controls)
-            )
-            done[entry.name] = (row, report), split
-        rows, splits = zip(*(done[entry.name] for entry in entries), strict=True)
-        report = rows[0][1]
-        if len(entries) > 1 or command == "defend":
-            report = join_reports(rows, released=entries[0].name if command == "tune" else None)
-        if any(entry.lacks_controls for entry in entries):
+        for entry in sorted(self.entries, key=lambda entry: entry.length):
+            with self._naming(entry):
+                done[entry.name] = self._tune_and_audit(entry)
+        audited = [done[entry.name] for entry in self.entries]
+        report = audited[0].report
+        if len(audited) > 1 or self.command == "defend":
+            released = self.entries[0].name if self.command == "tune" else None
+            report = join_reports([(each.row, each.report) for each in audited], released=released)
+        if any(entry.lacks_controls for entry in self.entries):
             report = replace(report, notes=[*report.notes, CONTROLS_OFFER])
-        write_report(folder, report, _split_file(splits[0]))
-        return report
+        return self.run.finish(report, _split_file(audited[0].split))
 
+    def _home(self, entry: TuneEntry) -> str:
+        """Where its weights and its own report go, within the run's folder."""
+        return _TOP if self.command == "tune" and entry is self.entries[0] else f"{MODELS}/{entry.folder}"
 
-def _check(entries: Sequence[TuneEntry], inputs: TuningInputs, targets: Sequence[epath.Path]) -> None:
-    for target in targets:
-        check_replaceable(target)
-        require(
-            not inputs.folder.resolve().is_relative_to(os.fspath(target.resolve())),
-            f"{inputs.folder}: this run would replace its own base. Choose another --out.",
+    def _naming(self, entry: TuneEntry) -> AbstractContextManager[None]:
+        """Among several, a message says which entry it is about."""
+        return located(entry.name) if len(self.entries) > 1 else nullcontext()
+
+    def _check(self) -> None:
+        assert self.run.path
+        for entry, name in itertools.product(self.entries, WEIGHT_FOLDERS):
+            check_replaceable(destination := self.run.path / self._home(entry) / name)
+            require(
+                not self.inputs.folder.resolve().is_relative_to(os.fspath(destination.resolve())),
+                f"{self.inputs.folder}: this run would replace its own base. Choose another --out.",
+            )
+        for entry in self.entries:
+            with self._naming(entry):
+                check_entry(entry, self.inputs)
+
+    def _tune_and_audit(self, entry: TuneEntry) -> _Audited:
+        inputs, config, home = self.inputs, entry.config, self._home(entry)
+        entry_run = self.run.entry(home)
+        assert entry_run.path
+        assert self.run.checkpoints
+        if home != _TOP:
+            entry_run.begin(judges_its_weights=True)
+        release = Release(inputs.max_tokens, len(self.entries), "chat" if inputs.template else "alpaca")
+        base = self._trapped_base(config, entry_run, release) if config.precurious else inputs.base
+        base_folder = entry_run.path / "base" if config.precurious else inputs.folder
+        tuned = tune_entry(entry, inputs, base, self.run.checkpoints, progress=self.progress)
+        release = replace(release, dp=None if is_tuned(base_folder) else tuned.claim, base=base.hashes)
+        releases = self._export(config, tuned.model, entry_run, release)
+
+        kept = ~inputs.parts.split.member
+        kept[tuned.members] = True
+        split, texts = inputs.parts.split.of(kept), list(itertools.compress(inputs.texts, kept))
+        provenance = {"command": self.command, "base": config.base}
+        target, checks, dp = tuned.model, [IN_CONTEXT], None
+        if releases:
+            # The audit reads the files back, so that it judges just what would be published.
+            role, release = next(iter(releases.items()))
+            with downloaded(entry_run.path / role, release.files) as local:
+                target = load_tuned(base, local, whole=role == "model")
+            checks, dp = check_release(release, target, base, base_folder, split)
+            provenance[role] = os.path.normpath(f"{home}/{role}")
+        probes = config.attacks.probes(config.seed)
+        setup = ScoringSetup(target, base, inputs.tokenizer, inputs.max_tokens, views_of(split), probes)
+        checks = [
+            *check_cut(texts, split.member, chosen=True, rest_scored=False),
+            *check_own_code(base_folder),
+            *checks,
+        ]
+        loaded = AuditInputs(setup, texts, checks, dp, len(self.entries))
+        plan = plan_attacks(inputs.attacks, split, config.seed)
+        report = run_audit(
+            plan,
+            prepare_measurements(plan, loaded, split, progress=self.progress),
+            loaded,
+            split,
+            self.run.store,
+            limits=config.limits,
+            provenance=provenance | {"config": config.describe(), "epochs": entry.length},
+            notes=[*inputs.notes(), *_notes(config, inputs, tuned)],
+            exposure=self._exposure(setup),
+            progress=self.progress,
         )
-    for entry in entries:
-        with located(entry.name) if len(entries) > 1 else nullcontext():
-            check_entry(entry, inputs)
+        if home != _TOP:
+            entry_run.finish(report, _split_file(split))
+        publishable = config.method != "in_context" and not config.precurious
+        row = Remedy(entry.name, tuned.seconds, home if self.keeps_weights else None, publishable, list(entry.controls))
+        return _Audited(row, report, split)
+
+    def _export(
+        self, config: TuneConfig, model: LanguageModel, entry_run: RunFolder, release: Release
+    ) -> dict[str, Release]:
+        """What was written, by folder. The first is the one to audit."""
+        written = {}
+        with entry_run.exporting() as folder:
+            for name, files in exports(config, self.inputs, model):
+                written[name] = write_release(folder / name, files, release)
+            # Weights of an earlier run would seem to be covered by this one's report.
+            for name in WEIGHT_FOLDERS:
+                if name not in written and not (name == "base" and config.precurious):
+                    remove_release(folder / name)
+        return written
+
+    def _trapped_base(self, config: TuneConfig, entry_run: RunFolder, release: Release) -> LanguageModel:
+        """Prepares the base as a trap, writes it beside the entry's weights, and reads it back."""
+        inputs, checkpoints = self.inputs, self.run.checkpoints
+        assert checkpoints
+        auxiliary = inputs.auxiliary_examples(config.train)
+        assert config.precurious
+        label = "Preparing the base" if self.progress else None
+        trap = prepare_trap(inputs.base, auxiliary, config.precurious, config.train, config.seed, checkpoints, label)
+        with entry_run.exporting() as folder:
+            written = write_release(folder / "base", model_files(trap, inputs.folder), release)
+        with downloaded(folder / "base", written.files) as local:
+            return load_checkpoint(local, devices=inputs.base.devices)
+
+    def _exposure(self, setup: ScoringSetup) -> list[Exposure]:
+        canaries, store = self.inputs.canaries, self.run.store
+        if not canaries:
+            return []
+        models = [fingerprint_model(model) for model in setup.models.values()]
+        piece = f"{fingerprint(models, [text.ids for text in canaries.texts])}/canaries"
+        if not store.has(piece):
+            with track("Ranking the canaries", 1, shown=self.progress) as advance:
+                store.write(piece, {"losses": canaries.losses(setup.target, advance)})
+        return measure_exposure("whole", canaries.repeats, store.read(piece)["losses"])
 
 
-def _run_entry(run: _Run, entry: TuneEntry, home: str) -> tuple[TunedEntry, Report, Split]:
-    inputs, config, folder = run.inputs, entry.config, run.folder / home
-    if home != ".":
-        begin_run(folder, judges_its_weights=True)
-    release = Release(inputs.max_tokens, run.candidates, "chat" if inputs.template else "alpaca")
-    base = _prepared_base(run, config, folder / "base", release)
-    made = make(entry, inputs, base, run.states, progress=run.progress)
-    base_folder = folder / "base" if config.precurious else inputs.folder
-    release, releases = replace(release, dp=None if is_tuned(base_folder) else made.claim, base=base.hashes), {}
-    with exporting(run.folder, folder):
-        for name, files in exports(config, inputs, made.model):
-            releases[name] = write_release(folder / name, files, release)
-        # Weights of an earlier run would seem to be covered by this one's report.
-        for name in set(WEIGHT_FOLDERS) - {*releases, *["base"] * bool(config.precurious)}:
-            remove_release(folder / name)
-
-    kept = ~inputs.parts.split.member
-    kept[made.members] = True
-    split, texts = inputs.parts.split.of(kept), list(itertools.compress(inputs.texts, kept))
-    # The audit reads the files back, so that it judges just what would be published.
-    target = made.model
-    if role := next(iter(releases), None):
-        with downloaded(folder / role, releases[role].files) as local:
-            target = load_tuned(base, local, whole=role == "model")
-    checks, dp = check_release(releases[role], target, base, base_folder, split) if role else ([IN_CONTEXT], None)
-    setup = ScoringSetup(
-        target, base, inputs.tokenizer, inputs.max_tokens, views_of(split), config.attacks.probes(config.seed)
-    )
-    cut = check_cut(texts, split.member, chosen=True, rest_scored=False)
-    loaded = AuditInputs(setup, texts, [*cut, *check_own_code(base_folder), *checks], dp, run.candidates)
-    plan = plan_attacks(inputs.attacks, split, config.seed)
-    given = {
-        "command": run.command,
-        "base": config.base,
-        **({role: os.path.normpath(f"{home}/{role}")} if role else {}),
-    }
-    report = run_audit(
-        plan,
-        prepare_measurements(plan, loaded, split, progress=run.progress),
-        loaded,
-        split,
-        run.store,
-        limits=config.limits,
-        provenance=given | {"config": config.describe(), "epochs": entry.length},
-        notes=[*inputs.notes(), *_notes(config, inputs, made)],
-        exposure=_exposure(run, setup),
-        progress=run.progress,
-    )
-    if home != ".":
-        write_report(folder, report, _split_file(split))
-    return replace(made, model=inputs.base), report, split
-
-
-def _prepared_base(run: _Run, config: TuneConfig, folder: epath.Path, release: Release) -> LanguageModel:
-    inputs = run.inputs
-    if not config.precurious:
-        return inputs.base
-    auxiliary, label = inputs.auxiliary_examples(config.train), "Preparing the base" if run.progress else None
-    trap = prepare_trap(inputs.base, auxiliary, config.precurious, config.train, config.seed, run.states, label)
-    with exporting(run.folder, folder.parent):
-        written = write_release(folder, model_files(trap, inputs.folder), release)
-    with downloaded(folder, written.files) as local:
-        return load_checkpoint(local, devices=inputs.base.devices)
-
-
-def _exposure(run: _Run, setup: ScoringSetup) -> list[Exposure]:
-    if not (canaries := run.inputs.canaries):
-        return []
-    models, ids = [*map(fingerprint_model, setup.models.values())], [each.ids for each in canaries.texts]
-    if not run.store.has(piece := f"{fingerprint(models, ids)}/canaries"):
-        with track("Ranking the canaries", 1, shown=run.progress) as advance:
-            run.store.write(piece, {"losses": canaries.losses(setup.target, advance)})
-    return measure_exposure("whole", canaries.repeats, run.store.read(piece)["losses"])
-
-
-def _notes(config: TuneConfig, inputs: TuningInputs, made: TunedEntry) -> Iterator[str]:
-    if len(made.members) < inputs.parts.split.member.sum():
-        yield f"Only the {len(made.members):,} members that it was shown are audited."
+def _notes(config: TuneConfig, inputs: TuningInputs, tuned: TunedEntry) -> Iterator[str]:
+    if len(tuned.members) < inputs.parts.split.member.sum():
+        yield f"Only the {len(tuned.members):,} members that it was shown are audited."
     if config.cwrf and config.defense:
         yield _NO_EPSILON
     if config.precurious:

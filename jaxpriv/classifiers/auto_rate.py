@@ -39,7 +39,8 @@ def pilot_orders(stages: Stages, entry: Entry) -> list[Order]:
     real = replace(entry, config=replace(entry.config, cwrf=replace(entry.config.cwrf, mask="pve")))
     logits = stages.measurements(entry.config.model, entry.config.train).logits
     finals = [
-        stages.final(each, False) for each in (undefended(entry.config), *(at_rate(real, rate) for rate in RATES))
+        stages.final(each, for_target=False)
+        for each in (undefended(entry.config), *(at_rate(real, rate) for rate in RATES))
     ]
     return [Order(job, stage, [logits], entry.name) for stage in finals for job in stages.splits.pilots]
 

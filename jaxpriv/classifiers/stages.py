@@ -39,7 +39,7 @@ class Measurements:
 class Stages:
     """Builds each distinct stage and measurement once, so that it is traced once however many entries share it.
 
-    A stage is for the shadows or, with `target`, for the one target, whose training set may have another size.
+    A stage is for the shadows or, with `for_target`, for the one target, whose training set may have another size.
     """
 
     def __init__(self, inputs: Inputs, splits: Splits) -> None:
@@ -50,25 +50,33 @@ class Stages:
         self.final = cache(self._final)
         self._tuning, self._own = cache(self._fine_tuning), cache(self._own_recipe)
 
-    def _final(self, entry: Entry, target: bool) -> Stage:
+    def _final(self, entry: Entry, *, for_target: bool) -> Stage:
         config = entry.config
         if entry.own_recipe:
             return self._own(config.model)
         if not (cwrf := config.cwrf):
-            if target and self.inputs.has_target and config == undefended(self.inputs.config).config:
+            if for_target and self.inputs.has_target and config == undefended(self.inputs.config).config:
                 return self.supplied()
-            return self._trained(config.model, config.train, config.defense, target)
+            return self._trained(config.model, config.train, config.defense, for_target=for_target)
         assert cwrf.rate != "auto"
         edit = entry.edit or Edit(cwrf.rate, "highest" if cwrf.mask == "pve" else "random")
-        built, needs = self.model(config.model), self._trained_and_initial(config.model, config.train, target)
-        scores = [self.scores(config, cwrf, target)] if edit.needs_scores else []
+        built, needs = (
+            self.model(config.model),
+            self._trained_and_initial(config.model, config.train, for_target=for_target),
+        )
+        scores = [self.scores(config, cwrf, for_target=for_target)] if edit.needs_scores else []
         edited = Stage(edit.recipe(built.shapes), (*needs, *scores))
         tuning = cwrf.tuning(config.train)
-        return Stage(self._tuning(config.model, tuning, config.defense, target), (edited,), built.shapes, stored=True)
+        return Stage(
+            self._tuning(config.model, tuning, config.defense, for_target=for_target),
+            (edited,),
+            built.shapes,
+            stored=True,
+        )
 
-    def scores(self, config: AuditConfig, cwrf: CwrfSettings, target: bool) -> Stage:
+    def scores(self, config: AuditConfig, cwrf: CwrfSettings, *, for_target: bool) -> Stage:
         held_out = cwrf.reference == "held_out" and cwrf.kl_weight > 0
-        return self._scores(config.model, config.train, cwrf.score_options(), held_out, target)
+        return self._scores(config.model, config.train, cwrf.score_options(), held_out=held_out, for_target=for_target)
 
     def _model(self, settings: ModelSettings) -> BuiltModel:
         return self.inputs.model(settings, self.splits.examples)
@@ -95,16 +103,18 @@ class Stages:
         )
         return Stage(recipe, (), like, stored=True)
 
-    def _train(self, model: ModelSettings, train: TrainSettings, defense: Defense, target: bool) -> Stage:
-        method = self._method(model, train, defense, target)
+    def _train(self, model: ModelSettings, train: TrainSettings, defense: Defense, *, for_target: bool) -> Stage:
+        method = self._method(model, train, defense, for_target=for_target)
         recipe = Training(method, self.inputs.optimizer(train, method.setup.steps))
         return Stage(recipe, (), method.setup.shapes, stored=True)
 
-    def _fine_tuning(self, model: ModelSettings, train: TrainSettings, defense: Defense, target: bool) -> Training:
-        method = self._method(model, train, defense, target)
+    def _fine_tuning(
+        self, model: ModelSettings, train: TrainSettings, defense: Defense, *, for_target: bool
+    ) -> Training:
+        method = self._method(model, train, defense, for_target=for_target)
         return fine_tuning(method, self.inputs.optimizer(train, method.setup.steps, decaying=True))
 
-    def _initialise(self, model: ModelSettings, supplied: bool) -> Stage:
+    def _initialise(self, model: ModelSettings, *, supplied: bool) -> Stage:
         built = self.model(model)
         if not supplied:
             return Stage(initial_weights(built.model), (), built.shapes)
@@ -116,28 +126,32 @@ class Stages:
         )
         return Stage(Supplied(initial), (), built.shapes)
 
-    def _trained_and_initial(self, model: ModelSettings, train: TrainSettings, target: bool) -> tuple[Stage, Stage]:
-        if not (target and self.inputs.has_target):
-            return self._trained(model, train, Defense(), target), self._initial(model, False)
+    def _trained_and_initial(
+        self, model: ModelSettings, train: TrainSettings, *, for_target: bool
+    ) -> tuple[Stage, Stage]:
+        if not (for_target and self.inputs.has_target):
+            return self._trained(model, train, Defense(), for_target=for_target), self._initial(model, supplied=False)
         require(
             (model, train) == (self.inputs.config.model, self.inputs.config.train),
             "CWRF starts from the target, so its entry cannot replace `model` or `train`. Set the fine-tuning's "
             "epochs, batch_size and learning_rate under `cwrf`.",
         )
-        return self.supplied(), self._initial(model, True)
+        return self.supplied(), self._initial(model, supplied=True)
 
     def _score(
-        self, model: ModelSettings, train: TrainSettings, options: ScoreOptions, held_out: bool, target: bool
+        self, model: ModelSettings, train: TrainSettings, options: ScoreOptions, *, held_out: bool, for_target: bool
     ) -> Stage:
         built, splits = self.model(model), self.splits
         reference = np.flatnonzero(splits.reference & held_out)
-        recipe = Scoring(built.model, built.shapes, options, reference, math.floor(self._members(target)))
-        needs = self._trained_and_initial(model, train, target)
+        recipe = Scoring(
+            built.model, built.shapes, options, reference, math.floor(self._members(for_target=for_target))
+        )
+        needs = self._trained_and_initial(model, train, for_target=for_target)
         return Stage(recipe, needs, score_shapes(built.shapes), stored=True)
 
-    def _method(self, model: ModelSettings, train: TrainSettings, defense: Defense, target: bool) -> Method:
+    def _method(self, model: ModelSettings, train: TrainSettings, defense: Defense, *, for_target: bool) -> Method:
         built, splits = self.model(model), self.splits
-        members = self._members(target)
+        members = self._members(for_target=for_target)
         setup = TrainingSetup(
             built.model,
             built.shapes,
@@ -150,8 +164,8 @@ class Stages:
         )
         return defense.method(setup)
 
-    def _members(self, target: bool) -> float:
-        return float(len(self.splits.jobs[0].members) if target else self.splits.pool.sum() / 2)
+    def _members(self, *, for_target: bool) -> float:
+        return float(len(self.splits.jobs[0].members) if for_target else self.splits.pool.sum() / 2)
 
 
 def at_rate(entry: Entry, rate: float) -> Entry:

@@ -15,8 +15,7 @@ from jaxpriv.classifiers.inputs import Inputs
 from jaxpriv.classifiers.splits import Splits, draw_splits
 from jaxpriv.classifiers.stages import Stages, at_rate
 from jaxpriv.errors import located, require
-from jaxpriv.report.report import Report
-from jaxpriv.runs.folder import begin_run, report_once
+from jaxpriv.runs.folder import RunFolder
 from jaxpriv.runs.store import Store, pieces_of
 from jaxpriv.sweep.orders import Order, Sweep, ancestry, plan_sweep
 from jaxpriv.sweep.run import run_sweep
@@ -142,16 +141,12 @@ def prepare_study(
     return Study(stages, variants, _plan(stages, variants, more, store), pilots)
 
 
-def run_study(
-    study: Study, folder: epath.Path | None, conclude: Callable[[Study], Report], *, progress: bool
-) -> Report:
-    """Trains and measures all that the store lacks. `conclude` then makes the report, and writes it."""
-    hosts.require_folder(folder)
-    if folder is not None:
-        begin_run(folder)
+def run_study(study: Study, run: RunFolder, *, progress: bool) -> Study:
+    """Begins the run, and trains and measures all that its store lacks."""
+    hosts.require_folder(run.path)
+    run.begin()
     study = choose_rates(study, progress=progress)
-    study = replace(study, trained=run_sweep(study.sweep, progress=progress))
-    return report_once(folder, lambda: conclude(study))
+    return replace(study, trained=run_sweep(study.sweep, progress=progress))
 
 
 def choose_rates(study: Study, *, progress: bool) -> Study:
@@ -190,11 +185,11 @@ def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, 
     on_targets = on_shadows + [meters.gradnorm] * ("gradnorm" in on_outputs)
 
     if splits.paired:
-        orders = [Order(job, stages.final(resolved, False), on_targets, label) for job in splits.jobs]
+        orders = [Order(job, stages.final(resolved, for_target=False), on_targets, label) for job in splits.jobs]
     else:
-        target = stages.final(resolved, True) if compared else stages.supplied()
+        target = stages.final(resolved, for_target=True) if compared else stages.supplied()
         orders = [Order(splits.jobs[0], target, on_targets, label)]
-        orders += [Order(job, stages.final(resolved, False), on_shadows, label) for job in splits.jobs[1:]]
+        orders += [Order(job, stages.final(resolved, for_target=False), on_shadows, label) for job in splits.jobs[1:]]
 
     first, exported = orders[0].stage, None
     built, trains_anew = stages.model(config.model), any(map(_trains_anew, {each.stage for each in orders}))

@@ -35,10 +35,10 @@ def on_several_hosts(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: value for name, flag in flags.items() if (value := arguments.pop(name)) is not flag.default}
         if not given:
             return command(**arguments)
-        from jaxpriv.runs.folder import attempted
+        from jaxpriv.runs.folder import open_run
 
         # Before joining, so that processes which never meet do not leave an earlier pass standing.
-        attempted(arguments.get("out") or None)
+        open_run(arguments.get("out") or None)
         require(not arguments.get("shard"), "--shard is for workers that run apart. Give it with no coordinator.")
         with jaxpriv.distributed(**given):
             try:

@@ -5,12 +5,12 @@ from typing import Any
 
 from jaxpriv.classifiers.attacking import audit_variant
 from jaxpriv.classifiers.inputs import Data, Objects, Optimizer, load_inputs
-from jaxpriv.classifiers.study import Study, prepare_audit, run_study
+from jaxpriv.classifiers.study import prepare_audit, run_study
 from jaxpriv.compute.model import PyTree
 from jaxpriv.inputs.config.document import Config
 from jaxpriv.models.catalog import ModelSource
 from jaxpriv.report.report import Report
-from jaxpriv.runs.folder import attempted, write_report
+from jaxpriv.runs.folder import open_run
 from jaxpriv.storage import PathLike
 from jaxpriv.training.augment import Augment
 from jaxpriv.training.method import Loss
@@ -52,14 +52,9 @@ def audit(
     Raises:
         InputError: If the input cannot be used, or a model diverges.
     """
-    folder = attempted(out)
+    run = open_run(out)
     objects = Objects(data, model, optimizer, loss, augment, recipe, target, members)
-    study = prepare_audit(load_inputs(config, overrides, objects), folder)
-
-    def conclude(done: Study) -> Report:
-        report = audit_variant(done, done.variants[0], "audit", progress=progress).report
-        if folder is not None:
-            write_report(folder, report)
-        return report
-
-    return run_study(study, folder, conclude, progress=progress)
+    study = run_study(prepare_audit(load_inputs(config, overrides, objects), run.path), run, progress=progress)
+    return run.by_the_first(
+        lambda: run.finish(audit_variant(study, study.variants[0], "audit", progress=progress).report)
+    )

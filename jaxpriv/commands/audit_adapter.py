@@ -14,8 +14,8 @@ from jaxpriv.language.hf.sizing import DevicesPerModel
 from jaxpriv.language.measurements.setup import TextAttackSettings
 from jaxpriv.progress import track
 from jaxpriv.report.report import Report
-from jaxpriv.runs.folder import attempted, begin_run, write_report
-from jaxpriv.runs.store import FolderStore, pieces_of
+from jaxpriv.runs.folder import open_run
+from jaxpriv.runs.store import FolderStore
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.verdict.limits import Limits
 
@@ -80,7 +80,7 @@ def audit_adapter(
     Raises:
         InputError: If the input cannot be used, or the adapter does not fit its base or changes nothing.
     """
-    folder = attempted(out)
+    run = open_run(out)
     given = {role: str(name) for role, name in (("adapter", adapter), ("model", model)) if name is not None}
     require(
         len(given) + in_context == 1, "give the tuned weights as either --adapter or --model, or else --in-context."
@@ -106,20 +106,17 @@ def audit_adapter(
         )
         cache = None if base_cache is None else FolderStore(as_path(base_cache))
         measurements = prepare_measurements(plan, loaded, records, progress=progress, base_cache=cache)
-    if folder is not None:
-        own = any(as_path(name).resolve().parent == folder.resolve() for name in given.values())
-        begin_run(folder, judges_its_weights=own)
+    homes = [as_path(name).resolve().parent for name in given.values()]
+    run.begin(judges_its_weights=run.path is not None and run.path.resolve() in homes)
     report = run_audit(
         plan,
         measurements,
         loaded,
         records,
-        pieces_of(folder),
+        run.store,
         limits=limits,
         provenance={"command": "audit-adapter", "base": str(base), **given},
         show_text=show_text,
         progress=progress,
     )
-    if folder is not None:
-        write_report(folder, report)
-    return report
+    return run.finish(report)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jaxpriv.compute.cluster import joined
-from jaxpriv.runs.folder import attempted
+from jaxpriv.runs.folder import open_run
 from jaxpriv.storage import PathLike
 
 
@@ -33,6 +33,6 @@ def distributed(
     Raises:
         InputError: If the arguments cannot be used, or another process refuses its input.
     """
-    attempted(out)
+    open_run(out)
     with joined(coordinator, processes, process_id, cluster=cluster, peer_timeout=peer_timeout):
         yield

@@ -9,7 +9,8 @@ from jaxpriv.report.advice import next_steps
 from jaxpriv.report.comparison import Row, overall
 from jaxpriv.report.join import judge_entries
 from jaxpriv.report.report import Report
-from jaxpriv.runs.folder import is_superseded, read_report
+from jaxpriv.runs.folder import is_superseded
+from jaxpriv.runs.report_files import read_report
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.rules import Verdict, judge

@@ -6,10 +6,10 @@ from typing import Any, Literal
 from etils import epath
 
 from jaxpriv.adapters.config import is_tuning
+from jaxpriv.classifiers.defending import prepare_defense
 from jaxpriv.classifiers.inputs import Objects, load_inputs
 from jaxpriv.classifiers.study import Study, prepare_audit
-from jaxpriv.commands.defend import prepare_defense
-from jaxpriv.commands.weights import prepare_weights
+from jaxpriv.classifiers.weight_study import prepare_weights
 from jaxpriv.errors import require
 from jaxpriv.inputs.config.document import Config, read_config, read_once
 

@@ -9,7 +9,7 @@ from jaxpriv.classifiers.study import choose_rates
 from jaxpriv.commands.sweeps import Command, prepare_command
 from jaxpriv.errors import InputError, require
 from jaxpriv.inputs.config.document import Config
-from jaxpriv.runs.folder import note_attempt
+from jaxpriv.runs.folder import open_run
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.sweep.run import run_work
 from jaxpriv.sweep.shards import parse_shard
@@ -40,11 +40,11 @@ def train_shard(
             "the work of a training function of your own is never reused, so a shard's would be lost.",
         )
         sweep = part.of(choose_rates(study, progress=progress).sweep)
-    except InputError:
-        note_attempt(folder)
+    except InputError:  # Refused input must not leave an earlier pass standing.
+        open_run(folder)
         raise
     # A shard that comes late, and finds nothing to do, leaves the report standing.
     if (work := prepare_work(sweep)) is None:
         return 0
-    note_attempt(folder)
+    open_run(folder)
     return run_work(sweep, work, progress=progress)

@@ -8,7 +8,7 @@ from jaxpriv.adapters.tuning_run import run_entries
 from jaxpriv.inputs.config.document import Config, read_config
 from jaxpriv.inputs.texts.records import Source
 from jaxpriv.report.report import Report
-from jaxpriv.runs.folder import attempted
+from jaxpriv.runs.folder import open_run
 from jaxpriv.storage import PathLike
 
 
@@ -32,6 +32,6 @@ def tune(
     Raises:
         InputError: If the input cannot be used, the tuning does not fit in memory, or it diverges.
     """
-    folder = attempted(out)
-    entries, start = read_config(config, overrides, parse_tuning)
-    return run_entries("tune", entries, start, data, folder, progress)
+    run = open_run(out)
+    entries, config_folder = read_config(config, overrides, parse_tuning)
+    return run_entries("tune", entries, config_folder, data, run, progress=progress)

@@ -39,7 +39,7 @@ _SLACK = 4
 
 
 @dataclass(frozen=True)
-class Subjects:
+class RecoveryInputs:
     """`shots` are those of the config's that there are pairs and room for. `checks` are about the base."""
 
     model: LanguageModel
@@ -52,7 +52,7 @@ class Subjects:
     checks: list[Check]
 
 
-def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Subjects:
+def load_recovery_inputs(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> RecoveryInputs:
     files = (start / as_path(name) for name in config.general_text)
     texts = [record.written for path in files for record in read_records(path, "general_text", {})]
     adapter, twin = (find_model(name, start)[1] if name else None for name in (config.adapter, config.control.base))
@@ -93,7 +93,7 @@ def load_subjects(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> Sub
     asker = Asker(tokenizer, frame, longest, joined({"lora": form.fixed["lora"]}, form.start)["lora"])
     tokenizer_folder = adapter if adapter and has_tokenizer(adapter) else folder
     checks = check_revision(config.base, folder, revision) + check_own_code(folder)
-    return Subjects(model, folder, tokenizer_folder, other, asker, shots, text, checks)
+    return RecoveryInputs(model, folder, tokenizer_folder, other, asker, shots, text, checks)
 
 
 def _same_weights(model: LanguageModel, other: LanguageModel) -> bool:

@@ -1,223 +1,188 @@
-"""A run's folder: writing the report into it, and reading a finished one back."""
+"""The life of a run's folder: supersede, begin, reuse, finish.
 
-import hashlib
-import json
+No folder may show a pass for input that was refused, for a run that stopped, or for weights that another run wrote.
+So every command goes through the same steps:
+
+    run = open_run(out)     # An earlier pass there no longer counts, even if the input is now refused.
+    ...                     # Read and check the input.
+    run.begin()             # From here on the folder is unfinished. `run.store` keeps the costly work.
+    ...
+    return run.finish(report)
+"""
+
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from etils import epath
 
-from jaxpriv.errors import InputError, blamed_on, located, require
+from jaxpriv.errors import InputError, require
 from jaxpriv.hosts import by_the_first, team
-from jaxpriv.report.decoding import decode_report
-from jaxpriv.report.report import REPORT_SCHEMA, Report
-from jaxpriv.report.spreadsheet import table_bytes
-from jaxpriv.storage import PathLike, as_path, check_format, write_whole
-from jaxpriv.verdict.scores import AttackScores, decode_scores, encode_scores
-from jaxpriv.verdict.subject_names import SUBJECTS
+from jaxpriv.report.report import Report
+from jaxpriv.runs.names import CHECKPOINT_FILE, MODELS, RELEASE_FILE, STATE_FILE, WEIGHT_FOLDERS
+from jaxpriv.runs.report_files import OPTIONAL_FILES, file_digest, read_report, report_files
+from jaxpriv.runs.state import NO_WRITER, RunState, read_state, write_state
+from jaxpriv.runs.store import Store, pieces_of
+from jaxpriv.storage import PathLike, as_path, write_whole
 
-RUN_FORMAT = 1
-
-# Holds a run of its own for each entry of `defend`.
-MODELS = "models"
-# The folders that `tune` writes weights to, each with this file.
-WEIGHT_FOLDERS, RELEASE_FILE = ("adapter", "model", "base"), "jaxpriv.json"
-# The list of files beside an exported classifier.
-CHECKPOINT_FILE = "checkpoint.json"
-
-_STATE = "run.json"
-_STATE_OPENING = f'{{\n "jaxpriv_run_format": {RUN_FORMAT},'.encode()
 # Tells this process from any other that writes into the same folder.
 _WRITER = uuid.uuid4().hex
-_NO_WRITER = "none"
 _CROSSED = (
     "another run has begun here, so the weights may not be those that were audited. Let it finish, or run this one "
     "again with another --out."
 )
-_OPTIONAL_FILES = (
-    "guesses.npz",
-    "scores.csv",
-    "canary_scores.csv",
-    *(f"{subject}_scores.csv" for subject in SUBJECTS),
-    "weight_scores.npz",
-    "pairs.csv",
-    "texts.json",
-)
 
 
-def begin_run(folder: epath.Path, *, judges_its_weights: bool = False) -> None:
-    """Marks the folder as unfinished, so that an earlier report there is not mistaken for this run's."""
-    writer = _begin(folder, judges_its_weights)
-    require(
-        team().index == 0 or _read_state(folder).get("writer") == writer,
-        f"{folder}: this process does not see what process 0 wrote there. Give a bucket, or a disk that all share.",
-    )
+@dataclass
+class RunFolder:
+    """Where a command keeps its work and writes its report.
 
+    Attributes:
+        path: None if nothing is to be kept. Every step then does nothing, so commands need not ask.
+        outer: For an entry of a comparison, the folder of the whole run.
+    """
 
-@by_the_first
-def _begin(folder: epath.Path, judges_its_weights: bool) -> str:
-    for name in () if judges_its_weights else WEIGHT_FOLDERS:
+    path: epath.Path | None
+    outer: epath.Path | None = None
+    _begun: bool = field(default=False, init=False)
+
+    @cached_property
+    def store(self) -> Store:
+        """Finished work, of this run and of earlier ones."""
+        return pieces_of(self.path)
+
+    @property
+    def checkpoints(self) -> epath.Path | None:
+        """Where tunings save their states."""
+        return None if self.path is None else self.path / "checkpoints"
+
+    def entry(self, home: str) -> "RunFolder":
+        """The run of its own that an entry has in the subfolder `home`."""
+        return RunFolder(None if self.path is None else self.path / home, outer=self.path)
+
+    def begin(self, *, judges_its_weights: bool = False) -> None:
+        """Marks the folder as unfinished, so that an earlier report there is not mistaken for this run's.
+
+        Args:
+            judges_its_weights: Whether the report will be about the tuned weights in this very folder. If not, the
+                folder may hold none, since they would seem to have its verdict.
+        """
+        if self.path is None:
+            return
+        writer = _begin(self.path, judges_its_weights=judges_its_weights)
         require(
-            not (folder / name / RELEASE_FILE).exists(),
-            f"{folder / name}: these tuned weights would seem to have this run's verdict. Choose another --out.",
+            team().index == 0 or _state(self.path).writer == writer,
+            f"{self.path}: this process does not see what process 0 wrote there. Give a bucket, or a disk that all "
+            "share.",
         )
-    _write_state(folder, finished=False, files=_read_state(folder).get("files", {}), writer=_WRITER)
-    return _WRITER
+        self._begun = True
+
+    @contextmanager
+    def exporting(self, *, judges_its_weights: bool = True) -> Iterator[epath.Path]:
+        """Gives the folder for writing weights into. No other run's report covers them afterwards."""
+        assert self.path is not None
+        whole_run = self.outer or self.path
+        _supersede(whole_run)
+        self.begin(judges_its_weights=judges_its_weights)
+        yield self.path
+        _end_export(whole_run, self.path)
+
+    def finish(self, report: Report, more: Mapping[str, bytes] | None = None) -> Report:
+        """Writes the report and `more` files, marks the folder as finished, and returns the report.
+
+        Any weights that it speaks of must have been written under `exporting`.
+        """
+        if not self._begun:
+            self.begin()
+        if self.path is not None:
+            _write_report(self.path, report, more or {})
+        return report
+
+    def by_the_first(self, conclude: Callable[[], Report]) -> Report:
+        """Only the first process calls `conclude`, which must `finish` the run. The others read what it wrote."""
+        reports: list[Report] = []
+        by_the_first(lambda: reports.append(conclude()))()
+        return reports[0] if reports or self.path is None else read_report(self.path)
 
 
-@contextmanager
-def exporting(run: epath.Path, home: epath.Path, *, judges_its_weights: bool = True) -> Iterator[None]:
-    """For writing weights into `home`, which is the folder `run` or lies in it. No other run's report covers them."""
-    _supersede(run)
-    begin_run(home, judges_its_weights=judges_its_weights)
-    yield
-    _end_export(run, home)
-
-
-@by_the_first
-def _end_export(run: epath.Path, home: epath.Path) -> None:
-    _supersede(run)
-    if (state := _read_state(home))["writer"] != _WRITER:
-        # Nobody can tell whose weights these are, so the other run must not report on them either.
-        _write_state(home, finished=False, files=state["files"], writer=_NO_WRITER)
-        raise InputError(f"{home}: {_CROSSED}")
-
-
-def attempted(out: PathLike | None) -> epath.Path | None:
-    """A command's folder, if it has one, after `note_attempt`."""
+def open_run(out: PathLike | None) -> RunFolder:
+    """A command's first step. Input that it then refuses cannot inherit the pass of an earlier run in `out`."""
     if out is None:
-        return None
-    note_attempt(folder := as_path(out))
-    return folder
+        return RunFolder(None)
+    _supersede_with_entries(path := as_path(out))
+    return RunFolder(path)
+
+
+def is_superseded(folder: epath.Path) -> bool:
+    return _state(folder).superseded
+
+
+def _state(folder: epath.Path) -> RunState:
+    return read_state(folder) or RunState()
 
 
 @by_the_first
-def note_attempt(folder: epath.Path) -> None:
-    """Marks a finished run as followed by another, so that input which is then refused cannot inherit its pass."""
-    if _read_state(folder):
+def _supersede_with_entries(folder: epath.Path) -> None:
+    if read_state(folder):
         _supersede(folder)
-        for exported in folder.glob(f"{MODELS}/*/{_STATE}"):
-            note_attempt(exported.parent)
+        for entry in folder.glob(f"{MODELS}/*/{STATE_FILE}"):
+            _supersede_with_entries(entry.parent)
 
 
 @by_the_first
 def _supersede(folder: epath.Path) -> None:
-    if (state := _read_state(folder)) and state["finished"] and not state["superseded"]:
-        _write_state(folder, finished=True, files=state["files"], superseded=True, writer=state["writer"])
-
-
-def is_superseded(folder: epath.Path) -> bool:
-    return _read_state(folder)["superseded"]
-
-
-def report_once(folder: epath.Path | None, make: Callable[[], Report]) -> Report:
-    """`make` also writes the report. Only the first process calls it, and the others read what it wrote."""
-    made: list[Report] = []
-    by_the_first(lambda: made.append(make()))()
-    return made[0] if made or folder is None else read_report(folder)
+    state = _state(folder)
+    if state.finished and not state.superseded:
+        write_state(folder, replace(state, superseded=True))
 
 
 @by_the_first
-def write_report(folder: epath.Path, report: Report, more: Mapping[str, bytes] | None = None) -> None:
-    """Any weights that it speaks of must have been written under `exporting`."""
-    files = {
-        **(_score_files(report) if report._attack_scores else {}),
-        "report.html": report.to_html().encode(),
-        "report.json": _json_bytes(report.to_dict()),
-        **(more or {}),
-    }
-    weights = [CHECKPOINT_FILE, *(f"{name}/{RELEASE_FILE}" for name in WEIGHT_FOLDERS)]
-    for home in (folder, *(folder / name for name in _homes(report))):
-        ours = _read_state(home).get("writer") in (None, _WRITER)
-        require(ours or not any((home / name).exists() for name in weights), f"{home}: {_CROSSED}")
-    begin_run(folder, judges_its_weights=True)
+def _begin(folder: epath.Path, *, judges_its_weights: bool) -> str:
+    if not judges_its_weights:
+        for name in WEIGHT_FOLDERS:
+            require(
+                not (folder / name / RELEASE_FILE).exists(),
+                f"{folder / name}: these tuned weights would seem to have this run's verdict. Choose another --out.",
+            )
+    write_state(folder, RunState(files=_state(folder).files, writer=_WRITER))
+    return _WRITER
+
+
+@by_the_first
+def _end_export(whole_run: epath.Path, home: epath.Path) -> None:
+    _supersede(whole_run)
+    state = _state(home)
+    if state.writer != _WRITER:
+        # Nobody can tell whose weights these are, so the other run must not report on them either.
+        write_state(home, RunState(files=state.files, writer=NO_WRITER))
+        raise InputError(f"{home}: {_CROSSED}")
+
+
+@by_the_first
+def _write_report(folder: epath.Path, report: Report, more: Mapping[str, bytes]) -> None:
+    files = {**report_files(report), **more}
+    for home in (folder, *(folder / name for name in _entry_folders(report))):
+        _require_our_weights(home)
+    _begin(folder, judges_its_weights=True)
     for name, content in files.items():
         write_whole(folder / name, content)
-    for name in (_read_state(folder)["files"].keys() & _OPTIONAL_FILES) - files.keys():
+    for name in (_state(folder).files.keys() & OPTIONAL_FILES) - files.keys():
         (folder / name).unlink(missing_ok=True)
-    digests = {name: _digest(content) for name, content in files.items()}
-    _write_state(folder, finished=True, files=digests, writer=_WRITER)
+    digests = {name: file_digest(content) for name, content in files.items()}
+    write_state(folder, RunState(finished=True, files=digests, writer=_WRITER))
 
 
-def _homes(report: Report) -> list[str]:
+def _require_our_weights(home: epath.Path) -> None:
+    if _state(home).writer not in (None, _WRITER):
+        listings = [CHECKPOINT_FILE, *(f"{name}/{RELEASE_FILE}" for name in WEIGHT_FOLDERS)]
+        require(not any((home / name).exists() for name in listings), f"{home}: {_CROSSED}")
+
+
+def _entry_folders(report: Report) -> list[str]:
     """The folders in which its entries' weights lie."""
     rows: list[Any] = [row for each in (report.comparison, report.remedies) if each for row in each.entries]
     rows += report.recovery.trials if report.recovery else []
     return [row.folder for row in rows if row.folder not in (None, ".")]
-
-
-def read_report(folder: epath.Path) -> Report:
-    require(folder.is_dir(), f"{folder}: there is no such folder. Give the --out folder of a finished run.")
-    state = _read_state(folder)
-    require(state, f"{folder}: it holds no {_STATE}. Give the whole --out folder of a finished run.")
-    require(
-        state["finished"],
-        f"{folder / _STATE}: the last run did not finish, so any report here is from an earlier one. Run it again.",
-    )
-
-    def read(name: str) -> bytes:
-        content = (folder / name).read_bytes() if (folder / name).exists() else b""
-        require(
-            _digest(content) == state["files"].get(name), "it is missing, or has changed since the run. Run it again."
-        )
-        return content
-
-    with located(folder / "report.json"):
-        content = json.loads(read("report.json"))
-        check_format(content.pop("schema"), REPORT_SCHEMA)
-    if not (names := [subject["name"] for subject in content["subjects"]]):
-        return decode_report(content, {})
-    with located(folder / "guesses.npz"):
-        attack_scores = decode_scores(read("guesses.npz"), len(names))
-    return decode_report(content, dict(zip(names, attack_scores, strict=True)))
-
-
-def _score_files(report: Report) -> dict[str, bytes]:
-    (_, attack_scores), *others = report._attack_scores.items()
-    files = {
-        "guesses.npz": encode_scores(list(report._attack_scores.values())),
-        "scores.csv": _scores_csv(attack_scores.ordinary),
-    }
-    if not (report.comparison or report.remedies):
-        files |= {f"{name}_scores.csv": _scores_csv(own) for name, own in others}
-    return files | ({"canary_scores.csv": _scores_csv(attack_scores.canaries)} if attack_scores.canaries else {})
-
-
-def _read_state(folder: epath.Path) -> dict[str, Any]:
-    path = folder / _STATE
-    with blamed_on(f"{folder}: it cannot be read", "Check the path, and that you may use it."):
-        if not path.exists():
-            return {}
-        content = path.read_bytes()
-    # Where files cannot be renamed, a kill can cut this one off.
-    if _STATE_OPENING.startswith(content[: len(_STATE_OPENING)]) and b"\n}" not in content:
-        return {"finished": False, "superseded": False, "files": {}, "writer": _NO_WRITER}
-    with located(path), blamed_on("this is not jaxpriv's record of a run", "Move it away, or choose another folder."):
-        state = json.loads(content)
-        check_format(state["jaxpriv_run_format"], RUN_FORMAT)
-        flags = {"finished": state["finished"] is True, "superseded": bool(state.get("superseded"))}
-        return flags | {"files": dict(state["files"]), "writer": state.get("writer")}
-
-
-def _write_state(
-    folder: epath.Path, *, finished: bool, files: dict[str, str], superseded: bool = False, writer: str | None
-) -> None:
-    state = {"jaxpriv_run_format": RUN_FORMAT, "finished": finished, "superseded": superseded, "files": files}
-    write_whole(folder / _STATE, _json_bytes(state | {"writer": writer}))
-
-
-def _json_bytes(content: dict[str, Any]) -> bytes:
-    return (json.dumps(content, indent=1, allow_nan=False) + "\n").encode()
-
-
-def _digest(content: bytes) -> str:
-    # Version control may change a text file's line ends, and that changes no figure.
-    return hashlib.sha256(content.replace(b"\r\n", b"\n") if content.startswith(b"{") else content).hexdigest()
-
-
-def _scores_csv(attack_scores: AttackScores) -> bytes:
-    """The first target's scores, at full precision."""
-    scores = {attack: values[0].tolist() for attack, values in attack_scores.scores.items()}
-    return table_bytes(attack_scores.ids.tolist(), {"member": attack_scores.member[0].astype(int).tolist()} | scores)

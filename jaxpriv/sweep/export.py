@@ -8,7 +8,7 @@ from etils import epath
 from jaxpriv.compute.model import Weights
 from jaxpriv.compute.saving import save_tree
 from jaxpriv.errors import blamed_on, listing, located, require
-from jaxpriv.runs.folder import CHECKPOINT_FILE
+from jaxpriv.runs.names import CHECKPOINT_FILE
 from jaxpriv.storage import check_format, list_files, write_whole
 
 CHECKPOINT_FORMAT = 1

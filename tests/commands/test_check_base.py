@@ -73,12 +73,12 @@ def test_a_changed_setting_fails_and_other_key_names_do_not(tmp_path):
         ({"sliding_window": 4}, "sliding_window"),
     ],
 )
-def test_equal_tensors_that_transformers_would_load_as_another_model_fail(tmp_path, config, setup):
+def test_equal_tensors_that_transformers_would_load_as_another_model_fail(tmp_path, config, key):
     def with_a_head(tensors):
         return tensors | {"lm_head.weight": tensors["transformer.wte.weight"].copy()}
 
     report = check(tmp_path, with_a_head, config=config)
-    assert (report.verdict, report.changed_tensors, report.base_check.settings[0]) == ("fail", [], setup)
+    assert (report.verdict, report.changed_tensors, report.base_check.settings[0]) == ("fail", [], key)
 
 
 @pytest.mark.parametrize("side", [0, 1])

@@ -11,8 +11,8 @@ from flax import nnx
 
 import jaxpriv
 from jaxpriv.classifiers.auto_rate import RATES, choose_rate
+from jaxpriv.classifiers.defending import prepare_defense
 from jaxpriv.classifiers.inputs import Objects
-from jaxpriv.commands.defend import prepare_defense
 from jaxpriv.models import mlp
 from jaxpriv.report.comparison import overall, recommend
 from jaxpriv.seeds import Purpose, generator

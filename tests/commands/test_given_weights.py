@@ -10,7 +10,7 @@ import jaxpriv
 from jaxpriv.classifiers.caveats import assumptions
 from jaxpriv.classifiers.inputs import Objects, load_inputs
 from jaxpriv.classifiers.study import prepare_audit
-from jaxpriv.commands.weights import prepare_weights
+from jaxpriv.classifiers.weight_study import prepare_weights
 from tests.cases import blobs
 
 X, Y = blobs(2400, (40,))

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxpriv
+from jaxpriv.classifiers.defending import prepare_defense
 from jaxpriv.classifiers.inputs import Objects
-from jaxpriv.commands.defend import prepare_defense
 from jaxpriv.defenses.catalog import DEFENSES
 from jaxpriv.sweep.run import run_sweep
 from tests.cases import blobs, small_config

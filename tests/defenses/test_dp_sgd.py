@@ -11,8 +11,8 @@ from jax.flatten_util import ravel_pytree
 
 import jaxpriv
 from jaxpriv.classifiers.caveats import dp_notes
+from jaxpriv.classifiers.defending import prepare_defense
 from jaxpriv.classifiers.inputs import Objects
-from jaxpriv.commands.defend import prepare_defense
 from jaxpriv.compute.gradients import factored_grads
 from jaxpriv.compute.model import Model, Weights, cross_entropy
 from jaxpriv.compute.trees import shapes

@@ -12,6 +12,7 @@ from etils import epath
 import jaxpriv
 from jaxpriv.language.hf.release import Release, write_release
 from jaxpriv.runs import folder as run_folder
+from jaxpriv.runs.folder import RunFolder, open_run
 from jaxpriv.training.loop import TrainState
 from jaxpriv.tuning.checkpoints import Checkpoint, Checkpoints
 from tests.cases import ROOT, outputs
@@ -36,28 +37,33 @@ def as_another_run(monkeypatch, action, *arguments):
 
 @pytest.mark.parametrize(("sample", "home"), [("defend", "models/dp"), ("remedies", "models/b-dp")])
 def test_no_report_speaks_of_an_entry_that_another_run_replaced(sample, home, tmp_path, monkeypatch):
-    run = epath.Path(shutil.copytree(ROOT / f"tests/report/format-1-{sample}", tmp_path / "run"))
-    report = jaxpriv.gate(run)
-    run_folder.begin_run(run / home, judges_its_weights=True)
-    run_folder.write_report(run, report)
-    as_another_run(monkeypatch, lambda: run_folder.begin_run(run / home, judges_its_weights=True))
+    report = jaxpriv.gate(shutil.copytree(ROOT / f"tests/report/format-1-{sample}", tmp_path / "run"))
+    run = open_run(tmp_path / "run")
+    run.entry(home).begin(judges_its_weights=True)
+    run.finish(report)
+    as_another_run(monkeypatch, lambda: run.entry(home).begin(judges_its_weights=True))
     with pytest.raises(jaxpriv.InputError, match=f"{home}: another run has begun"):
-        run_folder.write_report(run, report)
+        run.finish(report)
 
 
 def test_an_export_ends_the_pass_of_a_run_that_finished_before_it(tmp_path):
-    run = epath.Path(tmp_path)
-    assert jaxpriv.gate(run).verdict == "pass"
-    with run_folder.exporting(run, run / "models/one"), pytest.raises(jaxpriv.InputError, match="an earlier one"):
-        jaxpriv.gate(run)
+    entry = RunFolder(epath.Path(tmp_path)).entry("models/one")
+    assert jaxpriv.gate(tmp_path).verdict == "pass"
+    with entry.exporting(), pytest.raises(jaxpriv.InputError, match="an earlier one"):
+        jaxpriv.gate(tmp_path)
 
 
 def test_an_export_that_outlasts_a_whole_other_run_ends_both(passed, tmp_path, monkeypatch):
-    run = epath.Path(tmp_path)
-    with pytest.raises(jaxpriv.InputError, match="another run has begun"), run_folder.exporting(run, run):
-        as_another_run(monkeypatch, run_folder.write_report, run, passed)
+    with pytest.raises(jaxpriv.InputError, match="another run has begun"), open_run(tmp_path).exporting():
+        as_another_run(monkeypatch, lambda: open_run(tmp_path).finish(passed))
     with pytest.raises(jaxpriv.InputError, match="did not finish"):
-        jaxpriv.gate(run)
+        jaxpriv.gate(tmp_path)
+
+
+def test_a_report_on_something_else_is_not_written_beside_tuned_weights(passed, tmp_path):
+    write_release(tmp_path / "adapter", [("adapter_model.safetensors", b"weights")], Release(64, 1, "alpaca"))
+    with pytest.raises(jaxpriv.InputError, match="would seem to have this run's verdict"):
+        open_run(tmp_path).finish(passed)
 
 
 def test_a_refused_shard_inherits_no_pass(tmp_path):
@@ -79,7 +85,7 @@ def test_a_record_of_the_run_that_was_cut_off_is_an_unfinished_run(size, passed,
     (tmp_path / "run.json").write_bytes((tmp_path / "run.json").read_bytes()[:size])
     with pytest.raises(jaxpriv.InputError, match="did not finish"):
         jaxpriv.gate(tmp_path)
-    run_folder.write_report(epath.Path(tmp_path), passed)
+    open_run(tmp_path).finish(passed)
     assert jaxpriv.gate(tmp_path).verdict == "pass"
 
 

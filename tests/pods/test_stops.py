@@ -189,10 +189,10 @@ def test_a_second_writer_cannot_swap_the_secret_weights_that_were_measured(tmp_p
 
 
 def test_no_report_is_written_beside_weights_that_another_run_may_have_replaced(unbroken, tmp_path, monkeypatch):
-    folder = epath.Path(tmp_path)
-    run_folder.begin_run(folder)
+    run = run_folder.open_run(tmp_path)
+    run.begin()
     (tmp_path / "checkpoint.json").write_text("{}")
     monkeypatch.setattr(run_folder, "_WRITER", "an earlier run")
     with pytest.raises(jaxpriv.InputError, match="another run has begun"):
-        run_folder.write_report(folder, unbroken)
+        run.finish(unbroken)
     assert not (tmp_path / "report.json").exists()

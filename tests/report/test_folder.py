@@ -6,7 +6,7 @@ from etils import epath
 
 import jaxpriv
 from jaxpriv.language.hf.release import read_release
-from jaxpriv.runs.folder import begin_run
+from jaxpriv.runs.folder import RunFolder
 from jaxpriv.sweep.export import check_replaceable
 from jaxpriv.sweep.supplied import read_checkpoint
 from tests.cases import ROOT, outputs
@@ -25,7 +25,7 @@ def test_ids_stay_text_in_a_spreadsheet(run):
 
 
 def test_the_gate_refuses_a_report_older_than_the_last_run(run):
-    begin_run(epath.Path(run))
+    RunFolder(epath.Path(run)).begin()
     with pytest.raises(jaxpriv.InputError, match="did not finish"):
         jaxpriv.gate(run)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from jaxpriv.errors import InputError, located, require
 from jaxpriv.inputs.bounds import bounded_json
-from jaxpriv.runs.folder import RELEASE_FILE
+from jaxpriv.runs.names import RELEASE_FILE
 from jaxpriv.storage import PathLike, as_path, read_text
 
 TOKENIZER_FILES = (

@@ -17,7 +17,7 @@ from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.hosts import by_the_first
 from jaxpriv.language.hf.export import json_bytes
 from jaxpriv.language.hf.hub import NAMED_TEMPLATES, file_hashes, read_settings
-from jaxpriv.runs.folder import RELEASE_FILE
+from jaxpriv.runs.names import RELEASE_FILE
 from jaxpriv.storage import (
     PathLike,
     as_path,

@@ -1,0 +1,58 @@
+"""The audit of a language model from the log-probabilities that it and its base gave in any framework. No JAX."""
+
+from collections.abc import Iterator, Sequence
+
+from jaxpriv.adapters.imported_tokens import PROBE_NEEDS, check_imported, choose_imported_attacks, not_run
+from jaxpriv.adapters.report import Scored, build_language_report, check_measured
+from jaxpriv.attacks.token_scores import score_texts
+from jaxpriv.errors import require
+from jaxpriv.progress import track
+from jaxpriv.report.report import Report
+from jaxpriv.signals.imported_tokens import ImportedText, TokenReader
+from jaxpriv.signals.tokens import TokenSignals
+from jaxpriv.verdict.limits import Limits, ReportSettings
+
+_SPAN_TOKENS = 32
+
+
+def audit_saved_log_probs(
+    reader: TokenReader, attacks: Sequence[str], limits: Limits, shown: ReportSettings, *, progress: bool
+) -> Report:
+    names = choose_imported_attacks(attacks, reader.given)
+    views = _score(reader, names, progress=progress)
+    for scored in views:
+        member = reader.split.member[scored.counts > 0]
+        what = "an answer's token" if scored.view == "answers" else "a token"
+        require(member.any() and not member.all(), f"an audit needs both members and non-members with {what} to score.")
+    check_measured(views)
+    return build_language_report(
+        views,
+        names,
+        list(check_imported(views, reader.given)),
+        limits=limits,
+        span_tokens=_SPAN_TOKENS,
+        notes=[*reader.notes, *not_run(reader.given)],
+        provenance={"command": "attack", "arrays": sorted(reader.given), "data_sha256": reader.content_hash},
+        settings=shown,
+    )
+
+
+def _score(reader: TokenReader, attacks: Sequence[str], *, progress: bool) -> list[Scored]:
+    count, has_text = len(reader.split.ids), "texts" in reader.given
+    texts: dict[int, ImportedText] = {}
+    with track("Scoring", count, shown=progress) as advance:
+
+        def records() -> Iterator[tuple[int, ImportedText, TokenSignals]]:
+            for place, text, signals in reader.records():
+                texts[place] = text
+                advance(1)
+                yield place, text, signals
+
+        measured = score_texts(records(), count, reader.views, attacks, _SPAN_TOKENS)
+    if not reader.given.issuperset(PROBE_NEEDS):
+        del measured["completions"]
+    ordered = [texts[place] for place in range(len(texts))]
+    return [
+        Scored(view, reader.split, ordered, {key: values[row] for key, values in measured.items()}, has_text=has_text)
+        for row, view in enumerate(reader.views)
+    ]

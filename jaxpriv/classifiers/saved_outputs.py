@@ -1,0 +1,37 @@
+"""The audit of a classifier from the outputs that it and its shadows gave in any framework. No JAX."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxpriv.attacks.choosing import choose_classifier_attacks
+from jaxpriv.attacks.settings import AttackSettings
+from jaxpriv.classifiers.report import Records, build_report, run_attacks
+from jaxpriv.progress import track
+from jaxpriv.report.report import Report
+from jaxpriv.signals.imported import Models, import_signals
+from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.limits import Limits, ReportSettings
+
+
+def audit_saved_logits(
+    models: Models, settings: AttackSettings, limits: Limits, shown: ReportSettings, *, progress: bool
+) -> Report:
+    with track("Reading", 1, shown=progress) as advance:
+        imported = import_signals(models, advance)
+    signals, truth = imported.signals, imported.truth
+    names, notes = choose_classifier_attacks(
+        settings, signals.member, signals.population, paired=False, has_weights=False
+    )
+    no_canaries = np.zeros(len(truth.ids), bool)
+    records = Records(truth.ids, truth.labels, truth.groups, no_canaries, truth.class_names)
+    return build_report(
+        signals,
+        records,
+        run_attacks(signals, records, names, settings, progress=progress),
+        limits=limits,
+        settings=shown,
+        notes=imported.notes + notes,
+        provenance={"command": "attack", "attacks": dataclasses.asdict(settings), "data_sha256": imported.content_hash},
+        more_checks=[Check("target", True, detail, limits_a_pass=True) for detail in models.assumed],
+    )

@@ -1,0 +1,87 @@
+"""A report as the files of a run's folder, and a finished run's files as a report."""
+
+import hashlib
+import json
+
+from etils import epath
+
+from jaxpriv.errors import InputError, located, require
+from jaxpriv.report.decoding import decode_report
+from jaxpriv.report.report import REPORT_SCHEMA, Report
+from jaxpriv.report.spreadsheet import table_bytes
+from jaxpriv.runs.names import STATE_FILE
+from jaxpriv.runs.state import read_state
+from jaxpriv.storage import check_format
+from jaxpriv.verdict.scores import AttackScores, decode_scores, encode_scores
+from jaxpriv.verdict.subject_names import SUBJECTS
+
+# Only some reports have these, so an earlier run's must not stay beside a later report.
+OPTIONAL_FILES = (
+    "guesses.npz",
+    "scores.csv",
+    "canary_scores.csv",
+    *(f"{subject}_scores.csv" for subject in SUBJECTS),
+    "weight_scores.npz",
+    "pairs.csv",
+    "texts.json",
+)
+
+
+def report_files(report: Report) -> dict[str, bytes]:
+    """The content of each file, by name."""
+    files = _score_files(report) if report._attack_scores else {}
+    content = json.dumps(report.to_dict(), indent=1, allow_nan=False)
+    return files | {"report.html": report.to_html().encode(), "report.json": f"{content}\n".encode()}
+
+
+def file_digest(content: bytes) -> str:
+    # Version control may change a text file's line ends, and that changes no figure.
+    return hashlib.sha256(content.replace(b"\r\n", b"\n") if content.startswith(b"{") else content).hexdigest()
+
+
+def read_report(folder: epath.Path) -> Report:
+    """The report of a finished run, with its scores. Refuses a file that has changed since."""
+    require(folder.is_dir(), f"{folder}: there is no such folder. Give the --out folder of a finished run.")
+    state = read_state(folder)
+    if state is None:
+        raise InputError(f"{folder}: it holds no {STATE_FILE}. Give the whole --out folder of a finished run.")
+    require(
+        state.finished,
+        f"{folder / STATE_FILE}: the last run did not finish, so any report here is from an earlier one. Run it again.",
+    )
+
+    def read(name: str) -> bytes:
+        content = (folder / name).read_bytes() if (folder / name).exists() else b""
+        unchanged = file_digest(content) == state.files.get(name)
+        require(unchanged, "it is missing, or has changed since the run. Run it again.")
+        return content
+
+    with located(folder / "report.json"):
+        content = json.loads(read("report.json"))
+        check_format(content.pop("schema"), REPORT_SCHEMA)
+    names = [subject["name"] for subject in content["subjects"]]
+    if not names:
+        return decode_report(content, {})
+    with located(folder / "guesses.npz"):
+        scores = decode_scores(read("guesses.npz"), len(names))
+    return decode_report(content, dict(zip(names, scores, strict=True)))
+
+
+def _score_files(report: Report) -> dict[str, bytes]:
+    (_, first), *others = report._attack_scores.items()
+    files = {
+        "guesses.npz": encode_scores(list(report._attack_scores.values())),
+        "scores.csv": _scores_csv(first.ordinary),
+    }
+    if not (report.comparison or report.remedies):
+        files |= {f"{subject}_scores.csv": _scores_csv(scores) for subject, scores in others}
+    if first.canaries:
+        files["canary_scores.csv"] = _scores_csv(first.canaries)
+    return files
+
+
+def _scores_csv(attack_scores: AttackScores) -> bytes:
+    """The first target's scores, at full precision."""
+    columns = {"member": attack_scores.member[0].astype(int).tolist()}
+    columns |= {attack: scores[0].tolist() for attack, scores in attack_scores.scores.items()}
+    return table_bytes(attack_scores.ids.tolist(), columns)
