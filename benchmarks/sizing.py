@@ -48,7 +48,7 @@ def sweep() -> None:
     few = Objects(
         data=(np.random.default_rng(0).random((2 * BATCH + 100, 32, 32, 3), np.float32), y[: 2 * BATCH + 100])
     )
-    stage = prepare_audit(load_inputs(config, None, few), None).sweep.orders[0].stage
+    stage = prepare_audit(load_inputs(config, None, few), None).sweep.requests[0].stage
     data = jax.ShapeDtypeStruct(x.shape, x.dtype), jax.ShapeDtypeStruct(y.shape, np.int32)
     print(f"ResNet-18, {count_entries(stage.shapes.params):,} weights, {RECORDS:,} images, batches of {BATCH}")
     for layout in (Layout(DEVICES, MODELS // DEVICES), Layout(DEVICES, 4), Layout(DEVICES, 1), Layout(2, 1, 4)):

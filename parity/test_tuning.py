@@ -17,8 +17,8 @@ from jaxpriv.language.hf.release import Release, write_release
 from jaxpriv.language.sampling import Sampling, chances
 from jaxpriv.tuning import tuner
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import full_form, lora_form, prompt_form
 from jaxpriv.tuning.settings import LoraSettings, TuneSettings
+from jaxpriv.tuning.trainable import trainable_lora, trainable_model, trainable_prompt
 from jaxpriv.tuning.tuner import Tuning
 from parity import oracle
 from parity.test_published import CASES, SMOL, fetched
@@ -81,9 +81,9 @@ def their_losses(model, tuning):
 @pytest.mark.parametrize("name", BASES)
 def test_lora_tracks_peft_for_twenty_steps_and_loads_there(name, tmp_path, monkeypatch):
     base, options = load_checkpoint(home(name)), {"rank": 4, "alpha": 12.0, "dropout": 0.0}
-    form = lora_form(base, LoraSettings(**options), np.random.default_rng(0))
-    tuning = Tuning(base, form, examples(name), TRAIN, 0)
-    start = saved(tmp_path / "start", lora_files(form.model(base, form.start, ""), name, **options))
+    trainable = trainable_lora(base, LoraSettings(**options), np.random.default_rng(0))
+    tuning = Tuning(base, trainable, examples(name), TRAIN, 0)
+    start = saved(tmp_path / "start", lora_files(trainable.model(base, trainable.start, ""), name, **options))
     tuned, losses = our_run(tuning, monkeypatch)
     assert len(losses) == 20
     np.testing.assert_allclose(losses, their_losses(oracle.load(home(name), start), tuning), rtol=0, atol=1e-3)
@@ -100,7 +100,7 @@ def test_lora_tracks_peft_for_twenty_steps_and_loads_there(name, tmp_path, monke
 @pytest.mark.parametrize("name", BASES[:-1])
 def test_full_tuning_tracks_pytorch(name, monkeypatch):
     base = load_checkpoint(home(name))
-    tuning = Tuning(base, full_form(base), examples(name), TRAIN, 0)
+    tuning = Tuning(base, trainable_model(base), examples(name), TRAIN, 0)
     theirs = their_losses(oracle.load(home(name)), tuning)
     np.testing.assert_allclose(our_run(tuning, monkeypatch)[1], theirs, rtol=0, atol=1e-3)
 
@@ -108,9 +108,9 @@ def test_full_tuning_tracks_pytorch(name, monkeypatch):
 @pytest.mark.parametrize("name", ["gpt2", "opt-projected", "qwen2"])
 def test_a_soft_prompt_tracks_peft_and_loads_both_ways(name, tmp_path, monkeypatch):
     base = load_checkpoint(home(name))
-    form = prompt_form(base, 5, np.random.default_rng(0))
-    tuning = Tuning(base, form, examples(name), TRAIN, 0)
-    start = saved(tmp_path / "start", prompt_files(form.model(base, form.start, ""), str(home(name))))
+    trainable = trainable_prompt(base, 5, np.random.default_rng(0))
+    tuning = Tuning(base, trainable, examples(name), TRAIN, 0)
+    start = saved(tmp_path / "start", prompt_files(trainable.model(base, trainable.start, ""), str(home(name))))
     theirs = peft.PeftModel.from_pretrained(oracle.load(home(name)), start).eval()
     theirs.prompt_encoder.requires_grad_()
     np.testing.assert_allclose(our_run(tuning, monkeypatch)[1], their_losses(theirs, tuning), rtol=0, atol=1e-3)
@@ -124,8 +124,10 @@ def test_a_soft_prompt_tracks_peft_and_loads_both_ways(name, tmp_path, monkeypat
 
 def test_a_part_of_the_modules_is_named_so_that_peft_adapts_just_those(tmp_path):
     base = load_checkpoint(home("gpt2"))
-    form = lora_form(base, LoraSettings(exclude=("mlp",)), np.random.default_rng(0))
-    folder = saved(tmp_path, lora_files(form.model(base, form.start, ""), "", rank=16, alpha=32, dropout=0.05))
+    trainable = trainable_lora(base, LoraSettings(exclude=("mlp",)), np.random.default_rng(0))
+    folder = saved(
+        tmp_path, lora_files(trainable.model(base, trainable.start, ""), "", rank=16, alpha=32, dropout=0.05)
+    )
     assert json.loads((folder / "adapter_config.json").read_text())["target_modules"] == ["attn.c_proj", "c_attn"]
     assert len(oracle.load(home("gpt2"), folder).targeted_module_names) == 4
 

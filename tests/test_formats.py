@@ -136,7 +136,7 @@ def test_an_unfinished_models_states_open():
 @pytest.mark.slow
 def test_an_unfinished_model_trains_on_to_the_weights_that_were_stored(tmp_path, monkeypatch):
     # The fingerprint follows the release of JAX, and the content does not.
-    monkeypatch.setattr("jaxpriv.sweep.orders.Sweep.name", lambda *_: sample("format-1-stopped/pieces/*").name)
+    monkeypatch.setattr("jaxpriv.sweep.plan.Sweep.name", lambda *_: sample("format-1-stopped/pieces/*").name)
     steps = []
     monkeypatch.setattr(loop_recipe, "_check_losses", lambda *given: steps.append(given[2]))
     run = shutil.copytree(SAMPLES / "format-1-stopped", tmp_path / "run")

@@ -67,7 +67,7 @@ def test_each_setting_of_a_defence_names_other_work(defense, changes):
         sweep = prepare_audit(
             load_inputs(SWEEP | {"defense": defense | change}, None, Objects(data=blobs())), None
         ).sweep
-        return sweep.name(sweep.orders[0].job, sweep.orders[0].stage)
+        return sweep.name(sweep.requests[0].job, sweep.requests[0].stage)
 
     assert len({name(), name(), *(name(**{key: value}) for key, value in changes.items())}) == 1 + len(changes)
 

@@ -28,14 +28,14 @@ def lay_out(folder: Path, config: dict[str, Any], x: np.ndarray, y: np.ndarray, 
     config = config | {"data": {"source": "data.npz"}, "shadows": {"count": max(models + models % 2, 4)}}
     (folder / "config.yaml").write_text(json.dumps(config))
     study = plan_study(folder / "config.yaml")
-    orders, examples = study.sweep.orders[:models], study.sweep.examples
-    method, arrays = orders[0].stage.recipe.method, {}
+    requests, examples = study.sweep.requests[:models], study.sweep.examples
+    method, arrays = requests[0].stage.recipe.method, {}
     setup, steps = method.setup, steps or method.setup.steps
     start = jax.jit(lambda key: fresh_weights(setup.model, key, (examples.x[:2],))[0])
-    for number, order in enumerate(orders):
-        key, random = order.job.random()
+    for number, request in enumerate(requests):
+        key, random = request.job.random()
         arrays |= {f"{number}/{path}": leaf for path, leaf in by_path(start(key).params).items()}
-        arrays[f"{number}/batches"] = np.array([*itertools.islice(method.batches(order.job.members, random), steps)])
+        arrays[f"{number}/batches"] = np.array([*itertools.islice(method.batches(request.job.members, random), steps)])
     np.savez(folder / "models.npz", x=examples.x, y=examples.y, audited=~study.splits.population, **arrays)
 
     def total(params: Any, state: Any, x: jax.Array) -> jax.Array:

@@ -18,8 +18,8 @@ from jaxpriv.language.hf.checkpoint import is_stacked, load_checkpoint, read_arc
 from jaxpriv.language.hf.hub import find_folder
 from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.language.transformer import parameter_shapes
-from jaxpriv.tuning.forms import lora_form
 from jaxpriv.tuning.settings import LoraSettings
+from jaxpriv.tuning.trainable import trainable_lora
 
 _OURS, _THEIRS = "benchmarks.speed.our_language", "benchmarks.speed.torch_language"
 
@@ -82,7 +82,7 @@ def lay_out_tuning(folder: Path, arguments: Namespace) -> tuple[dict, float]:
     home, random = find_folder(arguments.base), np.random.default_rng(0)
     base, options = load_checkpoint(home), {"base": str(home), "steps": 2, "dropout": 2e-5}
     ids = random.integers(base.architecture.vocabulary, size=(16, 65)).astype(np.int32)
-    start = lora.modules(lora_form(base, LoraSettings(), np.random.default_rng(0)).start["lora"])
+    start = lora.modules(trainable_lora(base, LoraSettings(), np.random.default_rng(0)).start["lora"])
     downs = {
         paths[0]: own["down"][layer] if is_stacked(module) else own["down"]
         for module, own in sorted(start.items())

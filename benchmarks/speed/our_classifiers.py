@@ -12,16 +12,16 @@ from benchmarks.speed.side import COMPARED_STEPS
 from benchmarks.training import plan_study
 from jaxpriv.compute.model import Weights
 from jaxpriv.compute.trees import by_path, from_paths
-from jaxpriv.sweep.schedule import run_in_lanes
+from jaxpriv.sweep.schedule import run_in_threads
 from jaxpriv.sweep.work import prepare_work
 
 
 def steps(folder: Path, models: int, noise: float | None = None) -> Callable:
     """Trains as a sweep does. The answer is how far each weight moved."""
     sweep, given = plan_study(folder / "config.yaml").sweep, np.load(folder / "models.npz")
-    if noise is not None:
-        sweep.orders[0].stage.recipe.method.dp["noise_multiplier"] = noise
-    work, count = prepare_work(replace(sweep, orders=sweep.orders[:models])), len(given["0/batches"])
+    if noise is not None:  # Set after the accounting, which has no use for so faint a noise.
+        object.__setattr__(sweep.requests[0].stage.recipe.method.dp, "noise_multiplier", noise)
+    work, count = prepare_work(replace(sweep, requests=sweep.requests[:models])), len(given["0/batches"])
     (trainer,) = work.trainers.values()
 
     def train_all(steps: int) -> dict:
@@ -31,7 +31,7 @@ def steps(folder: Path, models: int, noise: float | None = None) -> Callable:
             weights = trainer.train(work.groups[number].jobs, (), lambda _: None, steps=steps)
             trained[number] = jax.block_until_ready(weights.params)
 
-        run_in_lanes(train, range(models), work.lanes)
+        run_in_threads(train, range(models), work.threads)
         return trained
 
     def answer(trained: dict) -> np.ndarray:
@@ -52,7 +52,7 @@ def steps(folder: Path, models: int, noise: float | None = None) -> Callable:
 
 def pve(folder: Path, batch: int, steps: int, kl_weight: float, rate: float) -> Callable:
     """With just one batch of each kind of record, every step takes them all."""
-    setup = plan_study(folder / "config.yaml").sweep.orders[0].stage.recipe.method.setup
+    setup = plan_study(folder / "config.yaml").sweep.requests[0].stage.recipe.method.setup
     given = dict(np.load(folder / "models.npz"))
     like, x, y = setup.shapes.params, given["x"], given["y"]
     weights = [from_paths({path: given[f"{number}/{path}"] for path in by_path(like)}, like) for number in (0, 1)]

@@ -1,32 +1,35 @@
 """jaxpriv's side of the rows on language models, where that is not a whole command."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from jaxpriv.dp.guarantee import DpGuarantee
 from jaxpriv.language import lora
 from jaxpriv.language.generation import generate
 from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import lora_form
 from jaxpriv.tuning.settings import LoraSettings, PrivacySettings, TuneSettings
+from jaxpriv.tuning.trainable import trainable_lora
 from jaxpriv.tuning.tuner import Tuning
 
 
 class _Harmless(Tuning):
     """Does all of DP-SGD's work, with a bound and noise that leave the plain answer."""
 
-    def guarantee(self, steps: int) -> dict:
-        return super().guarantee(steps) | {"clip": 1e3, "noise_multiplier": 1e-15}
+    @property
+    def guarantee(self) -> DpGuarantee:
+        return replace(super().guarantee, clip=1e3, noise_multiplier=1e-15)
 
 
 def tuning(folder: Path, base: str, steps: int, dropout: float, private: bool = False) -> Callable:
     """With as many records as a batch holds, Poisson sampling takes them all. The answer is the `up` factors."""
     model, ids = load_checkpoint(Path(base)), np.load(folder / "tuning.npz")["ids"]
-    form = lora_form(model, LoraSettings(dropout=dropout), np.random.default_rng(0))
+    trainable = trainable_lora(model, LoraSettings(dropout=dropout), np.random.default_rng(0))
     examples = [Example(row, np.ones(len(row) - 1, bool)) for row in ids]
-    given = model, form, examples, TuneSettings(steps, len(ids), max_grad_norm=None), 0
+    given = model, trainable, examples, TuneSettings(steps, len(ids), max_grad_norm=None), 0
     job = _Harmless(*given, PrivacySettings(noise_multiplier=1.0)) if private else Tuning(*given)
 
     def run() -> np.ndarray:

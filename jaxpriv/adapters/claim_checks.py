@@ -1,10 +1,10 @@
 """Checking what the folder of tuned weights claims of their differential privacy."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
 
+from jaxpriv.dp.guarantee import allows_publishing
 from jaxpriv.inputs.texts.split import Split
+from jaxpriv.language.hf.release import Claim
 from jaxpriv.report.wording import epsilon
 from jaxpriv.verdict.checks import Check
 
@@ -12,23 +12,28 @@ from jaxpriv.verdict.checks import Check
 _TOLERANCE = 1.01
 
 
-def check_claim(claim: Mapping[str, Any], recomputed: float, split: Split) -> tuple[Check, bool]:
-    """Also says whether the claim may be repeated. Nothing can show that the training ran as claimed."""
+def check_claim(claim: Claim, split: Split) -> tuple[Check, Claim | None]:
+    """The check, and the claim with its ε computed anew if a report may repeat it.
+
+    Nothing can show that the training ran as claimed.
+    """
     groups = [record.group for record, member in zip(split.records, split.member, strict=True) if member]
     sizes = Counter(group or number for number, group in enumerate(groups))
-    said = f"The weights claim ε = {epsilon(claim['epsilon'])} per {claim['unit']}"
-    if recomputed > _TOLERANCE * claim["epsilon"]:
-        fault = f"but their own noise, sampling rate and steps give {recomputed:.3g}"
-    elif claim["delta"] >= 1 / claim["units"]:
-        fault = f"but a δ of {claim['delta']:g} would allow whole records to be published"
-    elif claim["unit"] == "group" and not any(groups):
+    recomputed = claim.after(claim.steps)
+    said = f"The weights claim ε = {epsilon(claim.epsilon)} per {claim.unit}"
+    if recomputed.epsilon > _TOLERANCE * claim.epsilon:
+        fault = f"but their own noise, sampling rate and steps give {recomputed.epsilon:.3g}"
+    elif allows_publishing(claim.delta, claim.units):
+        fault = f"but a δ of {claim.delta:g} would allow whole records to be published"
+    elif claim.unit == "group" and not any(groups):
         fault = "but these records have no group, so it cannot be checked that a group is a person"
-    elif claim["unit"] == "group" and len(groups) >= claim["records"] and len(sizes) != claim["units"]:
-        fault = f"but they were tuned on {claim['units']:,} groups, and these members form {len(sizes):,}"
-    elif len(groups) > claim["records"]:
-        fault = f"but they were tuned on {claim['records']:,} records, and there are {len(groups):,} members"
-    elif claim["unit"] == "record" and (most := max(sizes.values())) > 1:
-        return Check("claim", False, f"{said}, which does not hold for a person: a group has {most:,} members."), True
+    elif claim.unit == "group" and len(groups) >= claim.records and len(sizes) != claim.units:
+        fault = f"but they were tuned on {claim.units:,} groups, and these members form {len(sizes):,}"
+    elif len(groups) > claim.records:
+        fault = f"but they were tuned on {claim.records:,} records, and there are {len(groups):,} members"
+    elif claim.unit == "record" and max(sizes.values()) > 1:
+        detail = f"{said}, which does not hold for a person: a group has {max(sizes.values()):,} members."
+        return Check("claim", False, detail), recomputed
     else:
-        return Check("claim", True, f"{said}. Computing it again agrees, and its unit fits the records."), True
-    return Check("claim", False, f"{said}, {fault}."), False
+        return Check("claim", True, f"{said}. Computing it again agrees, and its unit fits the records."), recomputed
+    return Check("claim", False, f"{said}, {fault}."), None

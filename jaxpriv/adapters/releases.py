@@ -7,7 +7,6 @@ from typing import Any
 from etils import epath
 
 from jaxpriv.adapters.claim_checks import check_claim
-from jaxpriv.defenses import accounting
 from jaxpriv.inputs.texts.split import Split
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.release import Release, same_weights
@@ -25,7 +24,7 @@ def is_tuned(base_folder: Path | epath.Path) -> bool:
 def check_release(
     release: Release | None, target: LanguageModel, base: LanguageModel, base_folder: Path | epath.Path, split: Split
 ) -> tuple[list[Check], dict[str, Any] | None]:
-    """The checks, and the guarantee if it holds up."""
+    """The checks, and `dp` of the report if the claim holds up."""
     if is_tuned(base_folder):
         return [Check("tuned_base", False, _TUNED_BASE)], None
     if release is None:
@@ -33,8 +32,7 @@ def check_release(
     if not same_weights(release.files, target.hashes):
         return [Check("release", False, f"{RELEASE_FILE} describes other weights than those beside it.")], None
     checks = [] if same_weights(release.base, base.hashes) else [Check("base", True, _OTHER_BASE, limits_a_pass=True)]
-    if not (claim := release.dp):
+    if release.dp is None:
         return checks, None
-    recomputed = accounting.epsilon(claim.noise_multiplier, claim.sampling_rate, claim.steps, claim.delta)
-    check, holds = check_claim(asdict(claim), recomputed, split)
-    return [*checks, check], asdict(claim) | {"epsilon": recomputed} if holds else None
+    check, upheld = check_claim(release.dp, split)
+    return [*checks, check], asdict(upheld) if upheld else None

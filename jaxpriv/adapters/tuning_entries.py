@@ -1,7 +1,7 @@
 """One entry of `tune` or `defend`, from its base to its weights."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from etils import epath
@@ -15,9 +15,9 @@ from jaxpriv.language.hf.prompts import check_room, with_examples
 from jaxpriv.language.hf.release import Claim
 from jaxpriv.language.hf.revision import name_and_revision
 from jaxpriv.seeds import Purpose, generator
-from jaxpriv.tuning.forms import Form, full_form, lora_form, prompt_form
 from jaxpriv.tuning.rewinding import choose_entries, fine_tuning, rewound
 from jaxpriv.tuning.settings import PrivacySettings
+from jaxpriv.tuning.trainable import Trainable, trainable_lora, trainable_model, trainable_prompt
 from jaxpriv.tuning.tuner import Tuning
 
 
@@ -45,8 +45,7 @@ def check_entry(entry: TuneEntry, inputs: TuningInputs) -> None:
         )
     if config.needs_auxiliary:
         inputs.auxiliary_examples(config.train)
-    tuning.check_memory()
-    tuning.guarantee(tuning.steps())
+    tuning.check()
 
 
 def tune_entry(
@@ -73,8 +72,8 @@ def tune_entry(
         seen, seconds = np.union1d(seen, tuned.seen), seconds + scoring + tuned.seconds
     elif tuned.dp:
         groups = [record.group for record in inputs.parts.split.of(inputs.parts.split.member).records]
-        units = len({group or row for row, group in enumerate(groups)} if tuned.dp["unit"] == "group" else groups)
-        claim = Claim(**tuned.dp, records=len(groups), units=units)
+        units = len({group or row for row, group in enumerate(groups)} if tuned.dp.unit == "group" else groups)
+        claim = Claim(**asdict(tuned.dp), records=len(groups), units=units)
     # Members with nothing to learn stay in the audit, which counts them.
     unseen = np.delete(rows, seen[seen < len(rows)])
     return TunedEntry(tuned.model, np.setdiff1d(np.flatnonzero(inputs.parts.split.member), unseen), seconds, claim)
@@ -102,17 +101,17 @@ def exports(config: TuneConfig, inputs: TuningInputs, model: LanguageModel) -> I
 
 def _tuning(config: TuneConfig, inputs: TuningInputs, base: LanguageModel) -> Tuning:
     _, examples = inputs.examples(config.train)
-    return Tuning(base, _form(config, base), examples, config.train, config.seed, _privacy(config, inputs))
+    return Tuning(base, _trainable(config, base), examples, config.train, config.seed, _privacy(config, inputs))
 
 
-def _form(config: TuneConfig, base: LanguageModel) -> Form:
+def _trainable(config: TuneConfig, base: LanguageModel) -> Trainable:
     random = generator(config.seed, Purpose.MODEL, 1)
     if config.method == "full":
-        return full_form(base)
+        return trainable_model(base)
     return (
-        lora_form(base, config.lora, random)
+        trainable_lora(base, config.lora, random)
         if config.method == "lora"
-        else prompt_form(base, config.prompt.tokens, random)
+        else trainable_prompt(base, config.prompt.tokens, random)
     )
 
 

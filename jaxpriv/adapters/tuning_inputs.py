@@ -26,8 +26,8 @@ from jaxpriv.storage import as_path
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.tuning.canaries import Canaries, draw_canaries
 from jaxpriv.tuning.examples import Example, make_example
-from jaxpriv.tuning.forms import adapted_modules
 from jaxpriv.tuning.settings import TuneSettings
+from jaxpriv.tuning.trainable import adapted_modules
 
 
 @dataclass(frozen=True)

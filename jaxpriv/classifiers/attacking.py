@@ -16,7 +16,7 @@ from jaxpriv.inputs.labelled.examples import hash_arrays
 from jaxpriv.report.report import Report
 from jaxpriv.seeds import Purpose
 from jaxpriv.signals.table import Signals, collect_signals
-from jaxpriv.sweep.orders import Order, Sweep, ancestry
+from jaxpriv.sweep.plan import ModelRequest, Sweep, ancestry
 from jaxpriv.verdict.checks import check_copies
 
 
@@ -30,13 +30,13 @@ class Audited:
 def audit_variant(study: Study, variant: Variant, command: str, *, progress: bool) -> Audited:
     """Attacks each of a sweep's models, or its one target, through any output step."""
     name = variant.entry.name if command != "audit" or study.splits.paired else "target"
-    return _audit(study, variant, name, command, variant.orders, study.splits.paired, variant.masked, progress)
+    return _audit(study, variant, name, command, variant.requests, study.splits.paired, variant.masked, progress)
 
 
 def audit_export(study: Study, variant: Variant) -> Report:
     """Attacks the exported weights alone, as whoever gets them could: with no output step."""
     assert variant.export
-    shadows = variant.orders[2 if study.splits.paired else 1 :]
+    shadows = variant.requests[2 if study.splits.paired else 1 :]
     report = _audit(
         study, variant, variant.entry.name, "defend", [variant.export, *shadows], False, False, False
     ).report
@@ -48,7 +48,7 @@ def _audit(
     variant: Variant,
     name: str,
     command: str,
-    orders: Sequence[Order],
+    requests: Sequence[ModelRequest],
     paired: bool,
     masked: bool,
     progress: bool,
@@ -56,16 +56,16 @@ def _audit(
     splits, config = study.splits, variant.entry.config
     examples, seen = splits.examples, splits.attacked
     attacks = variant.attacks_on_outputs if masked else variant.attacks
-    member = np.zeros((len(orders), len(examples)), bool)
-    for row, order in zip(member, orders, strict=True):
-        row[order.job.members] = True
-    targets = orders if paired else orders[:1]
+    member = np.zeros((len(requests), len(examples)), bool)
+    for row, request in zip(member, requests, strict=True):
+        row[request.job.members] = True
+    targets = requests if paired else requests[:1]
     measured = {
-        name: np.stack([study.sweep.measured(order, name)[seen] for order in targets])
+        name: np.stack([study.sweep.measured(request, name)[seen] for request in targets])
         for name in attacks
         if name == "gradnorm"
     }
-    logits = (_outputs(study.sweep, order, masked)[seen] for order in orders)
+    logits = (_outputs(study.sweep, request, masked)[seen] for request in requests)
     signals = collect_signals(
         logits, examples.y[seen], member[:, seen], splits.population[seen], paired=paired, measured=measured
     )
@@ -82,29 +82,33 @@ def _audit(
             *caveats.data_notes(study),
             *variant.notes,
             *caveats.cwrf_notes(study, variant),
-            *caveats.dp_notes(study, variant, secret=orders[0].job.secret),
+            *caveats.dp_notes(study, variant, secret=requests[0].job.secret),
         ],
-        provenance=_provenance(study, variant, command, orders, paired),
+        provenance=_provenance(study, variant, command, requests, paired),
         more_checks=[
             check_copies(examples.copies_across(member[0], splits.pool), len(signals.audited)),
             *caveats.assumptions(study, variant, masked=masked),
         ],
         name=name,
-        defense={"dp": variant.dp, "cwrf": caveats.describe_cwrf(study, variant)} if defended else None,
+        defense={"dp": caveats.describe_dp(variant), "cwrf": caveats.describe_cwrf(study, variant)}
+        if defended
+        else None,
     )
     return Audited(report, signals, records)
 
 
-def _outputs(sweep: Sweep, order: Order, masked: bool) -> np.ndarray:
-    logits = sweep.measured(order, "logits")
+def _outputs(sweep: Sweep, request: ModelRequest, masked: bool) -> np.ndarray:
+    logits = sweep.measured(request, "logits")
     if not masked:
         return logits
     # Shuffled, so that a record meets another random input in each model.
-    return output_step(logits, order.job.random(Purpose.OUTPUTS)[1].permutation(sweep.measured(order, "donors")))
+    return output_step(logits, request.job.random(Purpose.OUTPUTS)[1].permutation(sweep.measured(request, "donors")))
 
 
-def _provenance(study: Study, variant: Variant, command: str, orders: Sequence[Order], paired: bool) -> dict[str, Any]:
-    sweep, first, weights = study.sweep, orders[0], None
+def _provenance(
+    study: Study, variant: Variant, command: str, requests: Sequence[ModelRequest], paired: bool
+) -> dict[str, Any]:
+    sweep, first, weights = study.sweep, requests[0], None
     if not paired and first.keep:
         weights = sweep.weights(first.job, first.stage)
     elif not paired and command == "audit":
@@ -115,7 +119,7 @@ def _provenance(study: Study, variant: Variant, command: str, orders: Sequence[O
         "given_in_memory": [name for name, value in vars(study.inputs.objects).items() if value is not None],
         "data_sha256": sweep.examples.content_hash,
         **({"target_sha256": hash_arrays(*jax.tree.leaves(weights))} if weights else {}),
-        "model_fingerprints": [sweep.name(order.job, order.stage) for order in orders],
+        "model_fingerprints": [sweep.name(request.job, request.stage) for request in requests],
         "models_trained": study.trained,
         "devices": f"{jax.device_count()} x {jax.local_devices()[0].device_kind}",
     }
@@ -123,7 +127,7 @@ def _provenance(study: Study, variant: Variant, command: str, orders: Sequence[O
 
 def training_cost(study: Study, variant: Variant) -> tuple[float | None, int | None]:
     """Of one model, with the stages that it shares: seconds on one core or device, and records' gradients."""
-    orders = variant.orders if study.splits.paired else variant.orders[:1]
-    seconds = [each for order in orders if (each := study.sweep.seconds(order.job, order.stage)) is not None]
-    gradients = sum(stage.recipe.records_seen for stage in ancestry(orders[0].stage))
+    requests = variant.requests if study.splits.paired else variant.requests[:1]
+    seconds = [each for request in requests if (each := study.sweep.seconds(request.job, request.stage)) is not None]
+    gradients = sum(stage.recipe.records_seen for stage in ancestry(requests[0].stage))
     return float(np.median(seconds)) if seconds else None, None if variant.entry.own_recipe else gradients

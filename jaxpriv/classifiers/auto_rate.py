@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxpriv.classifiers.entries import Entry, undefended
 from jaxpriv.classifiers.stages import Stages, at_rate
-from jaxpriv.sweep.orders import Order, Sweep
+from jaxpriv.sweep.plan import ModelRequest, Sweep
 
 RATES = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1)
 
@@ -33,7 +33,7 @@ def choose_rate(undefended_accuracy: float, accuracies: Sequence[float], budget:
     return Choice(rate, budget, bool(within), undefended_accuracy, RATES, accuracies)
 
 
-def pilot_orders(stages: Stages, entry: Entry) -> list[Order]:
+def pilot_requests(stages: Stages, entry: Entry) -> list[ModelRequest]:
     """Each pilot undefended, and then at each rate. A random mask is a control, so it gets the rate of the real one."""
     assert entry.config.cwrf
     real = replace(entry, config=replace(entry.config, cwrf=replace(entry.config.cwrf, mask="pve")))
@@ -42,12 +42,12 @@ def pilot_orders(stages: Stages, entry: Entry) -> list[Order]:
         stages.final(each, for_target=False)
         for each in (undefended(entry.config), *(at_rate(real, rate) for rate in RATES))
     ]
-    return [Order(job, stage, [logits], entry.name) for stage in finals for job in stages.splits.pilots]
+    return [ModelRequest(job, stage, [logits], entry.name) for stage in finals for job in stages.splits.pilots]
 
 
-def read_choice(sweep: Sweep, orders: Sequence[Order], validation: np.ndarray, entry: Entry) -> Choice:
+def read_choice(sweep: Sweep, requests: Sequence[ModelRequest], validation: np.ndarray, entry: Entry) -> Choice:
     assert entry.config.cwrf
-    attack_scores = np.array([sweep.measured(order, "logits")[validation, 0].argmax(axis=1) for order in orders])
+    attack_scores = np.array([sweep.measured(request, "logits")[validation, 0].argmax(axis=1) for request in requests])
     before, *after = (attack_scores == sweep.examples.y[validation]).reshape(len(RATES) + 1, -1).mean(axis=1).tolist()
     budget = entry.config.cwrf.accuracy_budget
     return choose_rate(before, after, _DEFAULT_BUDGET if budget is None else budget)

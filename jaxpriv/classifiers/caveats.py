@@ -44,7 +44,7 @@ def assumptions(study: Study, variant: Variant, *, masked: bool) -> list[Check]:
 
 def _check_start(study: Study, variant: Variant) -> Check | None:
     """Attacks compare a model with its shadows, so they are blind to whatever all of them knew from the start."""
-    config, recipe = variant.entry.config, variant.orders[-1].stage.recipe
+    config, recipe = variant.entry.config, variant.requests[-1].stage.recipe
     models = list(recipe.first_two.values()) if isinstance(recipe, UserRecipe) else []
     if variant.given_start or (len(models) == 2 and share_a_start(*models)):
         if config.model.pretrained_elsewhere:
@@ -93,6 +93,13 @@ def cwrf_notes(study: Study, variant: Variant) -> list[str]:
             f"{study.splits.validation.sum():,} records that are neither trained on nor audited."
         )
     return notes
+
+
+def describe_dp(variant: Variant) -> dict[str, Any] | None:
+    """`dp` of a report's subject, and of an exported checkpoint."""
+    if variant.dp is None:
+        return None
+    return asdict(variant.dp) | {"start": "given" if variant.given_start else "fresh"}
 
 
 def dp_notes(study: Study, variant: Variant, *, secret: bool) -> list[str]:

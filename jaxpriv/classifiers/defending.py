@@ -8,6 +8,7 @@ from typing import Any
 from etils import epath
 
 from jaxpriv.classifiers.attacking import audit_export
+from jaxpriv.classifiers.caveats import describe_dp
 from jaxpriv.classifiers.comparing import compare_variants
 from jaxpriv.classifiers.entries import Entry, parse_comparison, undefended
 from jaxpriv.classifiers.inputs import Inputs, Objects
@@ -65,5 +66,5 @@ def _export(study: Study, run: RunFolder, variant: Variant) -> tuple[str | None,
     entry_run = run.entry(home)
     with entry_run.exporting(judges_its_weights=False) as folder:
         weights = study.sweep.weights(variant.export.job, variant.export.stage)
-        write_checkpoint(folder, weights, None if refuted else variant.dp)
+        write_checkpoint(folder, weights, None if refuted else describe_dp(variant))
     return home, entry_run.finish(report)

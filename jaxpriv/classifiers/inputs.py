@@ -134,7 +134,7 @@ class Inputs:
 
     def augmentation(self, train: TrainSettings) -> Augmentation:
         if own := self._own(train, "augment"):
-            return augment.own(own)
+            return augment.from_function(own)
         names, padding = train.built_in_augmentations, train.crop_padding or _CROP_PADDING
         return augment.built_in(crop="crop" in names, mirror="mirror" in names, padding=padding)
 

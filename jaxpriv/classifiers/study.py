@@ -3,21 +3,21 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
 
 from etils import epath
 
 from jaxpriv import hosts
 from jaxpriv.attacks.choosing import choose_classifier_attacks
-from jaxpriv.classifiers.auto_rate import RATES, Choice, pilot_orders, read_choice
+from jaxpriv.classifiers.auto_rate import RATES, Choice, pilot_requests, read_choice
 from jaxpriv.classifiers.entries import Entry, sole_entry
 from jaxpriv.classifiers.inputs import Inputs
 from jaxpriv.classifiers.splits import Splits, draw_splits
 from jaxpriv.classifiers.stages import Stages, at_rate
+from jaxpriv.dp.guarantee import DpGuarantee
 from jaxpriv.errors import located, require
 from jaxpriv.runs.folder import RunFolder
 from jaxpriv.runs.store import Store, pieces_of
-from jaxpriv.sweep.orders import Order, Sweep, ancestry, plan_sweep
+from jaxpriv.sweep.plan import ModelRequest, Sweep, ancestry, plan_sweep
 from jaxpriv.sweep.run import run_sweep
 from jaxpriv.training.loop_recipe import Training
 from jaxpriv.training.recipe import Stage
@@ -34,35 +34,35 @@ class Variant:
     """One entry's models.
 
     Attributes:
-        orders: One for each row of the splits' `member`.
+        requests: One for each row of the splits' `member`.
         export: The model whose weights are handed out, if any is.
         attacks: Those that run on the weights. `attacks_on_outputs` differ if `masked`.
-        masked: Whether HAMP's output step hides the weights of `orders`.
+        masked: Whether HAMP's output step hides the weights of `requests`.
         dp: The guarantee of the first model's training. CWRF has none: its start and mask depend on the members.
         given_start: Whether the models that are trained all hold weights that the user's model brought.
     """
 
     entry: Entry
-    orders: list[Order]
-    export: Order | None
+    requests: list[ModelRequest]
+    export: ModelRequest | None
     attacks: list[str]
     attacks_on_outputs: list[str]
     masked: bool
     notes: list[str]
     queries: int
-    dp: dict[str, Any] | None
+    dp: DpGuarantee | None
     given_start: bool
     choice: Choice | None = None
 
 
 @dataclass(frozen=True)
 class Study:
-    """`pilots` holds the orders of each entry whose rate is still to be chosen, and the sweep holds them too."""
+    """`pilots` holds the requests of each entry whose rate is still to be chosen, and the sweep holds them too."""
 
     stages: Stages
     variants: list[Variant]
     sweep: Sweep
-    pilots: dict[str, list[Order]]
+    pilots: dict[str, list[ModelRequest]]
     trained: int = 0
 
     @property
@@ -100,7 +100,7 @@ def prepare_study(
     *,
     compared: bool = True,
     export: bool = False,
-    scoring: Callable[[Stages], list[Order]] | None = None,
+    scoring: Callable[[Stages], list[ModelRequest]] | None = None,
 ) -> Study:
     """Checks all that can be checked before training, and writes nothing.
 
@@ -110,7 +110,7 @@ def prepare_study(
         entries: The variants.
         compared: Whether an entry's settings apply to a supplied target too, and not just to its shadows.
         export: Whether each entry's first model is to be handed out.
-        scoring: Gives the further orders of `weights`, which can do without shadows.
+        scoring: Gives the further requests of `weights`, which can do without shadows.
     """
     examples, cwrfs = inputs.examples(), [entry.config.cwrf for entry in entries if entry.config.cwrf]
     if scoring and inputs.config.cwrf:
@@ -134,9 +134,9 @@ def prepare_study(
             continue
         with located(f"'{entry.name}'") if compared else nullcontext():
             if entry.config.cwrf and entry.config.cwrf.rate == "auto":
-                pilots[entry.name] = pilot_orders(stages, entry)
+                pilots[entry.name] = pilot_requests(stages, entry)
             variants.append(_variant(stages, entry, RATES[-1], compared=compared, export=export))
-    more = [order for orders in pilots.values() for order in orders] + (scoring(stages) if scoring else [])
+    more = [request for requests in pilots.values() for request in requests] + (scoring(stages) if scoring else [])
     store = pieces_of(out)
     return Study(stages, variants, _plan(stages, variants, more, store), pilots)
 
@@ -153,25 +153,25 @@ def choose_rates(study: Study, *, progress: bool) -> Study:
     """Runs the pilots of each entry whose rate is still open."""
     if not study.pilots:
         return study
-    trials = replace(study.sweep, orders=[order for orders in study.pilots.values() for order in orders])
+    trials = replace(study.sweep, requests=[request for requests in study.pilots.values() for request in requests])
     run_sweep(trials, progress=progress)
     variants = [_settled(study, trials, variant) for variant in study.variants]
     return replace(study, variants=variants, sweep=_plan(study.stages, variants, [], trials.store), pilots={})
 
 
 def _settled(study: Study, trials: Sweep, variant: Variant) -> Variant:
-    if not (orders := study.pilots.get(variant.entry.name)):
+    if not (requests := study.pilots.get(variant.entry.name)):
         return variant
-    choice = read_choice(trials, orders, study.splits.validation, variant.entry)
-    options = {"compared": variant.orders[0].label is not None, "export": variant.export is not None}
+    choice = read_choice(trials, requests, study.splits.validation, variant.entry)
+    options = {"compared": variant.requests[0].label is not None, "export": variant.export is not None}
     return replace(_variant(study.stages, variant.entry, choice.rate, **options), choice=choice)
 
 
-def _plan(stages: Stages, variants: Sequence[Variant], more: list[Order], store: Store) -> Sweep:
+def _plan(stages: Stages, variants: Sequence[Variant], more: list[ModelRequest], store: Store) -> Sweep:
     # The user's training function cannot be checked without running it, so it goes first.
     variants = sorted(variants, key=lambda variant: not variant.entry.own_recipe)
-    orders = [order for variant in variants for order in (*variant.orders, variant.export) if order]
-    return plan_sweep(stages.splits.examples, orders + more, store, stages.inputs.config.shadows)
+    requests = [request for variant in variants for request in (*variant.requests, variant.export) if request]
+    return plan_sweep(stages.splits.examples, requests + more, store, stages.inputs.config.shadows)
 
 
 def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, export: bool) -> Variant:
@@ -185,14 +185,18 @@ def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, 
     on_targets = on_shadows + [meters.gradnorm] * ("gradnorm" in on_outputs)
 
     if splits.paired:
-        orders = [Order(job, stages.final(resolved, for_target=False), on_targets, label) for job in splits.jobs]
+        requests = [
+            ModelRequest(job, stages.final(resolved, for_target=False), on_targets, label) for job in splits.jobs
+        ]
     else:
         target = stages.final(resolved, for_target=True) if compared else stages.supplied()
-        orders = [Order(splits.jobs[0], target, on_targets, label)]
-        orders += [Order(job, stages.final(resolved, for_target=False), on_shadows, label) for job in splits.jobs[1:]]
+        requests = [ModelRequest(splits.jobs[0], target, on_targets, label)]
+        requests += [
+            ModelRequest(job, stages.final(resolved, for_target=False), on_shadows, label) for job in splits.jobs[1:]
+        ]
 
-    first, exported = orders[0].stage, None
-    built, trains_anew = stages.model(config.model), any(map(_trains_anew, {each.stage for each in orders}))
+    first, exported = requests[0].stage, None
+    built, trains_anew = stages.model(config.model), any(map(_trains_anew, {each.stage for each in requests}))
     require(
         not (trains_anew and stages.inputs.starts_at_target(built, splits.examples)),
         f"new models would start from the target's own weights, and so know its members. {FRESH_WEIGHTS}",
@@ -201,11 +205,10 @@ def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, 
     dp = first.recipe.method.dp if isinstance(first.recipe, Training) and not first.needs else None
     if export:
         measured = [meters.logits] + [meters.gradnorm] * ("gradnorm" in attacks)
-        exported = Order(splits.secret_job if dp else splits.jobs[0], first, measured, label, keep=True)
+        exported = ModelRequest(splits.secret_job if dp else splits.jobs[0], first, measured, label, keep=True)
         if not splits.paired:
-            orders[0] = exported
-    dp = dp and dp | {"start": "given" if given_start else "fresh"}
-    return Variant(entry, orders, exported, attacks, on_outputs, masked, notes, meters.queries, dp, given_start)
+            requests[0] = exported
+    return Variant(entry, requests, exported, attacks, on_outputs, masked, notes, meters.queries, dp, given_start)
 
 
 def _choose_attacks(splits: Splits, entry: Entry, masked: bool) -> tuple[list[str], list[str], list[str]]:

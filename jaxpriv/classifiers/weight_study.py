@@ -20,14 +20,14 @@ from jaxpriv.inputs.config.document import Config, read_config
 from jaxpriv.report.report import Report
 from jaxpriv.report.weight_scores import encode_scores, study_scores
 from jaxpriv.runs.folder import RunFolder
-from jaxpriv.sweep.orders import Order
+from jaxpriv.sweep.plan import ModelRequest
 
 
 def prepare_weights(config: Config, overrides: Mapping[str, Any], objects: Objects, out: epath.Path | None) -> Study:
     """Plans the study, with the finished work in `out`. Writes nothing."""
     (common, entries), config_folder = read_config(config, overrides, parse_weights_study)
     inputs = Inputs(common, config_folder, objects)
-    return prepare_study(inputs, out, entries, scoring=lambda stages: list(_score_orders(stages).values()))
+    return prepare_study(inputs, out, entries, scoring=lambda stages: list(_score_requests(stages).values()))
 
 
 def conclude_weights(study: Study, run: RunFolder, *, progress: bool) -> Report:
@@ -36,8 +36,8 @@ def conclude_weights(study: Study, run: RunFolder, *, progress: bool) -> Report:
     assert cwrf
     assert cwrf.rate != "auto"
     tables = {
-        name: by_path(study.sweep.weights(order.job, order.stage).params)
-        for name, order in _score_orders(study.stages).items()
+        name: by_path(study.sweep.weights(request.job, request.stage).params)
+        for name, request in _score_requests(study.stages).items()
     }
     tables["magnitude"] = {path: np.abs(leaf.astype(np.float32)) for path, leaf in tables["magnitude"].items()}
     tables["selected"] = jax.device_get(top_mask({"params": tables["pve"]}, cwrf.rate)["params"])
@@ -48,7 +48,7 @@ def conclude_weights(study: Study, run: RunFolder, *, progress: bool) -> Report:
     return run.finish(report, {"weight_scores.npz": encode_scores(tables)})
 
 
-def _score_orders(stages: Stages) -> dict[str, Order]:
+def _score_requests(stages: Stages) -> dict[str, ModelRequest]:
     """The first model's weights and its scores. Beside a real reference set, PVE is also taken with a perturbed one."""
     config, for_target = stages.inputs.config, not stages.splits.paired
     cwrf = config.cwrf or CwrfSettings()
@@ -57,4 +57,4 @@ def _score_orders(stages: Stages) -> dict[str, Order]:
         scorings["pve_perturbed"] = replace(cwrf, reference="perturbed")
     finals = {name: stages.scores(config, settings, for_target=for_target) for name, settings in scorings.items()}
     finals["magnitude"] = stages.final(undefended(config), for_target=for_target)
-    return {name: Order(stages.splits.jobs[0], stage, keep=True) for name, stage in finals.items()}
+    return {name: ModelRequest(stages.splits.jobs[0], stage, keep=True) for name, stage in finals.items()}

@@ -36,7 +36,7 @@ def train_shard(
         require(hosts.team().count == 1, "--shard is for workers that run apart. Leave out it or the coordinator.")
         study = prepare_command(command, config, overrides, Objects(**objects), folder, flag="--shard")
         require(
-            any(study.sweep.is_repeatable(order.stage) for order in study.sweep.orders),
+            any(study.sweep.is_repeatable(request.stage) for request in study.sweep.requests),
             "the work of a training function of your own is never reused, so a shard's would be lost.",
         )
         sweep = part.of(choose_rates(study, progress=progress).sweep)

@@ -16,7 +16,7 @@ from jaxpriv.compute.model import Model, PyTree, Weights
 from jaxpriv.compute.rows import take
 from jaxpriv.compute.trees import count_entries, split_like
 from jaxpriv.cwrf.masks import freeze, rewind, top_mask
-from jaxpriv.cwrf.scores import ScoreOptions, Tally, begin_tally, perturb, score_step
+from jaxpriv.cwrf.scores import ScoreOptions, ScoreState, initial_score_state, perturb, score_step
 from jaxpriv.errors import DivergedError
 from jaxpriv.inputs.labelled.plan import model_name
 from jaxpriv.progress import Advance
@@ -123,7 +123,7 @@ def fine_tuning(method: Method, optimizer: optax.GradientTransformation) -> Trai
 
 
 def score_shapes(shapes: Weights) -> Weights:
-    return Weights(jax.eval_shape(begin_tally, shapes.params).scores, {})
+    return Weights(jax.eval_shape(initial_score_state, shapes.params).scores, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +165,7 @@ class Scoring:
     def prepare(self, layout: Layout, data: PyTree) -> "_Scorer":
         return _Scorer(self, layout, data, compile_for_group(self._step, self._step_shapes(), data, layout))
 
-    def _step(self, own: PyTree, data: PyTree) -> Tally:
+    def _step(self, own: PyTree, data: PyTree) -> ScoreState:
         tally, state, initial, (key_data, member_rows, reference_rows) = own
         reference = None
         if len(reference_rows):
@@ -177,7 +177,12 @@ class Scoring:
 
     def _step_shapes(self) -> PyTree:
         rows = (jax.ShapeDtypeStruct((size,), np.int32) for size in self.batch_sizes)
-        return jax.eval_shape(begin_tally, self.shapes.params), self.shapes.state, self.shapes, (KEY_DATA, *rows)
+        return (
+            jax.eval_shape(initial_score_state, self.shapes.params),
+            self.shapes.state,
+            self.shapes,
+            (KEY_DATA, *rows),
+        )
 
 
 @dataclass(frozen=True)
@@ -193,7 +198,7 @@ class _Scorer:
 
     def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
         trained, initial = self.layout.spread(given)
-        tally = self.layout.spread(Tally(trained.params, jax.tree.map(_zeros, trained.params)))
+        tally = self.layout.spread(ScoreState(trained.params, jax.tree.map(_zeros, trained.params)))
         randoms = [job.random(Purpose.SCORES)[1] for job in jobs]
         total = self.recipe.steps if steps is None else steps
         for _ in range(total):

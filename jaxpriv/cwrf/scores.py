@@ -51,7 +51,7 @@ class ScoreOptions:
         )
 
 
-class Tally(NamedTuple):
+class ScoreState(NamedTuple):
     """A scratch copy of the weights, and their scores so far."""
 
     params: PyTree
@@ -141,11 +141,13 @@ def perturb(key: jax.Array, x: jax.Array) -> jax.Array:
     return jnp.where(jax.random.bernoulli(key, _SWAPPED_SHARE, x.shape), jnp.roll(x, 1, axis=0), x)
 
 
-def begin_tally(params: PyTree) -> Tally:
-    return Tally(params, optax.tree.zeros_like(params, jnp.float32))
+def initial_score_state(params: PyTree) -> ScoreState:
+    return ScoreState(params, optax.tree.zeros_like(params, jnp.float32))
 
 
-def score_step(apply: Apply, tally: Tally, members: PyTree, reference: PyTree, options: ScoreOptions) -> Tally:
+def score_step(
+    apply: Apply, tally: ScoreState, members: PyTree, reference: PyTree, options: ScoreOptions
+) -> ScoreState:
     """`members` is a batch (x, y). `reference` is a batch and the initial model's outputs on it, or None for TFO."""
     means = _mean_gradient(apply, cross_entropy, tally.params, members, options)
     if reference is not None:
@@ -154,10 +156,10 @@ def score_step(apply: Apply, tally: Tally, members: PyTree, reference: PyTree, o
     return tally_step(tally, *means, options.learning_rate)
 
 
-def tally_step(tally: Tally, gradient: PyTree, magnitude: PyTree, learning_rate: float) -> Tally:
+def tally_step(tally: ScoreState, gradient: PyTree, magnitude: PyTree, learning_rate: float) -> ScoreState:
     """`magnitude` is the mean absolute gradient, or None for the gradient's own."""
     magnitude = jax.tree.map(jnp.abs, gradient) if magnitude is None else magnitude
-    return Tally(
+    return ScoreState(
         optax.apply_updates(tally.params, optax.tree.scale(-learning_rate, gradient)),
         jax.tree.map(lambda score, weight, size: score + jnp.abs(weight) * size, tally.scores, tally.params, magnitude),
     )
@@ -176,13 +178,13 @@ def _accumulate(
     def apply_trainable(leaves: PyTree, x: jax.Array) -> jax.Array:
         return apply(put(leaves, lambda leaf: leaf), x)
 
-    def step(tally: Tally, key: jax.Array) -> tuple[Tally, None]:
+    def step(tally: ScoreState, key: jax.Array) -> tuple[ScoreState, None]:
         member_key, reference_key = jax.random.split(key)
         rows = _draw(member_key, len(members[1]), options.batch_size)
         batch = members[0][rows], members[1][rows]
         return score_step(apply_trainable, tally, batch, draw_reference(reference_key), options), None
 
-    start, keys = begin_tally(trainable), jax.random.split(key, options.steps)
+    start, keys = initial_score_state(trainable), jax.random.split(key, options.steps)
     scores = jax.lax.scan(for_cpu(step) if on_cpu() else step, start, keys)[0].scores
     return put(scores, lambda leaf: jnp.zeros(leaf.shape, jnp.float32))
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxpriv.compute.model import cross_entropy
 from jaxpriv.errors import require
-from jaxpriv.training.method import Descent, TrainingSetup
+from jaxpriv.training.method import LossMethod, TrainingSetup
 
 
 @dataclass(frozen=True)
@@ -33,5 +33,5 @@ def loss(outputs: jax.Array, labels: jax.Array, settings: Settings) -> jax.Array
     return settings.scale * (settings.alpha * convex + (1 - settings.alpha) * concave)
 
 
-def method(settings: Settings, setup: TrainingSetup) -> Descent:
-    return Descent(setup, lambda outputs, labels, step: loss(outputs, labels, settings))
+def method(settings: Settings, setup: TrainingSetup) -> LossMethod:
+    return LossMethod(setup, lambda outputs, labels, step: loss(outputs, labels, settings))

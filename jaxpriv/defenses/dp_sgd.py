@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from jaxpriv.compute.gradients import ExampleLoss, factored_grads, micro_batch_s
 from jaxpriv.compute.model import PyTree, Weights
 from jaxpriv.compute.rows import take
 from jaxpriv.compute.trees import by_path, count_entries, split_like
-from jaxpriv.defenses import accounting
+from jaxpriv.dp.guarantee import DpGuarantee, PrivacyUnit
 from jaxpriv.errors import blamed_on, listing, require, require_positive
 from jaxpriv.training.loop import Batch, TrainState
 from jaxpriv.training.method import TrainingSetup
@@ -42,27 +41,39 @@ class Settings:
         require_positive(self, "epsilon", "noise_multiplier", "clip", "micro_batch_size")
         require(self.delta is None or 0 < self.delta < 1, f"delta is {self.delta}. It must lie between 0 and 1.")
 
+    def guarantee(self, *, units: float, batch_size: int, steps: int, unit: PrivacyUnit = "record") -> DpGuarantee:
+        return DpGuarantee.plan(
+            units=units,
+            batch_size=batch_size,
+            steps=steps,
+            clip=self.clip,
+            epsilon=self.epsilon,
+            noise_multiplier=self.noise_multiplier,
+            delta=self.delta,
+            unit=unit,
+        )
+
 
 @dataclass(frozen=True)
-class PrivateDescent:
+class DpSgd:
     """`dp` holds the mechanism's constants, so that the report states exactly what ran."""
 
     setup: TrainingSetup
-    dp: dict[str, Any]
+    dp: DpGuarantee
     micro_batch_size: int
     width: int
 
     def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
         """Each member joins each batch by its own coin. Padding follows them."""
         while True:
-            size = random.binomial(len(members), self.dp["sampling_rate"])
+            size = random.binomial(len(members), self.dp.sampling_rate)
             rows = np.full(self.width, _PADDING)
             rows[:size] = random.choice(members, size, replace=False)
             yield rows
 
     def gradient(self, state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
         record_key, noise_key = jax.random.split(state.step_key())
-        params, clip = state.weights.params, self.dp["clip"]
+        params, clip = state.weights.params, self.dp.clip
 
         def batch_at(part: jax.Array) -> PyTree:
             return take(batch.data, part), jax.vmap(jax.random.fold_in, (None, 0))(record_key, part)
@@ -71,7 +82,7 @@ class PrivateDescent:
         rows = batch.rows.reshape(-1, self.micro_batch_size)
         total_loss, total = clipped_sum(loss, params, batch_at, rows, clip)
         expected = self.setup.batch_size
-        grads = noisy_mean(total, noise_key, clip * self.dp["noise_multiplier"], expected)
+        grads = noisy_mean(total, noise_key, clip * self.dp.noise_multiplier, expected)
         return (total_loss / expected, state.weights.state), optax.tree.cast_like(grads, params)
 
 
@@ -100,41 +111,19 @@ def noisy_mean(total: PyTree, key: jax.Array, spread: float, expected: float) ->
     return jax.tree.map(lambda leaf, draw: (leaf + spread * draw) / expected, total, noise)
 
 
-def guarantee(settings: Settings, units: float, batch_size: int, steps: int, taken: int) -> dict[str, Any]:
-    """After `taken` of the `steps` that the noise is chosen for."""
-    rate, delta = min(batch_size / units, 1.0), settings.delta or min(1e-5, 1 / (10 * units))
-    require(
-        delta < 1 / units,
-        f"defense.delta is {delta:g}, which would allow whole records of {units:,.0f} to be published. "
-        "Set it far below one over that number, or leave it out.",
-    )
-    noise = settings.noise_multiplier or accounting.noise_for(settings.epsilon, rate, steps, delta)
-    epsilon = accounting.epsilon(noise, rate, taken, delta)
-    require(math.isfinite(epsilon), f"a noise_multiplier of {noise:g} gives no finite epsilon. Raise it.")
-    return {
-        "epsilon": epsilon,
-        "delta": delta,
-        "noise_multiplier": noise,
-        "sampling_rate": rate,
-        "steps": taken,
-        "clip": settings.clip,
-        "unit": "record",
-    }
-
-
 def largest_batch(rate: float, units: int) -> float:
     return min(rate * units + math.sqrt(2 * _TAIL * rate * units) + _TAIL, units)
 
 
-def method(settings: Settings, setup: TrainingSetup) -> PrivateDescent:
+def method(settings: Settings, setup: TrainingSetup) -> DpSgd:
     with blamed_on("a step on one record failed", "DP-SGD runs your model, loss and augmentation on batches of one."):
         _refuse_running_statistics(setup)
         size = settings.micro_batch_size or _even_micro_batches(setup)
-    dp = guarantee(settings, setup.members, setup.batch_size, setup.steps, setup.steps)
+    dp = settings.guarantee(units=setup.members, batch_size=setup.batch_size, steps=setup.steps)
     # No model has more members than there are records.
     records = setup.example[1].shape[0]
     size = min(size, records)
-    return PrivateDescent(setup, dp, size, size * math.ceil(largest_batch(dp["sampling_rate"], records) / size))
+    return DpSgd(setup, dp, size, size * math.ceil(largest_batch(dp.sampling_rate, records) / size))
 
 
 def _example_loss(setup: TrainingSetup, model_state: PyTree) -> ExampleLoss:

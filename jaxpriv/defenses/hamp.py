@@ -10,7 +10,7 @@ from scipy import optimize, special
 
 from jaxpriv.compute.model import as_logits
 from jaxpriv.errors import require
-from jaxpriv.training.method import Descent, TrainingSetup
+from jaxpriv.training.method import LossMethod, TrainingSetup
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ def loss(logits: jax.Array, labels: jax.Array, settings: Settings) -> jax.Array:
     return divergence + settings.alpha * (jnp.exp(log_p) * log_p).sum(axis=1)
 
 
-def method(settings: Settings, setup: TrainingSetup) -> Descent:
-    return Descent(setup, lambda outputs, labels, step: loss(as_logits(outputs), labels, settings))
+def method(settings: Settings, setup: TrainingSetup) -> LossMethod:
+    return LossMethod(setup, lambda outputs, labels, step: loss(as_logits(outputs), labels, settings))
 
 
 def output_step(logits: np.ndarray, donors: np.ndarray) -> np.ndarray:

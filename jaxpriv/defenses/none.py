@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jaxpriv.training.method import Descent, TrainingSetup
+from jaxpriv.training.method import LossMethod, TrainingSetup
 
 
 @dataclass(frozen=True)
@@ -10,5 +10,5 @@ class Settings:
     pass
 
 
-def method(settings: Settings, setup: TrainingSetup) -> Descent:
-    return Descent(setup, lambda outputs, labels, step: setup.loss(outputs, labels))
+def method(settings: Settings, setup: TrainingSetup) -> LossMethod:
+    return LossMethod(setup, lambda outputs, labels, step: setup.loss(outputs, labels))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxpriv.compute.model import as_logits, cross_entropy
 from jaxpriv.errors import require
-from jaxpriv.training.method import Descent, TrainingSetup
+from jaxpriv.training.method import LossMethod, TrainingSetup
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ def loss(logits: jax.Array, labels: jax.Array, epoch: jax.Array, settings: Setti
     return jnp.where(epoch % 2 == 0, jnp.abs(mean - target), jnp.where(mean > target, mean, flattening.mean()))
 
 
-def method(settings: Settings, setup: TrainingSetup) -> Descent:
+def method(settings: Settings, setup: TrainingSetup) -> LossMethod:
     def at_step(outputs: jax.Array, labels: jax.Array, step: jax.Array) -> jax.Array:
         # The epoch of the batch's middle, which rounding cannot push over a boundary.
         epoch = jnp.floor((step + 0.5) * (setup.batch_size / setup.members))
         return loss(as_logits(outputs), labels, epoch, settings)
 
-    return Descent(setup, at_step)
+    return LossMethod(setup, at_step)

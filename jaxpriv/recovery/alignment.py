@@ -16,8 +16,8 @@ from jaxpriv.recovery.attacks import Arrays, Attacker, Group
 from jaxpriv.recovery.settings import Regap, SelectSettings
 from jaxpriv.tuning.batches import BatchShape, Pool, pack_update
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import Form, joined
 from jaxpriv.tuning.losses import Network, cross_entropy
+from jaxpriv.tuning.trainable import Trainable, merge_variables
 
 _AT_ONCE = 8
 
@@ -39,7 +39,7 @@ def measure_alignment(attacker: Attacker, model: LanguageModel, group: Group, re
         targets = steps.examples_of(asker, attacker.query, [(pair.key, pair.value) for pair in group.targets])
         sets = [steps.examples_of(asker, steps.own_query(attacker.query, regap.generate), pool.at(own)) for own in rows]
         means, cosines = gradient_cosines(
-            model, steps.fresh_form(model, replace(regap, method="lora"), seed), targets, sets
+            model, steps.fresh_trainable(model, replace(regap, method="lora"), seed), targets, sets
         )
         return {"means": means, "cosines": cosines, "losses": pool.losses[rows]}
 
@@ -47,7 +47,7 @@ def measure_alignment(attacker: Attacker, model: LanguageModel, group: Group, re
 
 
 def gradient_cosines(
-    model: LanguageModel, form: Form, targets: Sequence[Example], sets: Sequence[Sequence[Example]]
+    model: LanguageModel, trainable: Trainable, targets: Sequence[Example], sets: Sequence[Sequence[Example]]
 ) -> tuple[np.ndarray, np.ndarray]:
     """[sets] for each set's mean gradient, and [sets, examples] for each example's."""
     network = Network(model.architecture, remat=False, products="float32", dropout=False, trains_head=False)
@@ -58,7 +58,7 @@ def gradient_cosines(
             some = examples[first : first + _AT_ONCE]
             pools = [pack_update([[some[row % len(some)]]], shape, "records")[0] for row in range(_AT_ONCE)]
             batch = Pool(*map(np.concatenate, zip(*pools, strict=True)))
-            yield from np.asarray(_gradients(network, form.start, form.fixed, batch), np.float64)[: len(some)]
+            yield from np.asarray(_gradients(network, trainable.start, trainable.fixed, batch), np.float64)[: len(some)]
 
     wanted = sum(gradients(targets))
 
@@ -76,5 +76,7 @@ def gradient_cosines(
 
 @partial(jax.jit, static_argnums=0)
 def _gradients(network: Network, trained: PyTree, fixed: PyTree, batch: Pool) -> jax.Array:
-    found = per_example_grads(lambda own, part: cross_entropy(network, joined(fixed, own), part))(trained, batch)
+    found = per_example_grads(lambda own, part: cross_entropy(network, merge_variables(fixed, own), part))(
+        trained, batch
+    )
     return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(found)], axis=1)

@@ -30,8 +30,8 @@ from jaxpriv.recovery.roles import Pairs
 from jaxpriv.recovery.settings import Query
 from jaxpriv.seeds import Purpose, generator
 from jaxpriv.storage import as_path
-from jaxpriv.tuning.forms import adapted_modules, joined, lora_form
 from jaxpriv.tuning.step import check_trainable
+from jaxpriv.tuning.trainable import adapted_modules, merge_variables, trainable_lora
 from jaxpriv.verdict.checks import Check
 
 # An answer that is decoded and encoded again may grow a little.
@@ -89,8 +89,10 @@ def load_recovery_inputs(config: RecoverConfig, pairs: Pairs, start: epath.Path)
     if config.study and not text:
         ids = general_text.sampled_tokens(model, tokenizer, config.seed)
         text = general_text.cut_blocks(ids, tokenizer, architecture.context)
-    form = lora_form(model, config.regap.lora, generator(0, Purpose.MODEL))
-    asker = Asker(tokenizer, frame, longest, joined({"lora": form.fixed["lora"]}, form.start)["lora"])
+    trainable = trainable_lora(model, config.regap.lora, generator(0, Purpose.MODEL))
+    asker = Asker(
+        tokenizer, frame, longest, merge_variables({"lora": trainable.fixed["lora"]}, trainable.start)["lora"]
+    )
     tokenizer_folder = adapter if adapter and has_tokenizer(adapter) else folder
     checks = check_revision(config.base, folder, revision) + check_own_code(folder)
     return RecoveryInputs(model, folder, tokenizer_folder, other, asker, shots, text, checks)

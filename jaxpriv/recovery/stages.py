@@ -16,9 +16,9 @@ from jaxpriv.recovery.settings import StageSettings, UnlearnSettings
 from jaxpriv.recovery.steps import examples_of
 from jaxpriv.seeds import Purpose, generator
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import full_form
 from jaxpriv.tuning.losses import Npo
 from jaxpriv.tuning.settings import TuneSettings
+from jaxpriv.tuning.trainable import trainable_model
 from jaxpriv.tuning.tuner import Goal, Tuned, Tuning
 
 _DOING = {"memorise": "Memorising", "hide": "Hiding"}
@@ -99,7 +99,7 @@ class Stages:
             dtype=self.train.dtype,
             remat=self.train.remat,
         )
-        return Tuning(model, full_form(model), examples, own, self.seed, section=section)
+        return Tuning(model, trainable_model(model), examples, own, self.seed, section=section)
 
     def _down_to(self, until: float, every: int) -> Goal:
         return self._goal(f"at most {until}", every, lambda rate: rate <= until)

@@ -11,8 +11,8 @@ from jaxpriv.recovery.pairs import normalised
 from jaxpriv.recovery.settings import GenerateSettings, Query, Regap, SelectSettings
 from jaxpriv.seeds import Purpose, generator
 from jaxpriv.tuning.examples import Example, make_example
-from jaxpriv.tuning.forms import Form, full_form, lora_form
 from jaxpriv.tuning.settings import TuneSettings
+from jaxpriv.tuning.trainable import Trainable, trainable_lora, trainable_model
 from jaxpriv.tuning.tuner import Tuning
 
 _ANSWERS_ALONE = TuneSettings(end_token=False)
@@ -79,12 +79,12 @@ def adapt(
 ) -> LanguageModel:
     """The result is as sensitive as the pairs, and is never stored."""
     examples, shape = examples_of(asker, query, chosen, regap.train), asker.batch_shape(regap.train, model)
-    return Tuning(model, fresh_form(model, regap, seed), examples, regap.train, seed, shape=shape).run(None).model
+    return Tuning(model, fresh_trainable(model, regap, seed), examples, regap.train, seed, shape=shape).run(None).model
 
 
-def fresh_form(model: LanguageModel, regap: Regap, seed: int) -> Form:
+def fresh_trainable(model: LanguageModel, regap: Regap, seed: int) -> Trainable:
     random = generator(seed, Purpose.MODEL, 1)
-    return full_form(model) if regap.method == "full" else lora_form(model, regap.lora, random)
+    return trainable_model(model) if regap.method == "full" else trainable_lora(model, regap.lora, random)
 
 
 def examples_of(

@@ -11,8 +11,8 @@ import psutil
 from jaxpriv.compute.devices import on_cpu
 from jaxpriv.compute.trees import count_bytes, shapes
 from jaxpriv.errors import require
-from jaxpriv.sweep.orders import Sweep
-from jaxpriv.sweep.schedule import blank_group, time_in_lanes, time_training
+from jaxpriv.sweep.plan import Sweep
+from jaxpriv.sweep.schedule import blank_group, time_in_threads, time_training
 from jaxpriv.sweep.work import Work, prepare_work
 
 # Attacks and the report run on one core of the host. These are round figures for a current server core.
@@ -38,7 +38,7 @@ def estimate_sweep(sweep: Sweep, *, subjects: int, targets: int, attacks: int, q
         all(stage.recipe.steps is not None for stage in sweep.programs),
         "a training function of your own cannot be timed without running it.",
     )
-    records, models = len(sweep.examples), len({sweep.name(order.job, order.stage) for order in sweep.orders})
+    records, models = len(sweep.examples), len({sweep.name(request.job, request.stage) for request in sweep.requests})
     began = time.perf_counter()
     work = prepare_work(sweep)
     attack_scores = subjects * targets * records * attacks
@@ -58,7 +58,7 @@ def estimate_sweep(sweep: Sweep, *, subjects: int, targets: int, attacks: int, q
         for action in actions:
             rows = sum(each.row_bytes(action.stage.shapes, data) for each in action.measurements if action.stage.shapes)
             disk += jobs * (records * rows + action.store * count_bytes(action.stage.shapes))
-    training = work.working_bytes * work.layout.mesh.size * work.lanes if on_cpu() else 0
+    training = work.working_bytes * work.layout.mesh.size * work.threads if on_cpu() else 0
     device = None if on_cpu() else work.working_bytes + work.data_bytes
     seconds += _time_work(sweep, work)
     return Estimate(models, work.models_to_train, seconds, int(memory + training + attacking), device, disk)
@@ -70,12 +70,12 @@ def _time_work(sweep: Sweep, work: Work) -> float:
         for action in actions:
             program, recipe = sweep.programs[action.stage], action.stage.recipe
             if action.run and program not in timed:
-                start, step = time_training(work.trainers[program], recipe, jobs, work.lanes)
+                start, step = time_training(work.trainers[program], recipe, jobs, work.threads)
                 timed[program] = start + step * (recipe.steps or 0)
             for name in {sweep.meters[each] for each in action.measurements} - timed.keys():
                 weights = work.layout.spread(blank_group(action.stage.shapes, work.layout.size))
                 call = functools.partial(work.meters[name].run_call, weights, 0)
-                timed[name] = min(time_in_lanes(call, work.lanes) for _ in range(2)) * len(work.meters[name].rows)
+                timed[name] = min(time_in_threads(call, work.threads) for _ in range(2)) * len(work.meters[name].rows)
             parts = [program] * action.run + [sweep.meters[each] for each in action.measurements]
-            seconds += math.ceil(groups / work.lanes) * sum(timed[part] for part in parts)
+            seconds += math.ceil(groups / work.threads) * sum(timed[part] for part in parts)
     return seconds

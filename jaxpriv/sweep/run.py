@@ -16,8 +16,8 @@ from jaxpriv.inputs.labelled.plan import model_name
 from jaxpriv.progress import Advance, part_of, track
 from jaxpriv.runs.store import MemoryStore
 from jaxpriv.signals.logits import log_confidence, look_like_probabilities, scaled_logit
-from jaxpriv.sweep.orders import Sweep
-from jaxpriv.sweep.schedule import fill, run_in_lanes
+from jaxpriv.sweep.plan import Sweep
+from jaxpriv.sweep.schedule import fill, run_in_threads
 from jaxpriv.sweep.shards import Shard
 from jaxpriv.sweep.states import SavedStates
 from jaxpriv.sweep.work import Action, Group, Work, prepare_work
@@ -33,7 +33,7 @@ def run_sweep(sweep: Sweep, *, progress: bool) -> int:
     """Completes the store, each process a share, and returns how many models that took training."""
     team = hosts.team()
     if team.count > 1:
-        hosts.gather(None, fingerprint(*(sweep.name(order.job, order.stage) for order in sweep.orders)))
+        hosts.gather(None, fingerprint(*(sweep.name(request.job, request.stage) for request in sweep.requests)))
     own = Shard(team.index, team.count, reports=team.index == 0).of(sweep)
     with hosts.alone():
         with track("Compiling", None, shown=progress):
@@ -52,7 +52,7 @@ def run_work(sweep: Sweep, work: Work, *, progress: bool) -> int:
     )
     label = {0: "Measuring", 1: "Training 1 model"}.get(trained, f"Training {trained} models")
     with track(label, passes, shown=progress) as advance:
-        run_in_lanes(lambda group, check: _run_group(sweep, work, group, advance, check), work.groups, work.lanes)
+        run_in_threads(lambda group, check: _run_group(sweep, work, group, advance, check), work.groups, work.threads)
     return trained
 
 

@@ -74,8 +74,8 @@ def race_layouts(recipes: Sequence[Recipe], data: PyTree, job: Job, single: Layo
     if fit < 2:
         return single
     wide = replace(single, per_device=math.ceil(most / math.ceil(most / fit)))  # Even groups waste no padding.
-    alone = time_training(trainers[0], recipes[0], [job] * single.size, lanes=1)[1]
-    together = time_training(recipes[0].prepare(wide, shared), recipes[0], [job] * wide.size, lanes=1)[1]
+    alone = time_training(trainers[0], recipes[0], [job] * single.size, threads=1)[1]
+    together = time_training(recipes[0].prepare(wide, shared), recipes[0], [job] * wide.size, threads=1)[1]
     return wide if together / wide.per_device < alone else single
 
 
@@ -89,7 +89,7 @@ def fill(items: list[T], size: int) -> list[T]:
     return items + items[-1:] * (size - len(items))
 
 
-def count_lanes(layout: Layout, groups: int, working_bytes: int) -> int:
+def count_threads(layout: Layout, groups: int, working_bytes: int) -> int:
     """How many groups run at once. One model per core beats many cores per model."""
     # Two programs that exchange data over the same devices could wait for each other.
     if not on_cpu() or layout.data > 1:
@@ -97,7 +97,7 @@ def count_lanes(layout: Layout, groups: int, working_bytes: int) -> int:
     return max(min(core_count() // layout.devices, groups, free_device_bytes() // 2 // max(working_bytes, 1)), 1)
 
 
-def time_training(trainer: Trainer, recipe: Recipe, jobs: Sequence[Job], lanes: int) -> tuple[float, float]:
+def time_training(trainer: Trainer, recipe: Recipe, jobs: Sequence[Job], threads: int) -> tuple[float, float]:
     """Seconds to start a group, and seconds per step, while `lanes` groups run at once."""
     given = blank_group(recipe.takes, len(jobs))
 
@@ -105,7 +105,7 @@ def time_training(trainer: Trainer, recipe: Recipe, jobs: Sequence[Job], lanes: 
         def train() -> None:
             jax.block_until_ready(trainer.train(jobs, given, lambda _: None, steps=steps))
 
-        return time_in_lanes(train, lanes)
+        return time_in_threads(train, threads)
 
     seconds(1)  # The first call pays for loading the program.
     start, steps = seconds(0), 2
@@ -116,15 +116,15 @@ def time_training(trainer: Trainer, recipe: Recipe, jobs: Sequence[Job], lanes: 
     return start, taken / steps
 
 
-def time_in_lanes(work: Callable[[], object], lanes: int) -> float:
+def time_in_threads(work: Callable[[], object], threads: int) -> float:
     began = time.perf_counter()
-    run_in_lanes(lambda _, check: work(), range(lanes), lanes)
+    run_in_threads(lambda _, check: work(), range(threads), threads)
     return time.perf_counter() - began
 
 
-def run_in_lanes(work: Callable[[T, Callable[[], None]], object], items: Sequence[T], lanes: int) -> None:
+def run_in_threads(work: Callable[[T, Callable[[], None]], object], items: Sequence[T], threads: int) -> None:
     """Calls `work(item, check)` in threads. After an error or a signal, `check()` cancels the work that is left."""
-    failed, pool = threading.Event(), ThreadPoolExecutor(lanes)
+    failed, pool = threading.Event(), ThreadPoolExecutor(threads)
     with held_back() as signalled:
 
         def check() -> None:

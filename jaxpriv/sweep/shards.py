@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from jaxpriv.errors import InputError
-from jaxpriv.sweep.orders import Order, Sweep
+from jaxpriv.sweep.plan import ModelRequest, Sweep
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,12 @@ class Shard:
     reports: bool = False
 
     def of(self, sweep: Sweep) -> Sweep:
-        def is_own(order: Order) -> bool:
-            if order.job.secret or not sweep.is_repeatable(order.stage):
+        def is_own(request: ModelRequest) -> bool:
+            if request.job.secret or not sweep.is_repeatable(request.stage):
                 return self.reports
-            return order.job.index % self.count == self.index
+            return request.job.index % self.count == self.index
 
-        return replace(sweep, orders=[order for order in sweep.orders if is_own(order)])
+        return replace(sweep, requests=[request for request in sweep.requests if is_own(request)])
 
 
 def parse_shard(text: str) -> Shard:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxpriv.sweep.orders import Sweep
+from jaxpriv.sweep.plan import Sweep
 from jaxpriv.training.recipe import Job, Stage
 
 # Two, written in turn, so that a save that is cut off or damaged leaves the one before.

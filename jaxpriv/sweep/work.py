@@ -9,8 +9,8 @@ from jaxpriv.compute.devices import Layout
 from jaxpriv.compute.trees import count_bytes
 from jaxpriv.runs.store import MemoryStore
 from jaxpriv.sweep.measurement import CompiledMeasurement, Measurement
-from jaxpriv.sweep.orders import Order, Sweep
-from jaxpriv.sweep.schedule import choose_layout, count_lanes, place_records
+from jaxpriv.sweep.plan import ModelRequest, Sweep
+from jaxpriv.sweep.schedule import choose_layout, count_threads, place_records
 from jaxpriv.training.recipe import Job, Stage, Trainer
 
 # Each compiler takes memory of its own.
@@ -67,18 +67,18 @@ class Work:
         return max([*measuring, *(trainer.working_bytes for trainer in self.trainers.values())])
 
     @property
-    def lanes(self) -> int:
-        return count_lanes(self.layout, len(self.groups), self.working_bytes)
+    def threads(self) -> int:
+        return count_threads(self.layout, len(self.groups), self.working_bytes)
 
 
 def prepare_work(sweep: Sweep) -> Work | None:
     """None if the sweep is complete."""
-    by_job: dict[Job, list[Order]] = defaultdict(list)
-    for order in sweep.orders:
-        by_job[order.job].append(order)
+    by_job: dict[Job, list[ModelRequest]] = defaultdict(list)
+    for request in sweep.requests:
+        by_job[request.job].append(request)
     alike: dict[tuple[Action, ...], list[Job]] = defaultdict(list)
-    for job, orders in by_job.items():
-        if actions := _actions(sweep, job, orders):
+    for job, requests in by_job.items():
+        if actions := _actions(sweep, job, requests):
             alike[actions].append(job)
     if not alike:
         return None
@@ -110,7 +110,7 @@ def prepare_work(sweep: Sweep) -> Work | None:
         )
 
 
-def _actions(sweep: Sweep, job: Job, orders: Iterable[Order]) -> tuple[Action, ...]:
+def _actions(sweep: Sweep, job: Job, requests: Iterable[ModelRequest]) -> tuple[Action, ...]:
     """What one job still needs, each stage after those that it takes."""
     actions: dict[str, Action] = {}
 
@@ -123,21 +123,21 @@ def _actions(sweep: Sweep, job: Job, orders: Iterable[Order]) -> tuple[Action, .
             actions[lineage] = Action(lineage, run, run and stage.stored and lasting, stage, label)
         return actions[lineage]
 
-    for order in orders:
+    for request in requests:
         # Weights that are handed out get their own measurements, since stored ones may be of weights that were lost.
-        lost = order.keep and not sweep.has(job, order.stage, "weights")
+        lost = request.keep and not sweep.has(job, request.stage, "weights")
         lacking = [
             each
-            for each in order.measurements
-            if job.secret or lost or not sweep.has(job, order.stage, sweep.meters[each])
+            for each in request.measurements
+            if job.secret or lost or not sweep.has(job, request.stage, sweep.meters[each])
         ]
         if lacking or lost:
-            action = reach(order.stage, order.label)
+            action = reach(request.stage, request.label)
             measurements = {sweep.meters[each]: each for each in (*action.measurements, *lacking)}
             actions[action.lineage] = replace(
                 action,
-                store=action.store or (action.run and order.keep),
-                ordered=action.ordered or bool(order.measurements),
+                store=action.store or (action.run and request.keep),
+                ordered=action.ordered or bool(request.measurements),
                 measurements=tuple(measurements.values()),
             )
     return tuple(actions.values())

@@ -62,7 +62,7 @@ def built_in(*, crop: bool, mirror: bool, padding: int) -> Augmentation:
     return Augmentation(random, views)
 
 
-def own(augment: Augment) -> Augmentation:
+def from_function(augment: Augment) -> Augmentation:
     """The user's function. Its views use fixed keys on one record at a time, so no batch affects them."""
 
     def view(record: jax.Array, index: int) -> jax.Array:

@@ -64,7 +64,7 @@ class Training:
             start = fingerprint_computation(self._start, (KEY_DATA, self.takes), data)
             advance = fingerprint_computation(self._advance, *self._step_shapes(data))
         # The sampling rate acts on the host, so no trace holds it.
-        return fingerprint(start, advance, self.steps, *[repr(dp["sampling_rate"])] if (dp := self.method.dp) else [])
+        return fingerprint(start, advance, self.steps, *[repr(dp.sampling_rate)] if (dp := self.method.dp) else [])
 
     def prepare(self, layout: Layout, data: PyTree) -> "LoopTrainer":
         with ThreadPoolExecutor(1) as background:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpriv.compute.model import Model, PyTree, Weights
+from jaxpriv.dp.guarantee import DpGuarantee
 from jaxpriv.errors import require
 from jaxpriv.training.augment import Augment
 from jaxpriv.training.loop import Batch, TrainState, shuffled_batches
@@ -60,8 +61,8 @@ class Method(Protocol):
         """The length of each of `batches`."""
 
     @property
-    def dp(self) -> dict[str, Any] | None:
-        """Its guarantee, as `dp` in a report, if it starts from weights that know nothing of the members."""
+    def dp(self) -> DpGuarantee | None:
+        """Its guarantee, if it starts from weights that know nothing of the members."""
 
     def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]: ...
 
@@ -70,7 +71,7 @@ class Method(Protocol):
 
 
 @dataclass(frozen=True)
-class Descent:
+class LossMethod:
     """The gradient of the mean of `loss(outputs, labels, step)`, over shuffled batches."""
 
     setup: TrainingSetup

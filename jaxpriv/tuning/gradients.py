@@ -12,8 +12,8 @@ from jaxpriv.compute.rows import take
 from jaxpriv.defenses.dp_sgd import noisy_mean
 from jaxpriv.language import lora
 from jaxpriv.tuning.batches import Pool
-from jaxpriv.tuning.forms import joined
 from jaxpriv.tuning.losses import Network, cross_entropy
+from jaxpriv.tuning.trainable import merge_variables
 
 Loss = Callable[[Network, lora.Variables, Pool], jax.Array]
 
@@ -40,7 +40,7 @@ def plain_gradient(
 ) -> tuple[jax.Array, PyTree]:
     def add(index: jax.Array, totals: PyTree) -> PyTree:
         part, dropout = take(update.pool, update.parts[index]), _dropout(network, fixed, update, index)
-        found = jax.value_and_grad(lambda own: loss(network, joined(fixed, dropout, own), part))(trained)
+        found = jax.value_and_grad(lambda own: loss(network, merge_variables(fixed, dropout, own), part))(trained)
         return optax.tree.add(totals, found)
 
     return jax.lax.fori_loop(0, (update.parts >= 0).sum(), add, (jnp.float32(0), optax.tree.zeros_like(trained)))
@@ -65,7 +65,9 @@ def clipped_sum(network: Network, trained: PyTree, fixed: PyTree, update: Update
 
     def add(index: jax.Array, totals: PyTree) -> PyTree:
         (loss, total, carried), part = totals, take(update.pool, update.parts[index])
-        value, by_record = _by_record(network, trained, joined(fixed, _dropout(network, fixed, update, index)), part)
+        value, by_record = _by_record(
+            network, trained, merge_variables(fixed, _dropout(network, fixed, update, index)), part
+        )
         owners = jax.nn.one_hot(part.units, len(part.units), axis=0)
         by_unit = jax.tree.map(lambda leaf, open_: over_slots(owners, leaf).at[0].add(open_), by_record, carried)
         norms = jnp.sqrt(sum(jnp.square(leaf).sum(range(1, leaf.ndim)) for leaf in jax.tree.leaves(by_unit)))
@@ -90,7 +92,7 @@ def _by_record(network: Network, trained: PyTree, fixed: PyTree, part: Pool) -> 
             | {"owner": jnp.broadcast_to(owner, (*factors[module]["up"].shape[:-2], *owner.shape))}
             for module, own in lora.modules(taps["lora"]).items()
         }
-        return cross_entropy(network, joined(fixed, trained, {"lora": lora.nested(extra)}), part)
+        return cross_entropy(network, merge_variables(fixed, trained, {"lora": lora.nested(extra)}), part)
 
     taps = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-2], rows, slots, *leaf.shape[-2:])), trained)
     value, found = jax.value_and_grad(loss)(taps)

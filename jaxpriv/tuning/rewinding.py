@@ -14,7 +14,7 @@ from jaxpriv.compute.model import PyTree
 from jaxpriv.compute.placement import place
 from jaxpriv.compute.trees import by_path, from_paths
 from jaxpriv.cwrf.masks import rewind, top_mask
-from jaxpriv.cwrf.scores import begin_tally, tally_step
+from jaxpriv.cwrf.scores import initial_score_state, tally_step
 from jaxpriv.cwrf.settings import fine_tuning_epochs
 from jaxpriv.progress import track
 from jaxpriv.runs.store import FolderStore
@@ -24,7 +24,7 @@ from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.gradients import Loss, Update, plain_gradient
 from jaxpriv.tuning.losses import cross_entropy, divergence_from_base
 from jaxpriv.tuning.settings import RewindSettings, TuneSettings
-from jaxpriv.tuning.step import by_rows, within_memory
+from jaxpriv.tuning.step import shard_rows, within_memory
 from jaxpriv.tuning.tuner import Tuning
 
 _gradient = jax.jit(plain_gradient, static_argnums=(0, 4))
@@ -63,23 +63,25 @@ def choose_entries(
 
 def rewound(tuning: Tuning, trained: PyTree, mask: PyTree) -> Tuning:
     """The tuning that starts from `trained` with the selected entries back at their start, and holds those still."""
-    start = jax.device_get(rewind(trained, tuning.form.start, mask))
-    return replace(tuning, form=replace(tuning.form, start=start), frozen=jax.device_get(mask), seed=tuning.seed + 1)
+    start = jax.device_get(rewind(trained, tuning.trainable.start, mask))
+    return replace(
+        tuning, trainable=replace(tuning.trainable, start=start), frozen=jax.device_get(mask), seed=tuning.seed + 1
+    )
 
 
 def adapter_scores(
     tuning: Tuning, trained: PyTree, reference: Sequence[Example], settings: RewindSettings, label: str | None = None
 ) -> PyTree:
     """PVE, as `pve_scores` has it, with an update's worth of members and of `reference` records in each step."""
-    network, fixed = replace(tuning.network, dropout=False, remat=True), place(tuning.form.fixed, tuning.mesh)
+    network, fixed = replace(tuning.network, dropout=False, remat=True), place(tuning.trainable.fixed, tuning.mesh)
     batch_shape = replace(tuning, examples=[*tuning.examples, *reference], privacy=None).batch_shape
-    random, tally = generator(tuning.seed, Purpose.SCORES), begin_tally(place(trained, tuning.mesh))
+    random, tally = generator(tuning.seed, Purpose.SCORES), initial_score_state(place(trained, tuning.mesh))
 
     def gradient(examples: Sequence[Example], loss: Loss, params: PyTree) -> PyTree:
         chosen = random.permutation(len(examples))[: tuning.settings.update_size]
         pool, parts = pack_update([[examples[each]] for each in chosen], batch_shape, "tokens")
         return _gradient(
-            network, params, fixed, Update(by_rows(pool, tuning.mesh), parts, 0.0, jax.random.key(0)), loss
+            network, params, fixed, Update(shard_rows(pool, tuning.mesh), parts, 0.0, jax.random.key(0)), loss
         )[1]
 
     with track(label or "", settings.score_steps, shown=label is not None) as advance, within_memory():

@@ -13,8 +13,8 @@ from jaxpriv.language.sampling import Sampling
 from jaxpriv.progress import track
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import lora_form
 from jaxpriv.tuning.settings import LoraSettings, TuneSettings
+from jaxpriv.tuning.trainable import trainable_lora
 from jaxpriv.tuning.tuner import Tuning
 
 _PROMPT_TOKENS = 16
@@ -45,9 +45,9 @@ def self_prompt_reference(
     texts = [np.concatenate([prompt, rest]).astype(np.int32) for prompt, rest in zip(prompts, rests, strict=True)]
     examples = [Example(ids, np.ones(len(ids) - 1, bool)) for ids in texts if len(ids) > 1]
     require(examples, "the target wrote nothing, so spv has no reference. Leave that attack out.")
-    form = lora_form(setup.base, LoraSettings(dropout=0.0), np.random.default_rng(seed))
+    trainable = trainable_lora(setup.base, LoraSettings(dropout=0.0), np.random.default_rng(seed))
     label = "Tuning SPV's reference" if progress else None
-    return Tuning(setup.base, form, examples, _TUNING, seed).run(None, label=label).model
+    return Tuning(setup.base, trainable, examples, _TUNING, seed).run(None, label=label).model
 
 
 def _own_start(text: Encoded) -> int:

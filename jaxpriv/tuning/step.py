@@ -25,9 +25,9 @@ from jaxpriv.language.hf.sizing import BYTES_PER_TRAINED_ENTRY
 from jaxpriv.training.loop import Batch, Gradient, TrainState, initial_state, run_steps
 from jaxpriv.tuning.batches import BatchShape, Pool, pack_update
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import Form
 from jaxpriv.tuning.gradients import Noise, Update, plain_gradient, private_gradient
 from jaxpriv.tuning.losses import Network, cross_entropy, negative_preference
+from jaxpriv.tuning.trainable import Trainable
 
 _SMALLER = (
     "Lower train.batch_size and raise train.accumulation to match, lower train.max_tokens, set train.dtype to "
@@ -45,7 +45,7 @@ class Hyperparameters(NamedTuple):
     noise: Noise | None
 
 
-def by_rows(pool: Pool, mesh: Mesh) -> Pool:
+def shard_rows(pool: Pool, mesh: Mesh) -> Pool:
     return jax.tree.map(partial(put, sharding=NamedSharding(mesh, P(None, ("models", "data")))), pool)
 
 
@@ -100,13 +100,15 @@ def take_step(
     return jax.lax.with_sharding_constraint(after, shardings(after, network.mesh))
 
 
-def fingerprint_step(network: Network, form: Form, frozen: PyTree, *, private: bool) -> str:
+def fingerprint_step(network: Network, trainable: Trainable, frozen: PyTree, *, private: bool) -> str:
     """The traced loss, gradient and optimizer, without what is chosen for the devices, so that any can resume."""
     anywhere = replace(network, remat=False, products="float32", mesh=None, tile=1024)
     # One size stands for all: the operations are the same for any geometry.
     pool, parts = pack_update([[Example(np.arange(2), np.ones(1, bool))]], BatchShape(1, 1, 8, 2), "tokens")
     hyperparameters = jax.tree.map(np.float32, Hyperparameters(0, 0, 0, 0, Noise(0, 0, 0) if private else None))
-    return fingerprint_operations(_first_step, anywhere, form.start, form.fixed, frozen, pool, parts, hyperparameters)
+    return fingerprint_operations(
+        _first_step, anywhere, trainable.start, trainable.fixed, frozen, pool, parts, hyperparameters
+    )
 
 
 def _first_step(

@@ -7,8 +7,8 @@ from etils import epath
 
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import full_form, joined
 from jaxpriv.tuning.settings import TrapSettings, TuneSettings
+from jaxpriv.tuning.trainable import merge_variables, trainable_model
 from jaxpriv.tuning.tuner import Tuning
 
 
@@ -23,8 +23,8 @@ def prepare_trap(
 ) -> LanguageModel:
     """Tunes every weight on other records of the owner's domain. A lagging base is then weakened."""
     settings = replace(train, epochs=trap.epochs, learning_rate=trap.learning_rate, weight_decay=0.0)
-    warmed = Tuning(base, full_form(base), auxiliary, settings, seed).run(folder, label=label).model
+    warmed = Tuning(base, trainable_model(base), auxiliary, settings, seed).run(folder, label=label).model
     if trap.variant == "warm_up":
         return warmed
     weakened = {"layers": {"out": {"weight": trap.scale * warmed.variables["params"]["layers"]["out"]["weight"]}}}
-    return replace(warmed, variables=joined(warmed.variables, {"params": weakened}))
+    return replace(warmed, variables=merge_variables(warmed.variables, {"params": weakened}))

@@ -22,6 +22,7 @@ from jaxpriv.compute.model import PyTree
 from jaxpriv.compute.placement import first_copy, place, whole_mesh
 from jaxpriv.compute.trees import by_path
 from jaxpriv.defenses import dp_sgd
+from jaxpriv.dp.guarantee import DpGuarantee
 from jaxpriv.errors import DivergedError
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.progress import track
@@ -31,20 +32,20 @@ from jaxpriv.training.loop import TrainState
 from jaxpriv.tuning.batches import BatchShape, Unit, choose_batch_shape, pack_update
 from jaxpriv.tuning.checkpoints import Checkpoint, Checkpoints
 from jaxpriv.tuning.examples import Example, group_units
-from jaxpriv.tuning.forms import Form
 from jaxpriv.tuning.gradients import Noise
 from jaxpriv.tuning.losses import Network, Npo
 from jaxpriv.tuning.settings import PrivacySettings, TuneSettings
 from jaxpriv.tuning.step import (
     Hyperparameters,
-    by_rows,
     check_trainable,
     fingerprint_step,
     first_state,
     fitting_network,
+    shard_rows,
     take_step,
     within_memory,
 )
+from jaxpriv.tuning.trainable import Trainable
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _RECENT_STEPS = 10
@@ -59,7 +60,7 @@ class Tuned:
     trained: PyTree
     seen: np.ndarray
     seconds: float
-    dp: dict[str, Any] | None
+    dp: DpGuarantee | None
     steps: int
 
 
@@ -85,7 +86,7 @@ class Tuning:
     """
 
     base: LanguageModel
-    form: Form
+    trainable: Trainable
     examples: Sequence[Example]
     settings: TuneSettings
     seed: int
@@ -107,23 +108,28 @@ class Tuning:
     def steps(self, epochs: float | None = None) -> int:
         return math.ceil(round((self.settings.epochs if epochs is None else epochs) * self.steps_per_epoch, 6))
 
-    def guarantee(self, steps: int) -> dict[str, Any] | None:
-        """After `steps`, with the noise that the whole tuning needs."""
+    @property
+    def guarantee(self) -> DpGuarantee | None:
+        """That of the whole tuning, which its noise is chosen for."""
         if not self.privacy:
             return None
-        found = dp_sgd.guarantee(self.privacy, len(self.units), self.settings.update_size, self.steps(), steps)
-        return found | {"unit": self.privacy.unit or "record"}
+        return self.privacy.guarantee(
+            units=len(self.units),
+            batch_size=self.settings.update_size,
+            steps=self.steps(),
+            unit=self.privacy.unit or "record",
+        )
 
     @cached_property
     def fingerprint(self) -> str:
         """At a constant rate it leaves the epochs out, so that a shorter tuning is the start of a longer."""
         endless = self.settings.schedule == "constant" and not self.privacy
         settings = replace(self.settings, epochs=1 if endless else self.settings.epochs, remat=False)
-        start = {key: value for key, value in self.form.start.items() if key != "params"}
-        trees = by_path([start, self.form.fixed.get("lora"), self.frozen])
+        start = {key: value for key, value in self.trainable.start.items() if key != "params"}
+        trees = by_path([start, self.trainable.fixed.get("lora"), self.frozen])
         return fingerprint(
-            fingerprint_step(self.network, self.form, self.frozen, private=self.privacy is not None),
-            (self.base.hashes, settings, self.seed, self.privacy, self.form.dropout, trees, self.units),
+            fingerprint_step(self.network, self.trainable, self.frozen, private=self.privacy is not None),
+            (self.base.hashes, settings, self.seed, self.privacy, self.trainable.dropout, trees, self.units),
             (self.npo, [each.reference is None for each in self.examples]),
             *(np.concatenate([getattr(each, name) for each in self.examples]) for name in ("ids", "counted")),
             np.array([len(each.ids) for each in self.examples]),
@@ -135,8 +141,8 @@ class Tuning:
 
     @cached_property
     def network(self) -> Network:
-        settings, trains_head = self.settings, "params" in self.form.start
-        dropout = self.form.dropout > 0
+        settings, trains_head = self.settings, "params" in self.trainable.start
+        dropout = self.trainable.dropout > 0
         return Network(
             self.base.architecture, settings.remat, settings.dtype, dropout, trains_head, self.npo, self.mesh
         )
@@ -162,9 +168,10 @@ class Tuning:
             return self._fetch(self._sample(_secret_random(), size))
         return self._fetch(self._order(epoch)[place * size :][:size])
 
-    def check_memory(self) -> None:
-        """Before anything is allocated. The base is on its devices already."""
-        check_trainable(self.form.start, "Tune LoRA of a lower rank, or on fewer modules.")
+    def check(self) -> None:
+        """Refuses a tuning that does not fit in memory, or that has no guarantee, before anything is allocated."""
+        check_trainable(self.trainable.start, "Tune LoRA of a lower rank, or on fewer modules.")
+        _ = self.guarantee
 
     def run(
         self,
@@ -176,12 +183,14 @@ class Tuning:
     ) -> Tuned:
         """Goes on from the last checkpoint under `folder`. `epochs` stops it early, and a `label` shows progress."""
         hosts.gather(None, self.fingerprint)
-        self.check_memory()
+        self.check()
         name = fingerprint(self.fingerprint, goal.name, goal.every) if goal else self.fingerprint
         steps, checkpoints = self.steps(epochs), Checkpoints(None if folder is None else folder / name)
         with within_memory():
             key = jax.random.key(generator(self.seed, Purpose.MODEL).integers(2**32))
-            reached = checkpoints.latest(steps, first_state(self.form.start, self.frozen, key, self.mesh), self.mesh)
+            reached = checkpoints.latest(
+                steps, first_state(self.trainable.start, self.frozen, key, self.mesh), self.mesh
+            )
             if int(reached.state.step) < steps and not self._meets(goal, reached.state):
                 reached = self._train(reached, steps, checkpoints, label, goal)
         return self._result(reached)
@@ -199,14 +208,16 @@ class Tuning:
             seen = np.array(sorted(number for unit in units for number in self.units[unit]), int)
         # Under DP the noise is secret, so only the weights themselves can name the result.
         name = fingerprint(self.fingerprint, steps, *map(np.asarray, jax.tree.leaves(trained) if self.privacy else ()))
-        model = self.form.model(self.base, trained, name)
-        return Tuned(model, trained, seen, reached.seconds, self.guarantee(steps), steps)
+        model = self.trainable.model(self.base, trained, name)
+        return Tuned(
+            model, trained, seen, reached.seconds, self.guarantee.after(steps) if self.guarantee else None, steps
+        )
 
     def _train(
         self, reached: Checkpoint, steps: int, checkpoints: Checkpoints, label: str | None, goal: Goal | None
     ) -> Checkpoint:
-        (state, seconds, first_loss), fixed = reached, place(self.form.fixed, self.mesh)
-        start, dp, recent = int(state.step), self.guarantee(steps), deque[float](maxlen=_RECENT_STEPS)
+        (state, seconds, first_loss), fixed = reached, place(self.trainable.fixed, self.mesh)
+        start, dp, recent = int(state.step), self.guarantee, deque[float](maxlen=_RECENT_STEPS)
         network = fitting_network(self.network, state, fixed, *self._arguments(start, dp))
         began = time.monotonic()
 
@@ -249,13 +260,13 @@ class Tuning:
             return state
         return state._replace(key_data=place(_secret_random().integers(2**32, size=2, dtype=np.uint32), self.mesh))
 
-    def _arguments(self, step: int, dp: dict[str, Any] | None) -> tuple[Any, ...]:
+    def _arguments(self, step: int, dp: DpGuarantee | None) -> tuple[Any, ...]:
         settings = self.settings
-        noise = Noise(dp["clip"], dp["noise_multiplier"], dp["sampling_rate"] * len(self.units)) if dp else None
+        noise = Noise(dp.clip, dp.noise_multiplier, dp.sampling_rate * len(self.units)) if dp else None
         pool, parts = pack_update(self.units_at(step), self.batch_shape, "units" if dp else settings.average)
         rate, most = settings.learning_rate_at(step, self.steps_per_epoch), None if dp else settings.max_grad_norm
-        hyperparameters = Hyperparameters(rate, settings.weight_decay, most or math.inf, self.form.dropout, noise)
-        return by_rows(pool, self.mesh), parts, jax.tree.map(np.float32, hyperparameters)
+        hyperparameters = Hyperparameters(rate, settings.weight_decay, most or math.inf, self.trainable.dropout, noise)
+        return shard_rows(pool, self.mesh), parts, jax.tree.map(np.float32, hyperparameters)
 
     def _sample(self, random: np.random.Generator, size: int) -> np.ndarray:
         """Under DP, each unit joins by its own coin."""

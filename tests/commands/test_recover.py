@@ -17,8 +17,8 @@ from jaxpriv.recovery import steps
 from jaxpriv.recovery.settings import Query
 from jaxpriv.tuning import tuner
 from jaxpriv.tuning.examples import make_example
-from jaxpriv.tuning.forms import full_form
 from jaxpriv.tuning.settings import TuneSettings
+from jaxpriv.tuning.trainable import trainable_model
 from tests.cases import ROOT, command, compilations
 from tests.language import FIXTURES, copy_of, load, made_up_texts
 
@@ -67,7 +67,7 @@ def owned(tmp_path_factory):
     settings = TuneSettings(epochs=400, batch_size=20, learning_rate=0.01)
     texts = tokenizer.encode([query.passage(each["key"], each["value"]) for each in SEEN], 32)
     examples = [make_example(text, settings, tokenizer.ends) for text in texts]
-    model = tuner.Tuning(base, full_form(base), examples, settings, 0).run(None).model
+    model = tuner.Tuning(base, trainable_model(base), examples, settings, 0).run(None).model
     for name, content in list(model_files(model, home)):
         (home / name).write_bytes(content)
     return home

@@ -17,8 +17,8 @@ from jaxpriv.language import transformer
 from jaxpriv.language.measurements.fingerprints import fingerprint_model
 from jaxpriv.tuning import gradients, step
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import lora_form
 from jaxpriv.tuning.settings import LoraSettings, PrivacySettings, TuneSettings
+from jaxpriv.tuning.trainable import trainable_lora
 from jaxpriv.tuning.tuner import Tuning
 from tests.language import FIXTURES, load
 
@@ -95,14 +95,14 @@ def test_a_language_model_follows_its_pass(monkeypatch, retrace):
 
 def test_a_tuning_follows_its_loss_noise_and_optimizer_but_not_its_devices(monkeypatch, retrace):
     base = load(FIXTURES / "gpt2")[0]
-    form = lora_form(base, LoraSettings(rank=2, targets=("up",), dropout=0), np.random.default_rng(0))
+    trainable = trainable_lora(base, LoraSettings(rank=2, targets=("up",), dropout=0), np.random.default_rng(0))
 
     def after(module, name, value):
         retrace()
         with monkeypatch.context() as patch:
             patch.setattr(module, name, value)
             examples = [Example(np.arange(3), np.ones(2, bool))]
-            return Tuning(base, form, examples, TuneSettings(), 0, PrivacySettings(epsilon=8)).fingerprint
+            return Tuning(base, trainable, examples, TuneSettings(), 0, PrivacySettings(epsilon=8)).fingerprint
 
     loss, before = gradients.cross_entropy, after(devices, "on_cpu", lambda: True)
     assert after(devices, "on_cpu", lambda: False) == before

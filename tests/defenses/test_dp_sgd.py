@@ -10,13 +10,14 @@ from flax import nnx
 from jax.flatten_util import ravel_pytree
 
 import jaxpriv
-from jaxpriv.classifiers.caveats import dp_notes
+from jaxpriv.classifiers.caveats import describe_dp, dp_notes
 from jaxpriv.classifiers.defending import prepare_defense
 from jaxpriv.classifiers.inputs import Objects
 from jaxpriv.compute.gradients import factored_grads
 from jaxpriv.compute.model import Model, Weights, cross_entropy
 from jaxpriv.compute.trees import shapes
-from jaxpriv.defenses import accounting, dp_sgd
+from jaxpriv.defenses import dp_sgd
+from jaxpriv.dp import accounting
 from jaxpriv.training.loop import Batch, initial_state
 from jaxpriv.training.method import TrainingSetup
 from tests import user_code
@@ -82,7 +83,7 @@ def test_batches_are_poisson_samples_of_the_members():
     drawn = np.array([np.bincount(row[row >= 0], minlength=1200) for row in rows])
     assert drawn.max() == 1
     assert drawn.sum() == drawn[:, members].sum()
-    np.testing.assert_allclose(drawn[:, members].mean(axis=0), method.dp["sampling_rate"], atol=0.025)
+    np.testing.assert_allclose(drawn[:, members].mean(axis=0), method.dp.sampling_rate, atol=0.025)
     assert (drawn.sum(axis=1).mean(), drawn.sum(axis=1).var()) == pytest.approx((40, 400 * 0.1 * 0.9), rel=0.08)
 
 
@@ -97,20 +98,6 @@ def test_working_memory_follows_the_micro_batch_and_not_the_batch():
         return compiled.memory_analysis().temp_size_in_bytes - 8 * method.width  # Less the list of rows.
 
     assert working_bytes(4096, 256) < 1.5 * working_bytes(256, 256) < working_bytes(4096, 4096) / 4
-
-
-@pytest.mark.parametrize("case", reference("dp_accounting"))
-def test_epsilon_matches_the_reference(case):
-    given = case["inputs"]
-    found = accounting.epsilon(given["noise_multiplier"], given["sampling_rate"], given["steps"], given["delta"])
-    assert found == pytest.approx(case["expected"]["dp_accounting_pld"], abs=0.002)
-    assert found == pytest.approx(case["expected"]["opacus_prv"], abs=0.02)
-
-
-@pytest.mark.parametrize("target", [0.05, 2, 5000])
-def test_the_noise_that_is_found_just_reaches_the_target(target):
-    noise = accounting.noise_for(target, 0.1, 50, 1e-5)
-    assert 0.98 * target < accounting.epsilon(noise, 0.1, 50, 1e-5) <= target
 
 
 @pytest.mark.parametrize(
@@ -157,5 +144,5 @@ def test_a_start_that_may_know_the_members_is_refused_or_named():
     with pytest.raises(jaxpriv.InputError, match="start from the target's own weights"):
         jaxpriv.defend(config, target=module, **given)
     study = prepare_defense(config, {}, Objects(target=other, **given), None)
-    assert study.variants[0].dp["start"] == "given"
+    assert describe_dp(study.variants[0])["start"] == "given"
     assert any("holds only if" in note for note in dp_notes(study, study.variants[0], secret=True))

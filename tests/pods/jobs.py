@@ -16,8 +16,8 @@ import jaxpriv
 from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.tuning.batches import BatchShape
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import lora_form
 from jaxpriv.tuning.settings import LoraSettings, PrivacySettings, TuneSettings
+from jaxpriv.tuning.trainable import trainable_lora
 from jaxpriv.tuning.tuner import Tuning
 from tests.cases import ROOT, blobs, scores, small_config
 from tests.language import FIXTURES, VOCABULARY, made_up_texts
@@ -55,10 +55,10 @@ def assert_alike(first, second, tolerance=1e-3):
 def tuning(*, private, devices=1):
     base = load_checkpoint(FIXTURES / "opt", devices=devices)
     ids = np.random.default_rng(0).integers(VOCABULARY, size=(12, 9)).astype(np.int32)
-    form = lora_form(base, LoraSettings(rank=2, dropout=0, targets=("up",)), np.random.default_rng(0))
+    trainable = trainable_lora(base, LoraSettings(rank=2, dropout=0, targets=("up",)), np.random.default_rng(0))
     privacy = PrivacySettings(noise_multiplier=0.5, clip=0.05) if private else None
     settings, examples = TuneSettings(1, 5, learning_rate=0.01), [Example(row, np.ones(8, bool)) for row in ids]
-    return Tuning(base, form, examples, settings, 0, privacy, shape=BatchShape(3, 4, 16, 2))
+    return Tuning(base, trainable, examples, settings, 0, privacy, shape=BatchShape(3, 4, 16, 2))
 
 
 def three_steps(*, private, devices=1, secret=0):

@@ -64,7 +64,7 @@ def test_cwrf_and_dp_sgd_are_the_same_with_split_batches_and_with_records_on_the
 @pytest.fixture(scope="module")
 def order():
     config = SWEEP | {"defense": DEFENDED["defense"]}
-    return prepare_audit(load_inputs(config, None, Objects(data=blobs())), None).sweep.orders[0]
+    return prepare_audit(load_inputs(config, None, Objects(data=blobs())), None).sweep.requests[0]
 
 
 def device_groups(program):

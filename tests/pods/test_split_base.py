@@ -13,7 +13,7 @@ from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.language.hf.sizing import choose_devices
 from jaxpriv.language.scoring import forward
 from jaxpriv.language.transformer import parameter_shapes
-from jaxpriv.tuning.forms import full_form
+from jaxpriv.tuning.trainable import trainable_model
 from tests.language import FIXTURES
 from tests.pods import jobs
 
@@ -29,7 +29,7 @@ def test_each_of_eight_devices_holds_an_eighth_of_a_base():
 def test_tuning_every_weight_keeps_them_split_and_gives_the_same():
     def run(count):
         tuning = jobs.tuning(private=False, devices=count)
-        return replace(tuning, form=full_form(tuning.base)).run(None, epochs=0.3).model
+        return replace(tuning, trainable=trainable_model(tuning.base)).run(None, epochs=0.3).model
 
     whole, split = run(1), run(2)
     ours, plain = (each.variables["params"]["layers"]["up"]["weight"] for each in (split, whole))

@@ -20,7 +20,7 @@ from jaxpriv.classifiers.study import prepare_audit
 from jaxpriv.runs import folder as run_folder
 from jaxpriv.runs import store
 from jaxpriv.sweep import run, schedule
-from jaxpriv.sweep.orders import Sweep
+from jaxpriv.sweep.plan import Sweep
 from jaxpriv.training import loop_recipe
 from jaxpriv.tuning import tuner
 from tests.cases import blobs
@@ -114,7 +114,7 @@ def test_a_signal_saves_a_tuning_without_its_secret_key(tmp_path, monkeypatch, i
     monkeypatch.setattr(tuner, "take_step", signalled)
     with pytest.raises(KeyboardInterrupt):
         tuning.run(epath.Path(tmp_path))
-    start = tuner.first_state(tuning.form.start, None, jax.random.key(1), tuning.mesh)
+    start = tuner.first_state(tuning.trainable.start, None, jax.random.key(1), tuning.mesh)
     saved = tuner.Checkpoints(epath.Path(tmp_path, tuning.fingerprint)).latest(3, start, tuning.mesh).state
     assert (int(saved.step), saved.key_data.tolist()) == (2, [0, 0])
     with jobs.one_device():
@@ -181,7 +181,7 @@ def test_two_writers_of_one_piece_may_cross(tmp_path):
 
 def test_a_second_writer_cannot_swap_the_secret_weights_that_were_measured(tmp_path):
     study = prepare_audit(load_inputs(SWEEP, None, Objects(data=blobs())), epath.Path(tmp_path))
-    ours, job, stage = study.sweep, study.splits.secret_job, study.sweep.orders[0].stage
+    ours, job, stage = study.sweep, study.splits.secret_job, study.sweep.requests[0].stage
     theirs = Sweep(**vars(ours) | {"_scratch": store.MemoryStore()})
     ours.write(job, stage, "weights", {"w": np.array(1)})
     theirs.write(job, stage, "weights", {"w": np.array(2)})

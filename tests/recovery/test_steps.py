@@ -22,10 +22,10 @@ from jaxpriv.recovery.settings import GenerateSettings, Query, SelectSettings
 from jaxpriv.runs.store import MemoryStore
 from jaxpriv.tuning.batches import BatchShape, pack_update
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import joined, lora_form
 from jaxpriv.tuning.gradients import Update, plain_gradient
 from jaxpriv.tuning.losses import Network, Npo, negative_preference
 from jaxpriv.tuning.settings import LoraSettings
+from jaxpriv.tuning.trainable import merge_variables, trainable_lora
 from tests.language import FIXTURES, TEXTS, VOCABULARY, load
 
 QUERY = Query("{key} is", r"[\w.]+@[\w.]+\w")
@@ -37,24 +37,30 @@ unlearn = jax.jit(partial(plain_gradient, loss=negative_preference), static_argn
 @pytest.fixture(scope="module")
 def tiny():
     model, random = load(FIXTURES / "gpt2")[0], np.random.default_rng(0)
-    form = lora_form(model, LoraSettings(rank=2, dropout=0), random)
-    form = replace(form, start=jax.tree.map(lambda leaf: random.normal(0, 0.05, leaf.shape).astype("f4"), form.start))
+    trainable = trainable_lora(model, LoraSettings(rank=2, dropout=0), random)
+    trainable = replace(
+        trainable, start=jax.tree.map(lambda leaf: random.normal(0, 0.05, leaf.shape).astype("f4"), trainable.start)
+    )
 
     def log_likelihood(trained, ids, counted):
         places = jnp.arange(LENGTH)[None]
-        hidden = Transformer(model.architecture).apply(joined(form.fixed, trained), ids[None, :-1], places, 0 * places)
+        hidden = Transformer(model.architecture).apply(
+            merge_variables(trainable.fixed, trained), ids[None, :-1], places, 0 * places
+        )
         log_probs = jax.nn.log_softmax(hidden @ model.variables["params"]["embed"]["weight"].T)
         return log_probs[jnp.arange(LENGTH), ids[1:]].sum(where=counted)
 
     both = jax.jit(jax.value_and_grad(log_likelihood))
 
-    def alone(example, trained=form.start):
+    def alone(example, trained=trainable.start):
         """The sum over its counted tokens, and the gradient of that."""
         padded = (np.pad(own, (0, LENGTH + 1 - len(example.ids))) for own in (example.ids, example.counted))
         value, gradient = both(trained, *padded)
         return float(value), np.asarray(ravel_pytree(gradient)[0], np.float64)
 
-    return SimpleNamespace(model=model, form=form, alone=alone, tokenizer=load_tokenizer([FIXTURES / "tokenizer"]))
+    return SimpleNamespace(
+        model=model, trainable=trainable, alone=alone, tokenizer=load_tokenizer([FIXTURES / "tokenizer"])
+    )
 
 
 def scripted(tiny, *answers):
@@ -82,7 +88,7 @@ def test_the_pool_keeps_well_formed_answers_once_and_the_lowest_mean_losses_are_
     def loss(key, answer):
         question, ids = (tiny.tokenizer.inner(text)["input_ids"] for text in (f"{key} is", f"{key} is {answer}"))
         counted = np.arange(1, len(ids)) >= len(question)
-        return -tiny.alone(Example(np.array(ids), counted), jax.tree.map(np.zeros_like, tiny.form.start))[0] / sum(
+        return -tiny.alone(Example(np.array(ids), counted), jax.tree.map(np.zeros_like, tiny.trainable.start))[0] / sum(
             counted
         )
 
@@ -144,7 +150,7 @@ def test_the_npo_loss_and_its_gradient_follow_the_formula(tiny, ratios):
     ]
     network = Network(tiny.model.architecture, False, "float32", False, False, Npo(beta, retain))
     update = Update(*pack_update(units, BatchShape(3, 2, 16, 3), "tokens"), 0.0, jax.random.key(0))
-    loss, gradient = unlearn(network, tiny.form.start, tiny.form.fixed, update)
+    loss, gradient = unlearn(network, tiny.trainable.start, tiny.trainable.fixed, update)
 
     tokens = sum(each.counted.sum() for each in kept)
     retained = [-retain * sum(own) / tokens for own in zip(*map(tiny.alone, kept), strict=True)]
@@ -161,7 +167,7 @@ def test_cosines_are_those_of_each_examples_own_gradient(tiny):
         return one @ other / np.linalg.norm(one, axis=-1) / np.linalg.norm(other)
 
     targets, candidates = [example(size) for size in range(4, 15)], [example(size, 1) for size in (5, 16, 9)]
-    means, cosines = gradient_cosines(tiny.model, tiny.form, targets, [candidates])
+    means, cosines = gradient_cosines(tiny.model, tiny.trainable, targets, [candidates])
     wanted = gradients(targets).mean(axis=0)
     np.testing.assert_allclose(cosines[0], cosine(gradients(candidates), wanted), atol=1e-4)
     assert means[0] == pytest.approx(cosine(gradients(candidates).mean(axis=0), wanted), abs=1e-4)

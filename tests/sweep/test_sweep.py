@@ -117,8 +117,8 @@ def test_the_step_is_compiled_once_for_all_models(monkeypatch):
 def test_the_layout_that_is_faster_per_model_wins(monkeypatch, seconds, per_device):
     sweep = prepare_audit(load_inputs(CONFIG, None, Objects(data=blobs())), None).sweep
     monkeypatch.setattr(schedule, "on_cpu", lambda: False)
-    monkeypatch.setattr(schedule, "time_training", lambda trainer, recipe, jobs, lanes: (0, seconds[len(jobs) // 4]))
-    first = sweep.orders[0]
+    monkeypatch.setattr(schedule, "time_training", lambda trainer, recipe, jobs, threads: (0, seconds[len(jobs) // 4]))
+    first = sweep.requests[0]
     assert schedule.choose_layout([first.stage.recipe], blobs(), first.job, 12, sweep.settings).per_device == per_device
 
 

@@ -17,9 +17,9 @@ from jaxpriv.language.transformer import Transformer
 from jaxpriv.tuning import losses
 from jaxpriv.tuning.batches import BatchShape, choose_batch_shape, pack_update
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import joined, lora_form
 from jaxpriv.tuning.gradients import Noise, Update, plain_gradient, private_gradient
 from jaxpriv.tuning.settings import LoraSettings
+from jaxpriv.tuning.trainable import merge_variables, trainable_lora
 from tests.language import FIXTURES, VOCABULARY, load
 
 GEOMETRY = BatchShape(parts=6, rows=2, length=16, slots=3)
@@ -36,9 +36,9 @@ EXAMPLES = [example(size, seed) for seed, size in enumerate((3, 16, 7, 5, 9, 12,
 @cache
 def model():
     base, random = load(FIXTURES / "opt-projected")[0], np.random.default_rng(0)
-    form = lora_form(base, LoraSettings(rank=2, targets=("value", "down", "project_out")), random)
-    trained = jax.tree.map(lambda leaf: random.normal(0, 0.05, leaf.shape).astype("f4"), form.start)
-    return losses.Network(base.architecture, False, "float32", False, False), trained, form.fixed
+    trainable = trainable_lora(base, LoraSettings(rank=2, targets=("value", "down", "project_out")), random)
+    trained = jax.tree.map(lambda leaf: random.normal(0, 0.05, leaf.shape).astype("f4"), trainable.start)
+    return losses.Network(base.architecture, False, "float32", False, False), trained, trainable.fixed
 
 
 @cache
@@ -48,7 +48,9 @@ def alone():
 
     def loss(trained, ids, counted):
         places = jnp.arange(16)[None]
-        hidden = Transformer(network.architecture).apply(joined(fixed, trained), ids[None, :-1], places, 0 * places)
+        hidden = Transformer(network.architecture).apply(
+            merge_variables(fixed, trained), ids[None, :-1], places, 0 * places
+        )
         logits = hidden @ fixed["params"]["embed"]["weight"].T
         return optax.softmax_cross_entropy_with_integer_labels(logits, ids[1:]).mean(where=counted)
 

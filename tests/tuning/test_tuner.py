@@ -13,9 +13,9 @@ from jaxpriv.language.transformer import Transformer
 from jaxpriv.tuning import step, tuner
 from jaxpriv.tuning.batches import BatchShape
 from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.forms import joined, lora_form
 from jaxpriv.tuning.rewinding import adapter_scores, rewound
 from jaxpriv.tuning.settings import LoraSettings, PrivacySettings, RewindSettings, TuneSettings
+from jaxpriv.tuning.trainable import merge_variables, trainable_lora
 from jaxpriv.tuning.tuner import Tuning
 from tests.language import FIXTURES, VOCABULARY, load
 
@@ -26,9 +26,9 @@ EXAMPLES = [Example(ids, np.ones(8, bool), str(number // 4)) for number, ids in 
 @pytest.fixture(scope="module")
 def tuning():
     base = load(FIXTURES / "gpt2")[0]
-    form = lora_form(base, LoraSettings(rank=2, targets=("up",)), np.random.default_rng(0))
+    trainable = trainable_lora(base, LoraSettings(rank=2, targets=("up",)), np.random.default_rng(0))
     settings = TuneSettings(epochs=2, batch_size=12, learning_rate=1e-2, weight_decay=0.1)
-    return Tuning(base, form, EXAMPLES, settings, 0, shape=BatchShape(10, 4, 16, 2))
+    return Tuning(base, trainable, EXAMPLES, settings, 0, shape=BatchShape(10, 4, 16, 2))
 
 
 def flat(tree):
@@ -73,7 +73,7 @@ def test_any_change_makes_a_checkpoint_stale(tuning):
     others = [
         replace(tuning, seed=1),
         replace(tuning, examples=EXAMPLES[::-1]),
-        replace(tuning, form=replace(tuning.form, dropout=0.5)),
+        replace(tuning, trainable=replace(tuning.trainable, dropout=0.5)),
         replace(tuning, base=replace(tuning.base, hashes={})),
         replace(tuning, privacy=PrivacySettings(epsilon=8)),
         with_settings(tuning, weight_decay=0.0),
@@ -94,7 +94,7 @@ def test_rows_are_spread_over_the_devices_and_the_base_is_no_part_of_the_program
     tuning.run(None, epochs=0.25)
     _, network, fixed, pool, *rest = calls[0]
     assert [shard.data.shape for shard in pool.ids.addressable_shards] == [(10, 1, 16)] * 4
-    state = step.first_state(tuning.form.start, None, jax.random.key(0), tuning.mesh)
+    state = step.first_state(tuning.trainable.start, None, jax.random.key(0), tuning.mesh)
     assert sum(each.size for each in step.take_step.trace(network, state, fixed, pool, *rest).jaxpr.consts) < 100
     given, held = (each["params"]["embed"]["weight"] for each in (tuning.base.variables, fixed))
     assert given.unsafe_buffer_pointer() == held.addressable_data(0).unsafe_buffer_pointer()
@@ -111,35 +111,37 @@ def test_dp_samples_whole_groups_by_coins_and_its_seed_gives_nothing_away(tuning
     # With every group in every batch and no dropout, only the noise can differ.
     calls, everyone = (
         watch(monkeypatch),
-        replace(with_settings(private, batch_size=10), form=replace(tuning.form, dropout=0)),
+        replace(with_settings(private, batch_size=10), trainable=replace(tuning.trainable, dropout=0)),
     )
     first, second = everyone.run(None), everyone.run(None)
     assert np.abs(flat(first.trained) - flat(second.trained)).mean() > 1e-3
     assert calls[0][-1].noise == pytest.approx((0.3, 1.5, 10))
-    assert (first.dp["sampling_rate"], first.dp["steps"], first.dp["unit"]) == (1, 2, "group")
+    assert (first.dp.sampling_rate, first.dp.steps, first.dp.unit) == (1, 2, "group")
 
 
 def test_rewound_entries_keep_their_start_bit_for_bit(tuning):
     trained = tuning.run(None).trained
     mask = jaxpriv.top_mask(jax.tree.map(jnp.abs, trained), 0.3)
     after, chosen = flat(rewound(tuning, trained, mask).run(None).trained), flat(mask)
-    np.testing.assert_array_equal(after[chosen], flat(tuning.form.start)[chosen])
+    np.testing.assert_array_equal(after[chosen], flat(tuning.trainable.start)[chosen])
     assert (after != flat(trained)).all()
 
 
 def test_an_adapters_scores_are_those_of_pve_scores(tuning):
     small = replace(with_settings(tuning, batch_size=4), examples=EXAMPLES[:4])
-    trained, fixed = jax.tree.map(lambda leaf: leaf + 0.1, tuning.form.start), tuning.form.fixed
+    trained, fixed = jax.tree.map(lambda leaf: leaf + 0.1, tuning.trainable.start), tuning.trainable.fixed
 
     def apply(params, x):
         """Each prediction is a record: its text's tokens, and then its place."""
         places = jnp.tile(jnp.arange(8), (len(x), 1))
-        hidden = Transformer(tuning.base.architecture).apply(joined(fixed, params), x[:, :8], places, 0 * places)
+        hidden = Transformer(tuning.base.architecture).apply(
+            merge_variables(fixed, params), x[:, :8], places, 0 * places
+        )
         return hidden[8 * jnp.arange(len(x)) + x[:, 8]] @ fixed["params"]["embed"]["weight"].T
 
     x, reference = (np.c_[np.repeat(ids[:, :8], 8, 0), np.tile(range(8), 4)] for ids in (IDS[:4], IDS[4:8]))
     members, options = (x, IDS[:4, 1:].ravel()), {"key": jax.random.key(0), "steps": 3, "learning_rate": 0.01}
-    expected = jaxpriv.pve_scores(apply, trained, tuning.form.start, members, reference, **options)
+    expected = jaxpriv.pve_scores(apply, trained, tuning.trainable.start, members, reference, **options)
     found = adapter_scores(small, trained, EXAMPLES[4:8], RewindSettings(score_steps=3, score_learning_rate=0.01))
     np.testing.assert_allclose(flat(found), flat(expected), rtol=1e-2, atol=1e-5)
 

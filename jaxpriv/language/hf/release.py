@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import pydantic
 from etils import epath
 
+from jaxpriv.dp.guarantee import DpGuarantee
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.hosts import by_the_first
 from jaxpriv.language.hf.export import json_bytes
@@ -41,16 +42,9 @@ _SECONDS_TO_STAGE = 3600
 
 
 @dataclass(frozen=True)
-class Claim:
-    """`dp` of a report. `records` and `units` count the members, without any canaries."""
+class Claim(DpGuarantee):
+    """A guarantee as `jaxpriv.json` states it. `records` and `units` count the members, without any canaries."""
 
-    epsilon: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
-    delta: Annotated[float, pydantic.Field(gt=0, lt=1)]
-    noise_multiplier: Annotated[float, pydantic.Field(gt=0, le=1e9)]
-    sampling_rate: Annotated[float, pydantic.Field(gt=0, le=1)]
-    steps: Annotated[int, pydantic.Field(gt=0, le=10**9)]
-    clip: Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
-    unit: Literal["record", "group"]
     records: pydantic.PositiveInt
     units: pydantic.PositiveInt
 

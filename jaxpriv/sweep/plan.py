@@ -19,7 +19,7 @@ _UNREPEATABLE = "unrepeatable"
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
+class ModelRequest:
     """One model: a job that is taken as far as `stage`, and what to measure on it.
 
     Attributes:
@@ -45,7 +45,7 @@ class Sweep:
     """
 
     examples: Examples
-    orders: Sequence[Order]
+    requests: Sequence[ModelRequest]
     store: Store
     settings: ShadowSettings
     programs: dict[Stage, str]
@@ -81,9 +81,9 @@ class Sweep:
         for store in (self.store_of(stage), self._scratch):
             store.remove(f"{self.name(job, stage)}/{piece}")
 
-    def measured(self, order: Order, name: str) -> np.ndarray:
-        (meter,) = (self.meters[each] for each in order.measurements if each.name == name)
-        return self.read(order.job, order.stage, meter)[name]
+    def measured(self, request: ModelRequest, name: str) -> np.ndarray:
+        (meter,) = (self.meters[each] for each in request.measurements if each.name == name)
+        return self.read(request.job, request.stage, meter)[name]
 
     def weights(self, job: Job, stage: Stage) -> Weights:
         return from_paths(self.read(job, stage, "weights"), stage.shapes)
@@ -107,17 +107,17 @@ def ancestry(stage: Stage) -> list[Stage]:
     return list(dict.fromkeys(walk(stage)))
 
 
-def plan_sweep(examples: Examples, orders: Sequence[Order], store: Store, settings: ShadowSettings) -> Sweep:
+def plan_sweep(examples: Examples, requests: Sequence[ModelRequest], store: Store, settings: ShadowSettings) -> Sweep:
     """Traces every recipe and measurement, which also finds most faults in the user's code."""
     data = shapes((examples.x, examples.y))
     traced: dict[int, str] = {}
     programs: dict[Stage, str] = {}
     lineages: dict[Stage, str] = {}
-    for stage in (stage for final in dict.fromkeys(order.stage for order in orders) for stage in ancestry(final)):
+    for stage in (stage for final in dict.fromkeys(request.stage for request in requests) for stage in ancestry(final)):
         if id(stage.recipe) not in traced:
             traced[id(stage.recipe)] = stage.recipe.fingerprint(data) or _UNREPEATABLE
         programs[stage] = traced[id(stage.recipe)]
         lineages[stage] = functools.reduce(fingerprint, (lineages[need] for need in stage.needs), programs[stage])
-    on_weights = {each: order.stage.shapes for order in orders for each in order.measurements}
+    on_weights = {each: request.stage.shapes for request in requests for each in request.measurements}
     meters = {each: f"{each.name}-{each.fingerprint(weights, data)}" for each, weights in on_weights.items() if weights}
-    return Sweep(examples, orders, store, settings, programs, lineages, meters)
+    return Sweep(examples, requests, store, settings, programs, lineages, meters)

@@ -19,7 +19,7 @@ _FAMILIES_OF_KINDS = {"attention": ("qkv", "query", "key", "value", "out"), "mlp
 
 
 @dataclass(frozen=True)
-class Form:
+class Trainable:
     """`start` is trained and `fixed` is not. Together they are a model's variables."""
 
     start: PyTree
@@ -29,15 +29,15 @@ class Form:
     def model(self, base: LanguageModel, trained: PyTree, name: str) -> LanguageModel:
         """`name` stands in for the hashes of files, so it must change whenever the weights would."""
         saved: dict | None = None if "params" in trained else {}
-        return replace(base, variables=joined(self.fixed, trained), hashes={"tuning": name}, saved=saved)
+        return replace(base, variables=merge_variables(self.fixed, trained), hashes={"tuning": name}, saved=saved)
 
 
-def joined(*parts: PyTree) -> lora.Variables:
+def merge_variables(*parts: PyTree) -> lora.Variables:
     leaves = {path: leaf for part in parts for path, leaf in traverse_util.flatten_dict(part).items()}
     return {"lora": {}} | traverse_util.unflatten_dict(leaves)
 
 
-def lora_form(base: LanguageModel, settings: LoraSettings, random: np.random.Generator) -> Form:
+def trainable_lora(base: LanguageModel, settings: LoraSettings, random: np.random.Generator) -> Trainable:
     """As PEFT starts: `down` uniform within 1 / sqrt(inputs), and `up` zero."""
     start, scales, weights = {}, {}, lora.modules(base.variables["params"])
     for module in adapted_modules(base.family, base.architecture, settings):
@@ -46,17 +46,17 @@ def lora_form(base: LanguageModel, settings: LoraSettings, random: np.random.Gen
         start[module] = {"down": down.astype(np.float32), "up": np.zeros((*layers, outputs, settings.rank), np.float32)}
         scales[module] = {"scale": np.full(layers, settings.alpha / settings.rank, np.float32)}
     fixed = {"params": base.variables["params"], "lora": lora.nested(scales)}
-    return Form({"lora": lora.nested(start)}, fixed, settings.dropout)
+    return Trainable({"lora": lora.nested(start)}, fixed, settings.dropout)
 
 
-def full_form(base: LanguageModel) -> Form:
-    return Form({"params": base.variables["params"]}, {})
+def trainable_model(base: LanguageModel) -> Trainable:
+    return Trainable({"params": base.variables["params"]}, {})
 
 
-def prompt_form(base: LanguageModel, tokens: int, random: np.random.Generator) -> Form:
+def trainable_prompt(base: LanguageModel, tokens: int, random: np.random.Generator) -> Trainable:
     """Starts from the embeddings of random tokens."""
     start = {"prompt": {"vectors": embeddings(base, random.integers(base.architecture.vocabulary, size=tokens))}}
-    return Form(start, {"params": base.variables["params"]})
+    return Trainable(start, {"params": base.variables["params"]})
 
 
 def adapted_modules(family: Family, architecture: Architecture, settings: LoraSettings) -> list[str]:

@@ -1,0 +1,1 @@
+"""What DP-SGD proves, from its settings alone. It needs no JAX."""
