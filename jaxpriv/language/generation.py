@@ -16,7 +16,6 @@ from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.sampling import GREEDY, Sampling, pick
 from jaxpriv.language.scoring.packing import padded_length
-from jaxpriv.language.scoring.vocabulary import head_weight
 from jaxpriv.language.transformer import Architecture, Past, Transformer
 from jaxpriv.progress import Advance
 
@@ -121,7 +120,7 @@ def _continue(
         return found[0].reshape(*positions.shape, -1)[:, -1], found[1]._replace(positions=positions)
 
     def write(now: _Progress, hidden: jax.Array) -> _Progress:
-        logits = lora.linear(hidden, head_weight(variables), None, variables["lora"].get("head"))
+        logits = shape.head(variables).logits(hidden)
         token = pick(logits, now.seen, jax.vmap(jax.random.fold_in, (0, None))(keys, now.written), sampling)
         ended = now.ended | jnp.isin(token, ends)
         tokens = now.tokens.at[:, now.written].set(jnp.where(ended, -1, token))

@@ -20,6 +20,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
+from jax.typing import DTypeLike
 
 from jaxpriv.compute import devices
 
@@ -27,16 +28,26 @@ Factors = Mapping[str, jax.Array]
 Variables = dict[str, Any]
 
 TRAINED = ("down", "up", "shift", "magnitude")
+# Those whose first axis is the module's outputs.
+PER_OUTPUT = ("up", "shift", "magnitude", "length")
 
 # XLA's CPU kernel adds a row's terms one by one, so its rounding grows with the width. Parts this long cost no time.
 _LONGEST_SUM = 768
-# Turning a result back is only cheap while it fits the cache.
-_FEW_TOKENS, _MOST_TURNED = 128, 2**19
+_FEW_TOKENS = 128
+# Transposing the result of a swapped product is only cheap while it fits the cache.
+_MOST_SWAPPED = 2**19
 
 
-def linear(x: jax.Array, weight: jax.Array, bias: jax.Array | None, factors: Factors | None) -> jax.Array:
-    """`x` is [tokens, in]."""
-    y = _product(x, weight)
+def linear(
+    x: jax.Array,
+    weight: jax.Array,
+    bias: jax.Array | None,
+    factors: Factors | None,
+    *,
+    result_type: DTypeLike | None = None,
+) -> jax.Array:
+    """[tokens, out] from `x` [tokens, in]. Products are taken in the type of `x`, the default for the result."""
+    y = _product(x, weight, result_type)
     if factors:
         kept = _drop(x, factors) if "dropout" in factors else x
         y += _factor(factors["scale"] * _factor(kept, factors, "down"), factors, "up")
@@ -116,16 +127,24 @@ def _stretch(factors: Factors) -> jax.Array:
     return jnp.where(adapted, factors["magnitude"] / jnp.where(adapted, factors["length"], 1), 1)
 
 
-def _product(x: jax.Array, weight: jax.Array) -> jax.Array:
-    # The CPU kernel repacks its right side on every call, so the few tokens of a generation step go there.
-    turned = devices.on_cpu() and len(x) <= _FEW_TOKENS < len(weight) and len(x) * len(weight) <= _MOST_TURNED
-    size = _LONGEST_SUM if devices.on_cpu() and not turned else x.shape[1]
+def _product(x: jax.Array, weight: jax.Array, result_type: DTypeLike | None = None) -> jax.Array:
+    """`x @ weight.T`, summed in float32 at least."""
+    swapped = _is_faster_swapped(x, weight)
+    size = _LONGEST_SUM if devices.on_cpu() and not swapped else x.shape[1]
 
     def part(columns: slice) -> jax.Array:
         sides = x[:, columns], weight[:, columns].astype(x.dtype)
-        left, right = reversed(sides) if turned else sides
+        left, right = reversed(sides) if swapped else sides
         return jnp.einsum("ik,jk->ij", left, right, preferred_element_type=jnp.promote_types(x.dtype, jnp.float32))
 
-    first, *rest = (part(slice(at, at + size)) for at in range(0, x.shape[1], size))
-    total = sum(rest, first).astype(x.dtype)
-    return jax.lax.optimization_barrier(total).T if turned else total
+    first, *rest = (part(slice(start, start + size)) for start in range(0, x.shape[1], size))
+    total = sum(rest, first).astype(result_type or x.dtype)
+    return jax.lax.optimization_barrier(total).T if swapped else total
+
+
+def _is_faster_swapped(x: jax.Array, weight: jax.Array) -> bool:
+    """The CPU kernel repacks its right side on every call, so the few tokens of a generation step go there."""
+    # In bfloat16, a CPU has no kernel for a product with the transposed result.
+    if not devices.on_cpu() or x.dtype != jnp.float32:
+        return False
+    return len(x) <= _FEW_TOKENS < len(weight) and len(x) * len(weight) <= _MOST_SWAPPED

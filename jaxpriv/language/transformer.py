@@ -7,7 +7,7 @@ Weights keep their stored type, and all arithmetic is in float32 unless `product
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +17,7 @@ from flax import linen as nn
 
 from jaxpriv.compute import accelerated
 from jaxpriv.language import attention, lora
+from jaxpriv.language.head import Head, LogitMap
 
 ACTIVATIONS: dict[str, Any] = {
     "gelu": partial(jax.nn.gelu, approximate=False),
@@ -42,6 +43,7 @@ class Architecture:
         windows: How many tokens each layer attends to. By default all.
         masked: BERT's form: attention in both directions, token types, a norm on the embeddings, a small
             network before the head, and a bias after it.
+        logit_map: What is done to each logit after the head's product.
     """
 
     vocabulary: int
@@ -69,6 +71,17 @@ class Architecture:
     windows: tuple[int, ...] = ()
     masked: bool = False
     token_types: int = 0
+    logit_map: LogitMap = field(default_factory=LogitMap)
+
+    def head(self, variables: lora.Variables) -> Head:
+        """The head of the model that has these variables."""
+        params = variables["params"]
+        return Head(
+            weight=params.get("head", params["embed"])["weight"],
+            bias=params["head_bias"]["bias"] if self.masked else None,
+            factors=variables.get("lora", {}).get("head", {}),
+            logit_map=self.logit_map,
+        )
 
 
 class Past(NamedTuple):

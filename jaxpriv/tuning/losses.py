@@ -1,17 +1,15 @@
 """What a micro-batch costs, and what its gradient needs."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax.sharding import Mesh
 
 from jaxpriv.compute import devices
 from jaxpriv.language import lora
-from jaxpriv.language.scoring.vocabulary import Statistics, add_rows, head_weight, no_rows, predict
+from jaxpriv.language.scoring.vocabulary import predict, token_losses
 from jaxpriv.language.transformer import Architecture, Transformer
 from jaxpriv.tuning.batches import Pool
 
@@ -61,44 +59,20 @@ def negative_preference(network: Network, variables: lora.Variables, part: Pool)
 
 
 def _token_losses(network: Network, variables: lora.Variables, part: Pool) -> jax.Array:
-    hidden, head, targets = network.hidden(variables, part), head_weight(variables), part.targets.ravel()
-    if network.trains_head:
-        logits = _logits(hidden.astype(network.products), head)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-    return _log_total(hidden.astype(network.products), head, network.tile) - (hidden * head[targets]).sum(axis=1)
+    return token_losses(
+        network.architecture.head(variables),
+        network.hidden(variables, part),
+        jnp.ravel(part.targets),
+        tile=network.tile,
+        products=network.products,
+        frozen_head=not network.trains_head,
+    )
 
 
 def divergence_from_base(network: Network, variables: lora.Variables, part: Pool) -> jax.Array:
     """KL(base ‖ adapted model) at the counted tokens."""
     models = [variables, {"params": variables["params"], "lora": {}}]
     hidden = [network.hidden(each, part) for each in models]
-    found = predict(models, hidden, jnp.asarray(part.targets).ravel(), network.tile)
-    return jnp.sum(part.weights.ravel() * found[1]["divergence"])
-
-
-def _logits(hidden: jax.Array, rows: jax.Array) -> jax.Array:
-    return jnp.einsum("tw,vw->tv", hidden, rows.astype(hidden.dtype), preferred_element_type=jnp.float32)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _log_total(hidden: jax.Array, head: jax.Array, tile: int) -> jax.Array:
-    """The log-sum-exp of each token's logits under a frozen head."""
-    return _with_slope(hidden, head, tile)[0]
-
-
-def _with_slope(hidden: jax.Array, head: jax.Array, tile: int) -> tuple[jax.Array, jax.Array]:
-    """The slope is the mean of the head's rows under the softmax, so one pass gives it and no logits are kept."""
-    tile = min(tile, len(head))
-
-    def add(sums: Statistics, start: jax.Array) -> tuple[Statistics, None]:
-        # The last tile reaches back into the one before it, and leaves those rows out.
-        first = jnp.minimum(start, len(head) - tile)
-        rows = jax.lax.dynamic_slice_in_dim(head, first, tile).astype(hidden.dtype)
-        logits = jnp.where((first + jnp.arange(tile) >= start)[None], _logits(hidden, rows), -jnp.inf)
-        return add_rows(sums, logits, rows), None
-
-    sums = jax.lax.scan(add, no_rows(hidden), jnp.arange(0, len(head), tile))[0]
-    return (sums["top"] + jnp.log(sums["total"]))[:, 0], (sums["rows"] / sums["total"]).astype(hidden.dtype)
-
-
-_log_total.defvjp(_with_slope, lambda _, slope, change: ((change[:, None] * slope).astype(slope.dtype), None))
+    heads = [network.architecture.head(each) for each in models]
+    _, base = predict(heads, hidden, jnp.ravel(part.targets), network.tile)
+    return jnp.sum(part.weights.ravel() * base.divergence)

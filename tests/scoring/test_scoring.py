@@ -10,6 +10,7 @@ from scipy import special
 
 from jaxpriv.compute import devices
 from jaxpriv.compute.workers import Workers
+from jaxpriv.language.head import Head, LogitMap
 from jaxpriv.language.scoring import forward
 from jaxpriv.language.scoring.packing import pack
 from jaxpriv.language.scoring.vocabulary import predict
@@ -40,15 +41,15 @@ def test_packing_wastes_little(shortest, longest):
 def test_tiled_sums_match_float64(tile, sharpness):
     random = np.random.default_rng(0)
     logits, targets = (sharpness * random.standard_normal((2, 9, 50)) - 100).astype("f4"), np.arange(9) * 6 + 1
-    head = {"params": {"embed": {"weight": jnp.eye(50)}}, "lora": {}}
+    head = Head(jnp.eye(50), None, {}, LogitMap())
     target, base = predict([head, head], list(logits), jnp.array(targets), tile)
     own, based = special.log_softmax(logits.astype(float), axis=-1)
     mean = (np.exp(own) * own).sum(axis=1)
-    np.testing.assert_allclose(target["log_prob"], own[np.arange(9), targets], atol=2e-5)
-    np.testing.assert_allclose(target["mean"], mean, atol=2e-6)
+    np.testing.assert_allclose(target.log_prob, own[np.arange(9), targets], atol=2e-5)
+    np.testing.assert_allclose(target.mean, mean, atol=2e-6)
     # A sure prediction's variance is tiny, and Min-K%++ divides by it.
-    np.testing.assert_allclose(target["variance"], (np.exp(own) * (own - mean[:, None]) ** 2).sum(axis=1), rtol=1e-3)
-    np.testing.assert_allclose(base["divergence"], special.rel_entr(np.exp(based), np.exp(own)).sum(axis=1), atol=1e-4)
+    np.testing.assert_allclose(target.variance, (np.exp(own) * (own - mean[:, None]) ** 2).sum(axis=1), rtol=1e-3)
+    np.testing.assert_allclose(base.divergence, special.rel_entr(np.exp(based), np.exp(own)).sum(axis=1), atol=1e-4)
 
 
 def test_a_texts_signals_do_not_depend_on_its_company_or_the_devices(monkeypatch):

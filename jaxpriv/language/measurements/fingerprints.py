@@ -27,4 +27,4 @@ def _forward(
     architecture: Architecture, variables: lora.Variables, ids: jax.Array, positions: jax.Array, segments: jax.Array
 ) -> PyTree:
     hidden: PyTree = Transformer(architecture).apply(variables, ids, positions, segments)
-    return predict([variables], [hidden], ids.ravel(), _TILE)
+    return predict([architecture.head(variables)], [hidden], ids.ravel(), _TILE)

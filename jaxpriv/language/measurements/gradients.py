@@ -99,7 +99,7 @@ def _lengths(shape: Architecture, variables: lora.Variables, trained: Trained | 
         segments, positions = positions >= shape.context, positions % shape.context
         embedded = embedded if nudge is None else embedded + nudge
         hidden: Any = model.apply(own, embedded, positions, segments, method="contextualise")
-        return -weights @ predict([own], [hidden], ids[1:], _LOGIT_ENTRIES // (rows * length))[0]["log_prob"]
+        return -weights @ predict([shape.head(own)], [hidden], ids[1:], _LOGIT_ENTRIES // (rows * length))[0].log_prob
 
     if trained is None:
         gradients = [per_example_grads(loss)(({}, jnp.zeros((length, shape.embedding_width))), batch)[1]]

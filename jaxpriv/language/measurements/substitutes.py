@@ -13,7 +13,6 @@ from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.tokenizer import Tokenizer
 from jaxpriv.language.scoring.packing import Batch, pack, padded_length
-from jaxpriv.language.scoring.vocabulary import head_weight
 from jaxpriv.language.transformer import Architecture, Transformer
 from jaxpriv.texts.passages import Span
 
@@ -94,7 +93,7 @@ def _alternatives(
         return model.contextualise(model.look_up(rows[0]) * factors, *rows[1:])[places]
 
     hidden = jnp.asarray(Transformer(shape).apply(variables, method=read))
-    logits = lora.linear(hidden, head_weight(variables), variables["params"]["head_bias"]["bias"], None)
+    logits = shape.head(variables).logits(hidden)
     # q(v) / (1 - q(original)) is the softmax without the original.
     others = jnp.arange(shape.vocabulary)[None] != rows[0].ravel()[places][:, None]
     return jax.lax.top_k(jax.nn.softmax(logits, where=others) * allowed[None], _PER_POSITION)

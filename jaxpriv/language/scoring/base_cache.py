@@ -7,22 +7,24 @@ same head, that is the target's hidden state times the head's mean row, so one v
 from collections.abc import Iterator, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.measurements.fingerprints import fingerprint_model
 from jaxpriv.language.scoring.forward import PREDICTIONS, run_models
-from jaxpriv.language.scoring.vocabulary import head_weight
 from jaxpriv.progress import Advance, part_of
 from jaxpriv.runs.store import Store
 from jaxpriv.signals.tokens import Predictions, TokenSignals
 
 
 def shares_head(target: LanguageModel, base: LanguageModel) -> bool:
-    own, based = head_weight(target.variables), head_weight(base.variables)
-    same = own is based or (own.shape == based.shape and bool((own == based).all()))
-    return same and "head" not in target.variables["lora"]
+    """Whether both models' logits are their hidden states times one and the same matrix."""
+    tuned, untuned = (model.architecture.head(model.variables) for model in (target, base))
+    if not (tuned.is_plain and untuned.is_plain):
+        return False
+    return tuned.weight is untuned.weight or bool(jnp.array_equal(tuned.weight, untuned.weight))
 
 
 def cached_token_signals(

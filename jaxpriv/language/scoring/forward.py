@@ -12,7 +12,7 @@ from jaxpriv.compute.workers import Workers
 from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.scoring.packing import Batch, pack
-from jaxpriv.language.scoring.vocabulary import Statistics, predict
+from jaxpriv.language.scoring.vocabulary import predict
 from jaxpriv.language.transformer import Architecture, Transformer
 from jaxpriv.progress import Advance
 from jaxpriv.signals.tokens import Predictions, TokenSignals
@@ -57,7 +57,7 @@ def run_models(
     inputs, targets = [ids[:-1] for ids in texts], [ids[1:] for ids in texts]
     shapes, tile = tuple(model.architecture for model in models), 512 if devices.on_cpu() else 8192
 
-    def run(variables: list[lora.Variables], batch: Batch) -> list[Statistics]:
+    def run(variables: list[lora.Variables], batch: Batch) -> list[dict[str, jax.Array]]:
         return _predict(shapes, wanted, tile, variables, batch.fill(inputs), batch.fill(targets), *batch.places())
 
     batches = pack([len(ids) for ids in inputs], at_most)
@@ -79,10 +79,10 @@ def _predict(
     targets: jax.Array,
     positions: jax.Array,
     segments: jax.Array,
-) -> list[Statistics]:
+) -> list[dict[str, jax.Array]]:
     hidden: list[Any] = [
         Transformer(shape).apply(variables, ids, positions, segments)
         for shape, variables in zip(shapes, models, strict=True)
     ]
-    found = zip(predict(models, hidden, targets.ravel(), tile), hidden, strict=True)
-    return [{name: own if name == "hidden" else each[name] for name in wanted} for each, own in found]
+    heads = [shape.head(variables) for shape, variables in zip(shapes, models, strict=True)]
+    return [{name: getattr(each, name) for name in wanted} for each in predict(heads, hidden, targets.ravel(), tile)]

@@ -1,109 +1,206 @@
-"""Sums over the vocabulary, a tile at a time, so that the logits are never formed whole."""
+"""Sums over the vocabulary, a tile at a time, so that the logits are never formed whole.
+
+A tile is a stretch of the vocabulary. All tiles have one size, so the last reaches back into the one before it, and
+leaves out the tokens that were counted there.
+"""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
+import optax
 
-from jaxpriv.language import lora
+from jaxpriv.language.head import Head
 
-Statistics = dict[str, jax.Array]
-
-# Finite, so that its weight of 0 times itself is 0.
+# The logit of a token that is left out. Finite, so that its weight of 0 times itself is 0.
 _NEVER = -1e9
 
 
-def head_weight(variables: lora.Variables) -> jax.Array:
-    params = variables["params"]
-    return params.get("head", params["embed"])["weight"]
+class Statistics(NamedTuple):
+    """One model's predictions. Each array is [tokens] unless it says otherwise.
 
-
-def predict(
-    models: Sequence[lora.Variables], hidden: Sequence[jax.Array], targets: jax.Array, tile: int
-) -> list[Statistics]:
-    """The fields of `Predictions` for each model, from its head's input [tokens, width].
-
-    Each also has `divergence`, the KL divergence from its predictions to the first model's. The first has `mean_row`,
-    its head's rows averaged under its predictions. The compiler drops whatever is not used.
+    Attributes:
+        log_prob, mean, variance, correct: As in `signals.tokens.Predictions`.
+        log_total: The log-sum-exp of the logits.
+        divergence: The KL divergence from these predictions to those of the first model.
+        mean_row: [tokens, width]. The rows of the head's weight, averaged under the predictions.
+        hidden: [tokens, width]. The head's input.
     """
-    vocabulary = len(head_weight(models[0]))
+
+    log_prob: jax.Array
+    mean: jax.Array
+    variance: jax.Array
+    correct: jax.Array
+    log_total: jax.Array
+    divergence: jax.Array
+    mean_row: jax.Array
+    hidden: jax.Array
+
+
+class _TileSums(NamedTuple):
+    """Sums over one tile under the weights exp(logit - top). Each is [tokens], or [tiles, tokens] once stacked.
+
+    Moments are about the tile's own top logit, where a sure prediction's tiny variance keeps its digits.
+    """
+
+    top: jax.Array
+    true_logit: jax.Array
+    total: jax.Array
+    first_moment: jax.Array
+    second_moment: jax.Array
+    lead_over_first_model: jax.Array
+
+
+class _RowSums(NamedTuple):
+    """Running sums of exp(logit - top) [tokens, 1], and of the head's rows under those weights [tokens, width]."""
+
+    top: jax.Array
+    total: jax.Array
+    rows: jax.Array
+
+
+def predict(heads: Sequence[Head], hidden: Sequence[jax.Array], targets: jax.Array, tile: int) -> list[Statistics]:
+    """The statistics of each model's predictions, in one pass. The compiler drops those that are not used.
+
+    Args:
+        heads: One for each model, with the same vocabulary.
+        hidden: Each head's input, [tokens, width].
+        targets: [tokens], the true next tokens.
+        tile: How many of the vocabulary's tokens are multiplied at once.
+    """
+    chex.assert_equal_shape_prefix([targets, *hidden], 1)
+    vocabulary = heads[0].vocabulary
     tile = min(tile, vocabulary)
 
     @jax.checkpoint
-    def add_tile(running: Statistics, start: jax.Array) -> tuple[Statistics, list[Statistics]]:
-        # The last tile reaches back into the one before it, and leaves those columns out.
-        first = jnp.minimum(start, vocabulary - tile)
-        fresh = (first + jnp.arange(tile) >= start)[None]
-        logits = [jnp.where(fresh, _logits(*each, first, tile), _NEVER) for each in zip(models, hidden, strict=True)]
-        rows = jax.lax.dynamic_slice_in_dim(head_weight(models[0]), first, tile)
-        running = add_rows(running, jax.lax.stop_gradient(logits[0]), jax.lax.stop_gradient(rows).astype(jnp.float32))
-        return running, [_sums(each, logits[0], targets - first) for each in logits]
+    def add_tile(running: list[_RowSums], start: jax.Array) -> tuple[list[_RowSums], list[_TileSums]]:
+        first, is_new = _place_tile(start, tile, vocabulary)
+        parts = [head.tile(first, tile) for head in heads]
+        logits = [jnp.where(is_new, part.logits(states), _NEVER) for part, states in zip(parts, hidden, strict=True)]
+        rows = [part.weight.astype(jnp.float32) for part in parts]
+        running = list(map(_add_rows, running, *jax.lax.stop_gradient((logits, rows))))
+        return running, [_sum_tile(each, logits[0], targets - first) for each in logits]
 
-    running, tiles = jax.lax.scan(add_tile, no_rows(hidden[0]), jnp.arange(0, vocabulary, tile))
-    found = [_combine(each, targets // tile) for each in tiles]
-    found[0]["mean_row"] = running["rows"] / running["total"]
-    return [each | {"divergence": each["lead"] - each["log_total"] + found[0]["log_total"]} for each in found]
+    row_sums, tile_sums = jax.lax.scan(add_tile, list(map(_no_rows, hidden)), jnp.arange(0, vocabulary, tile))
+    combine = partial(_combine, true_tile=targets // tile, first_model=tile_sums[0])
+    return list(map(combine, tile_sums, row_sums, hidden))
 
 
-def no_rows(hidden: jax.Array) -> Statistics:
+def token_losses(
+    head: Head, hidden: jax.Array, targets: jax.Array, *, tile: int, products: str, frozen_head: bool
+) -> jax.Array:
+    """[tokens]: the cross-entropy of each prediction, for training.
+
+    Args:
+        head: The model's head.
+        hidden: [tokens, width], its input.
+        targets: [tokens], the true next tokens.
+        tile: How many of the vocabulary's tokens are multiplied at once.
+        products: The type in which they are multiplied.
+        frozen_head: A promise that no gradient by the head is wanted. One tiled pass then gives the loss and its
+            gradient. Otherwise the logits are formed whole.
+    """
+    chex.assert_equal_shape_prefix([targets, hidden], 1)
+    if frozen_head and head.is_one_matrix:
+        return _log_total(hidden.astype(products), head, tile) - head.logit_of(hidden, targets)
+    return optax.softmax_cross_entropy_with_integer_labels(head.logits(hidden.astype(products)), targets)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _log_total(hidden: jax.Array, head: Head, tile: int) -> jax.Array:
+    """The log-sum-exp of each token's logits. It has a gradient by `hidden` only."""
+    return _log_total_and_gradient(hidden, head, tile)[0]
+
+
+def _log_total_and_gradient(hidden: jax.Array, head: Head, tile: int) -> tuple[jax.Array, jax.Array]:
+    """The gradient is the mean of the head's rows under the softmax, each times the slope of the logit map."""
+    tile = min(tile, head.vocabulary)
+
+    def add_tile(running: _RowSums, start: jax.Array) -> tuple[_RowSums, None]:
+        first, is_new = _place_tile(start, tile, head.vocabulary)
+        part = head.tile(first, tile)
+        products = part.products(hidden)
+        logits, slopes = jax.jvp(head.logit_map, (products,), (jnp.ones_like(products),))
+        return _add_rows(running, jnp.where(is_new, logits, _NEVER), part.weight.astype(hidden.dtype), slopes), None
+
+    sums, _ = jax.lax.scan(add_tile, _no_rows(hidden), jnp.arange(0, head.vocabulary, tile))
+    return (sums.top + jnp.log(sums.total))[:, 0], (sums.rows / sums.total).astype(hidden.dtype)
+
+
+def _log_total_backward(tile: int, gradient: jax.Array, cotangent: jax.Array) -> tuple[jax.Array, None]:
+    return (cotangent[:, None] * gradient).astype(gradient.dtype), None
+
+
+_log_total.defvjp(_log_total_and_gradient, _log_total_backward)
+
+
+def _place_tile(start: jax.Array, tile: int, vocabulary: int) -> tuple[jax.Array, jax.Array]:
+    """The tile's first token, and which of its tokens [1, tile] no earlier tile held."""
+    first = jnp.minimum(start, vocabulary - tile)
+    return first, (first + jnp.arange(tile) >= start)[None]
+
+
+def _no_rows(hidden: jax.Array) -> _RowSums:
     column = jnp.zeros((len(hidden), 1))
-    return {"top": column - jnp.inf, "total": column, "rows": jnp.zeros(hidden.shape)}
+    return _RowSums(top=column - jnp.inf, total=column, rows=jnp.zeros(hidden.shape))
 
 
-def add_rows(running: Statistics, logits: jax.Array, rows: jax.Array) -> Statistics:
-    """Adds a tile to the sums of exp(logit - top), and of the head's rows under those weights."""
-    top = jnp.maximum(running["top"], logits.max(axis=1, keepdims=True))
-    shares, fade = jnp.exp(logits - top), jnp.exp(running["top"] - top)
-    return {
-        "top": top,
-        "total": fade * running["total"] + shares.sum(axis=1, keepdims=True),
-        "rows": fade * running["rows"]
-        + jnp.matmul(shares.astype(rows.dtype), rows, preferred_element_type=jnp.float32),
-    }
+def _add_rows(running: _RowSums, logits: jax.Array, rows: jax.Array, slopes: jax.Array | float = 1.0) -> _RowSums:
+    top = jnp.maximum(running.top, logits.max(axis=1, keepdims=True))
+    weights = jnp.exp(logits - top)
+    rescale = jnp.exp(running.top - top)
+    added = jnp.matmul((weights * slopes).astype(rows.dtype), rows, preferred_element_type=jnp.float32)
+    return _RowSums(top, rescale * running.total + weights.sum(axis=1, keepdims=True), rescale * running.rows + added)
 
 
-def _logits(variables: lora.Variables, hidden: jax.Array, first: jax.Array, tile: int) -> jax.Array:
-    def rows(values: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_slice_in_dim(values, first, tile)
-
-    factors = variables["lora"].get("head", {})
-    factors = {name: values if name in ("down", "scale") else rows(values) for name, values in factors.items()}
-    return lora.linear(hidden, rows(head_weight(variables)), None, factors)
-
-
-def _sums(logits: jax.Array, first_logits: jax.Array, columns: jax.Array) -> Statistics:
-    """Moments about the tile's own top logit, where a sure prediction's tiny variance keeps its digits."""
+def _sum_tile(logits: jax.Array, first_model_logits: jax.Array, true_columns: jax.Array) -> _TileSums:
     top = jax.lax.stop_gradient(logits.max(axis=1))
     below = logits - top[:, None]
     weights = jnp.exp(below)
-    return {
-        "top": top,
-        "true": jnp.take_along_axis(logits, columns[:, None], axis=1, mode="clip")[:, 0],
-        "total": weights.sum(axis=1),
-        "first": (weights * below).sum(axis=1),
-        "second": (weights * below * below).sum(axis=1),
-        "lead": (weights * (logits - first_logits)).sum(axis=1),
-    }
+    return _TileSums(
+        top=top,
+        true_logit=jnp.take_along_axis(logits, true_columns[:, None], axis=1, mode="clip")[:, 0],
+        total=weights.sum(axis=1),
+        first_moment=(weights * below).sum(axis=1),
+        second_moment=(weights * below * below).sum(axis=1),
+        lead_over_first_model=(weights * (logits - first_model_logits)).sum(axis=1),
+    )
 
 
-def _combine(tiles: Statistics, home: jax.Array) -> Statistics:
-    """From [tiles, tokens] sums. `home` is the tile of each true token."""
-    top = tiles["top"].max(axis=0)
-    offset = tiles["top"] - top[None]
-    masses = jnp.exp(offset) * tiles["total"]
+def _tile_masses(tiles: _TileSums) -> tuple[jax.Array, jax.Array]:
+    """The top logit of all [tokens], and each tile's sum of exp(logit - top) [tiles, tokens]."""
+    top = tiles.top.max(axis=0)
+    return top, jnp.exp(tiles.top - top[None]) * tiles.total
+
+
+def _combine(
+    tiles: _TileSums, rows: _RowSums, hidden: jax.Array, *, true_tile: jax.Array, first_model: _TileSums
+) -> Statistics:
+    top, masses = _tile_masses(tiles)
     total = masses.sum(axis=0)
+    log_total = top + jnp.log(total)
+    first_top, first_masses = _tile_masses(first_model)
+    first_log_total = first_top + jnp.log(first_masses.sum(axis=0))
 
     def average(per_tile: jax.Array) -> jax.Array:
         return (masses * per_tile).sum(axis=0) / total
 
-    own_mean = tiles["first"] / tiles["total"]
-    mean = average(offset + own_mean)
-    true = jnp.take_along_axis(tiles["true"], home[None], axis=0)[0]
-    return {
-        "log_prob": true - top - jnp.log(total),
-        "mean": mean - jnp.log(total),
-        "variance": average(tiles["second"] / tiles["total"] - own_mean**2 + (offset + own_mean - mean[None]) ** 2),
-        "correct": true >= top,
-        "lead": average(tiles["lead"] / tiles["total"]),
-        "log_total": top + jnp.log(total),
-    }
+    # The means are of logit - top, first with each tile's top and then with the top of all.
+    mean_within = tiles.first_moment / tiles.total
+    variance_within = tiles.second_moment / tiles.total - mean_within**2
+    tile_means = tiles.top - top[None] + mean_within
+    mean = average(tile_means)
+    true_logit = jnp.take_along_axis(tiles.true_logit, true_tile[None], axis=0)[0]
+    return Statistics(
+        log_prob=true_logit - top - jnp.log(total),
+        mean=mean - jnp.log(total),
+        variance=average(variance_within + (tile_means - mean[None]) ** 2),
+        correct=true_logit >= top,
+        log_total=log_total,
+        divergence=average(tiles.lead_over_first_model / tiles.total) - log_total + first_log_total,
+        mean_row=rows.rows / rows.total,
+        hidden=hidden,
+    )
