@@ -96,14 +96,18 @@ def file_hashes(paths: Sequence[Any]) -> dict[str, str]:
 
 
 def _download(name: HubName) -> Path:
-    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache, utils
+    from huggingface_hub import errors, is_offline_mode, snapshot_download, try_to_load_from_cache, utils
 
     wanted = [f"{name.subfolder}/{each}".removeprefix("/") for each in _WANTED]
     try:
         found = (try_to_load_from_cache(name.repository, each, revision=name.revision) for each in wanted)
         cached = any(isinstance(each, str) for each in found)
         with nullcontext() if sys.stderr.isatty() and not cached else utils.disable_progress_bars():
-            folder = Path(snapshot_download(name.repository, revision=name.revision, allow_patterns=wanted))
+            # Unless told to stay local, huggingface_hub 1.33 asks the hub for a cached commit's files even offline.
+            snapshot = snapshot_download(
+                name.repository, revision=name.revision, allow_patterns=wanted, local_files_only=is_offline_mode()
+            )
+            folder = Path(snapshot)
     except Exception as error:
         # The client wraps a refusal in "not cached", and passes on whatever its HTTP library raises.
         refusal = next((each for each in (error, error.__cause__) if isinstance(each, errors.HfHubHTTPError)), None)
