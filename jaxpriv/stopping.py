@@ -22,7 +22,9 @@ def held_back() -> Iterator[Callable[[], bool]]:
     came: list[int] = []
     # Only the main thread gets signals. None is a handler that Python did not install, and cannot put back.
     numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {each: own for each in numbers if (own := signal.getsignal(each)) not in (None, signal.SIG_IGN)}
+    before = {
+        kind: installed for kind in numbers if (installed := signal.getsignal(kind)) not in (None, signal.SIG_IGN)
+    }
 
     def note(number: int, _: object) -> None:
         if number == signal.SIGINT and number in came:

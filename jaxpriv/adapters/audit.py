@@ -2,93 +2,35 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxpriv.adapters.inputs import AuditInputs, neighbour_source
+from jaxpriv.adapters.attack_plan import (
+    AttackPlan,
+)
+from jaxpriv.adapters.inputs import AuditInputs
 from jaxpriv.adapters.reading_scores import ended_views, score_reading
 from jaxpriv.adapters.report import Scored, build_language_report, check_measured
 from jaxpriv.attacks import extraction
-from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS
-from jaxpriv.attacks.choosing import expand_names
-from jaxpriv.errors import listing, require
+from jaxpriv.errors import listing
 from jaxpriv.inputs.texts.split import Split
-from jaxpriv.language.measurements import gradients, neighbours, noise, one_pass, prefix
-from jaxpriv.language.measurements.setup import ScoringSetup, TextAttackSettings, TextMeasurement
+from jaxpriv.language.measurements import prefix
+from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
 from jaxpriv.language.scoring.forward import token_signals
 from jaxpriv.language.scoring.windows import in_windows
-from jaxpriv.metrics.roc import non_members_needed
 from jaxpriv.report.excerpts import Excerpt, make_excerpt
 from jaxpriv.report.readings import shown_in_full
 from jaxpriv.report.report import Report
 from jaxpriv.runs.store import Store
-from jaxpriv.tuning.self_prompt import self_prompt_reference
 from jaxpriv.verdict.exposure import Exposure
 from jaxpriv.verdict.limits import Limits
 
 _EXCERPTS = 20
-_RECALL_SHOTS = 5
-_MOST_OPENERS = 1000
-
-
-@dataclasses.dataclass(frozen=True)
-class AttackPlan:
-    """`shots` and `openers` number the non-members that ReCaLL and SPV use as prompts, which leave the audit."""
-
-    settings: TextAttackSettings
-    names: list[str]
-    skipped: list[str]
-    shots: np.ndarray
-    openers: np.ndarray
-
-    @property
-    def needs(self) -> list[str]:
-        return list(dict.fromkeys(need for name in self.names for need in LANGUAGE_ATTACKS[name].needs))
-
-
-def plan_attacks(settings: TextAttackSettings, records: Split, seed: int) -> AttackPlan:
-    names = expand_names(settings.names, LANGUAGE_ATTACKS)
-    skipped = [name for name in names if LANGUAGE_ATTACKS[name].needs and records.member.all()]
-    names = [name for name in names if name not in skipped]
-    others = int((~records.member).sum())
-    spare = others - non_members_needed(Limits().lowest_required_fpr())
-    openers = int(np.clip(min(others // 10, spare if spare >= 0 else others), _RECALL_SHOTS, _MOST_OPENERS))
-    shots = _set_aside(records, "recall", _RECALL_SHOTS * ("recall" in names), seed, whole_groups=False)
-    prompts = _set_aside(records, "spv", openers * ("spv" in names), seed, whole_groups=True)
-    return AttackPlan(settings, names, skipped, shots, prompts)
-
-
-def prepare_measurements(
-    plan: AttackPlan, loaded: AuditInputs, records: Split, *, progress: bool, base_cache: Store | None = None
-) -> dict[str, TextMeasurement]:
-    """The one pass that every audit makes, and then what the costly attacks need."""
-    setup, samples = loaded.setup, plan.settings.spv_samples
-    openers = [loaded.texts[each] for each in plan.openers]
-
-    def around_neighbours() -> TextMeasurement:
-        source = neighbour_source(records, plan.settings.mask_model, setup.probes.seed)
-        if not openers:
-            return neighbours.neighbour_losses(setup, source)
-        reference = cache(lambda: self_prompt_reference(setup, openers, samples, progress=progress))
-        found = neighbours.neighbour_losses(setup, source, reference)
-        inputs = found.inputs, [text.ids.tolist() for text in openers], samples, setup.probes.seed
-        return dataclasses.replace(found, inputs=inputs, prepare=reference)
-
-    makers: dict[str, Callable[[], TextMeasurement]] = {
-        "neighbours": around_neighbours,
-        "target_noise": lambda: noise.noisy_losses(setup, "target"),
-        "base_noise": lambda: noise.noisy_losses(setup, "base"),
-        "weight_gradient": lambda: gradients.weight_gradients(setup),
-        "target_gradient": lambda: gradients.embedding_gradients(setup, "target"),
-        "base_gradient": lambda: gradients.embedding_gradients(setup, "base"),
-        "prefix": lambda: prefix.prefixed_losses(setup, [loaded.texts[each] for each in plan.shots]),
-    }
-    return {"tokens": one_pass.one_pass(setup, base_cache)} | {need: makers[need]() for need in plan.needs}
 
 
 def run_audit(
@@ -105,8 +47,23 @@ def run_audit(
     show_text: bool = False,
     progress: bool,
 ) -> Report:
-    """`provenance` names the command, the `base`, and the tuned `adapter` or `model`."""
-    setup, measured = loaded.setup, dict[str, np.ndarray]()
+    """Measures every reading of the records, runs the attacks, and judges them.
+
+    Args:
+        plan: The attacks, and the non-members that leave the audit to serve as prompts.
+        measurements: What `prepare_measurements` gave for that plan.
+        loaded: The two models, and the records' tokens.
+        records: The members and non-members.
+        store: Keeps each measurement, and gives back those that are finished.
+        limits: What a pass must stay within.
+        provenance: Names the command, the `base`, and the tuned `adapter` or `model`.
+        notes: Sentences for the report.
+        exposure: That of any planted canaries.
+        show_text: Whether the report shows the text of the most exposed members.
+        progress: Whether to show progress on standard error.
+    """
+    setup = loaded.setup
+    measured: dict[str, np.ndarray] = {}
     kept = ~np.isin(records.groups, records.groups[np.r_[plan.shots, plan.openers]])
     texts = list(itertools.compress(loaded.texts, kept))
     for name, measurement in measurements.items():
@@ -139,25 +96,10 @@ def run_audit(
         other_readings=other_readings,
         ended=ended,
     )
-    shown = [each for each in (*views, *ended, *other_readings) if show_text and each.subject in shown_in_full(report)]
+    if not show_text:
+        return report
+    shown = [view for view in (*views, *ended, *other_readings) if view.subject in shown_in_full(report)]
     return dataclasses.replace(report, excerpts=[each for view in shown for each in _excerpts(report, view, setup)])
-
-
-def _set_aside(split: Split, attack: str, count: int, seed: int, *, whole_groups: bool) -> np.ndarray:
-    """The numbers of up to `count` non-members, from the smallest groups, since a whole group leaves the audit."""
-    others = np.random.default_rng(seed).permutation(np.flatnonzero(~split.member))
-    _, first, group_of, sizes = np.unique(split.groups[others], True, True, True)
-    order = np.lexsort((first[group_of] * whole_groups, sizes[group_of]))
-    chosen = others[order[:count]]
-    if whole_groups and count < len(others):
-        begun = split.groups[chosen] == split.groups[others[order[count]]]
-        chosen = chosen if begun.all() else chosen[~begun]
-    require(
-        not count or not np.isin(split.groups[others], split.groups[chosen]).all(),
-        f"the attack {attack} takes {count} non-members for its prompts, and that would leave none to audit. "
-        "Add non-members, or leave the attack out.",
-    )
-    return chosen
 
 
 def _notes(records: Split, kept: np.ndarray, skipped: Sequence[str], without_prefix: int) -> Iterator[str]:

@@ -40,7 +40,7 @@ class TextSettings:
 
 
 @dataclass(frozen=True)
-class Parts:
+class Holdout:
     """`repeats` are the ids of the records that were removed."""
 
     split: Split
@@ -48,25 +48,23 @@ class Parts:
     repeats: list[str]
 
 
-def hold_out(records: list[Record], settings: TextSettings, seed: int, *, needs_auxiliary: bool) -> Parts:
+def hold_out(records: list[Record], settings: TextSettings, seed: int, *, needs_auxiliary: bool) -> Holdout:
     """A group stays whole. Records without ids go by their number from 0."""
     records = [replace(record, id=record.id or str(row)) for row, record in enumerate(records)]
     fresh = first_alike([normalised(record.written) for record in records]) == np.arange(len(records))
     repeats = [str(records[row].id) for row in np.flatnonzero(~fresh)]
     records = [records[row] for row in np.flatnonzero(fresh)]
 
-    _, group_of, sizes = np.unique(
-        first_alike([each.group for each in records]), return_inverse=True, return_counts=True
-    )
-    order, total = (
-        generator(seed, Purpose.HALVES).permutation(len(sizes)),
-        min(settings.limit or math.inf, len(records)),
-    )
+    groups = first_alike([record.group for record in records])
+    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    order = generator(seed, Purpose.HALVES).permutation(len(sizes))
+    total = min(settings.limit or math.inf, len(records))
+    # The groups lie end to end in that order, and the place of each one's middle decides its part.
     middles = np.empty(len(sizes))
     middles[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) / total
     auxiliary = settings.auxiliary
     if auxiliary is None:
-        auxiliary = min(_USUAL_AUXILIARY, (1 - settings.holdout) / 2) * needs_auxiliary
+        auxiliary = min(_USUAL_AUXILIARY, (1 - settings.holdout) / 2) if needs_auxiliary else 0.0
     part = np.digitize(middles[group_of], [settings.holdout, 1 - auxiliary, 1])
     others, members, aside = ([records[row] for row in np.flatnonzero(part == number)] for number in range(3))
     require(
@@ -75,4 +73,4 @@ def hold_out(records: list[Record], settings: TextSettings, seed: int, *, needs_
         f"{len(others):,} non-members. Add records, or change data.holdout.",
     )
     require(aside or not needs_auxiliary, "cwrf and precurious need records of their own. Raise data.auxiliary.")
-    return Parts(join_sides(members, others, [each.id for each in members + others]), aside, repeats)
+    return Holdout(join_sides(members, others, [record.id for record in members + others]), aside, repeats)

@@ -1,7 +1,7 @@
 """The files of an adapter's audit into models and tokens. Cheap checks come before costly loading."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,13 @@ from jaxpriv.adapters.assumptions import (
 )
 from jaxpriv.adapters.encoding import check_template_is_used, encode_every_reading, encode_records
 from jaxpriv.adapters.releases import check_release
-from jaxpriv.errors import listing, require
+from jaxpriv.errors import require
 from jaxpriv.inputs.texts.records import Source, Text, fields_with_text
 from jaxpriv.inputs.texts.split import Ids, Split, split_from_files, split_from_ids
 from jaxpriv.language.hf.adapter import apply_adapter
 from jaxpriv.language.hf.adapter_config import read_adapter_config
 from jaxpriv.language.hf.chat_template import read_template
 from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
-from jaxpriv.language.hf.families.catalog import MASKED_MODELS
 from jaxpriv.language.hf.hub import find_folder, read_settings
 from jaxpriv.language.hf.own_code import check_own_code
 from jaxpriv.language.hf.prompts import apply_soft_prompt, check_room, is_soft_prompt, with_examples
@@ -33,14 +32,12 @@ from jaxpriv.language.hf.revision import base_revision, check_revision
 from jaxpriv.language.hf.sizing import DevicesPerModel, choose_devices
 from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.language.measurements.setup import ProbeSettings, ScoringSetup
-from jaxpriv.language.measurements.substitutes import Proposer
 from jaxpriv.storage import PathLike
 from jaxpriv.texts.readings import Reading
 from jaxpriv.texts.tokens import Encoded, View
 from jaxpriv.verdict.checks import Check
 
 _USUAL_MAX_TOKENS = 1024
-_USUAL_MASK_MODEL = "google-bert/bert-base-uncased"
 
 
 @dataclass(frozen=True)
@@ -90,67 +87,115 @@ def load_models(
     probes: ProbeSettings,
     devices: DevicesPerModel,
 ) -> AuditInputs:
-    """With neither `adapter` nor `model`, the target is the base with the members in its context."""
-    tuned = adapter if model is None else model
+    """Loads the two models, encodes the records, and lists what the audit must assume.
+
+    The arguments are those of `audit_adapter`. With neither `adapter` nor `model`, the target is the base with the
+    members in its context.
+    """
     template = None if chat_template is None else read_template(chat_template)
-    folder = None if tuned is None else find_folder(tuned)
-    if folder and model is None and not is_soft_prompt(folder):
-        read_adapter_config(folder)
-    revision = base_revision(folder if adapter else None)
-    release, base_folder = read_release(folder) if folder else None, find_folder(base, revision=revision)
-    whole = [base_folder, *([folder] if folder and model else [])]
-    shapes = [read_architecture(each)[1] for each in whole]
-    vocabulary, context = shapes[0].vocabulary, min(shape.context for shape in shapes)
-    require(
-        shapes[-1].vocabulary == vocabulary,
-        f"{tuned}: its vocabulary has {shapes[-1].vocabulary:,} entries and the base's has {vocabulary:,}, so their "
-        "scores cannot be compared. Give as --base the very model that tuning began from.",
-    )
-    max_tokens = release.max_tokens if release and max_tokens is None else max_tokens
+    folders = _find_folders(base, adapter, model)
+    release = read_release(folders.tuned) if folders.tuned else None
+    vocabulary, context = _common_sizes(folders, model)
+    if release and max_tokens is None:
+        max_tokens = release.max_tokens
     longest = token_limit(max_tokens, context, "--max-tokens")
-    tokenizer = load_tokenizer([folder or base_folder, base_folder], template)
+    tokenizer = load_tokenizer([folders.tuned or folders.base, folders.base], template)
     check_template_is_used(split.records, given=template is not None, flag="--chat-template")
+
     as_chat = template is not None or bool(release and release.instructions == "chat")
-    if folder is None or (release and template is None and longest == release.max_tokens):
+    cut_was_given = max_tokens is not None
+    readings: list[Reading] = []
+    if folders.tuned is None or (release and template is None and longest == release.max_tokens):
         # jaxpriv itself showed the records to the model, so there is no other reading.
         texts = encode_records(split.records, split.ids, tokenizer, longest, vocabulary, instructions_as_chat=as_chat)
-        readings, coverage = [], [*check_cut(texts, split.member, chosen=max_tokens is not None, rest_scored=False)]
-        coverage += check_fields(fields_with_text(split.records))
+        assumptions = [
+            *check_cut(texts, split.member, chosen=cut_was_given, rest_scored=False),
+            *check_fields(fields_with_text(split.records)),
+        ]
     else:
-        found = encode_every_reading(split, tokenizer, longest, vocabulary, instructions_as_chat=as_chat, unused=unused)
-        texts, readings = found.usual, found.readings
+        encoded = encode_every_reading(
+            split, tokenizer, longest, vocabulary, instructions_as_chat=as_chat, unused=unused
+        )
+        texts, readings = encoded.usual, encoded.readings
         # A record may be too long only once it is restored.
-        starts = next((each.texts for each in readings if each.name == "restored"), texts)
-        coverage = [*check_cut(starts, split.member, chosen=max_tokens is not None, rest_scored=True)]
-        coverage += check_parts(found.put_back, [*found.labels, *sorted(unused)])
-        coverage += check_template(texts) if template is None else []
+        starts = next((reading.texts for reading in readings if reading.name == "restored"), texts)
+        assumptions = [
+            *check_cut(starts, split.member, chosen=cut_was_given, rest_scored=True),
+            *check_parts(encoded.put_back, [*encoded.labels, *sorted(unused)]),
+        ]
+        if template is None:
+            assumptions += check_template(texts)
+    if not (template or release):
+        assumptions += check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))
 
-    per_model = choose_devices(base_folder, devices, models=3 if model else 1)
-    untuned = load_checkpoint(base_folder, devices=per_model, for_adapter=folder if model is None else None)
-    if folder is None:
+    devices_per_model = choose_devices(folders.base, devices, models=3 if folders.model else 1)
+    untuned = load_checkpoint(folders.base, devices=devices_per_model, for_adapter=folders.adapter)
+    if folders.tuned is None:
         target = with_examples(untuned, list(itertools.compress(texts, split.member)), tokenizer)
     else:
-        target = load_tuned(untuned, folder, whole=model is not None)
-    read_at_once = min(
-        longest, max(len(text.ids) for each in (texts, *(other.texts for other in readings)) for text in each)
-    )
+        target = load_tuned(untuned, folders.tuned, whole=folders.model is not None)
+    every_text = itertools.chain(texts, *(reading.texts for reading in readings))
+    read_at_once = min(longest, max(len(text.ids) for text in every_text))
     check_room(target.architecture.context - target.context, read_at_once, context)
-    named = read_settings(folder / "adapter_config.json").get("base_model_name_or_path") if folder and adapter else None
-    claims, dp = check_release(release, target, untuned, base_folder, split)
-    assumptions = [
-        *coverage,
-        *(() if template or release else check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))),
-        *check_base_name(f"{base}/{base_folder.resolve()}", str(named or "")),
-        *check_revision(base, base_folder, revision),
-        *check_own_code(*whole),
-        *claims,
-        *([] if folder else [IN_CONTEXT]),
-    ]
+
+    claims, dp = check_release(release, target, untuned, folders.base, split)
+    assumptions += [*_check_base(base, folders), *claims]
+    if folders.tuned is None:
+        assumptions.append(IN_CONTEXT)
     setup = ScoringSetup(target, untuned, tokenizer, longest, views_of(split), probes)
     return AuditInputs(setup, texts, assumptions, dp, release.candidates if release else 1, readings)
 
 
+@dataclass(frozen=True)
+class _Folders:
+    """At most one of `adapter` and `model` is set. `revision` is the one that the adapter names for its base."""
+
+    base: Path
+    adapter: Path | None
+    model: Path | None
+    revision: str | None
+
+    @property
+    def tuned(self) -> Path | None:
+        return self.adapter or self.model
+
+    @property
+    def whole_models(self) -> list[Path]:
+        return [self.base, self.model] if self.model else [self.base]
+
+
+def _find_folders(base: PathLike, adapter: PathLike | None, model: PathLike | None) -> _Folders:
+    adapter_folder = None if adapter is None else find_folder(adapter)
+    model_folder = None if model is None else find_folder(model)
+    if adapter_folder and not is_soft_prompt(adapter_folder):
+        read_adapter_config(adapter_folder)  # It may refuse the adapter, which spares the base's download.
+    revision = base_revision(adapter_folder)
+    return _Folders(find_folder(base, revision=revision), adapter_folder, model_folder, revision)
+
+
+def _common_sizes(folders: _Folders, model: PathLike | None) -> tuple[int, int]:
+    """The vocabulary that both models must have, and the shorter of their contexts."""
+    architectures = [read_architecture(folder)[1] for folder in folders.whole_models]
+    of_base, of_tuned = architectures[0].vocabulary, architectures[-1].vocabulary
+    require(
+        of_tuned == of_base,
+        f"{model}: its vocabulary has {of_tuned:,} entries and the base's has {of_base:,}, so their scores cannot be "
+        "compared. Give as --base the very model that tuning began from.",
+    )
+    return of_base, min(architecture.context for architecture in architectures)
+
+
+def _check_base(given: PathLike, folders: _Folders) -> Iterator[Check]:
+    """Whether the base that was given can be the one that was tuned."""
+    if folders.adapter:
+        named = read_settings(folders.adapter / "adapter_config.json").get("base_model_name_or_path")
+        yield from check_base_name(f"{given}/{folders.base.resolve()}", str(named or ""))
+    yield from check_revision(given, folders.base, folders.revision)
+    yield from check_own_code(*folders.whole_models)
+
+
 def load_tuned(base: LanguageModel, folder: Path, *, whole: bool) -> LanguageModel:
+    """The model in `folder` if that is `whole`, and else the base with the adapter or soft prompt there."""
     if whole:
         return load_checkpoint(folder, devices=base.devices)
     if is_soft_prompt(folder):
@@ -166,27 +211,3 @@ def token_limit(max_tokens: int | None, context: int, name: str) -> int:
 
 def views_of(split: Split) -> tuple[View, ...]:
     return ("whole",) if all(isinstance(record.content, Text) for record in split.records) else ("answers", "whole")
-
-
-def neighbour_source(split: Split, mask_model: PathLike | None, seed: int) -> Proposer | dict[str, Sequence[str]]:
-    """The records' own neighbours if they have them, else a masked model."""
-    contents = [record.content for record in split.records]
-    own = {each.text: each.neighbours for each in contents if isinstance(each, Text) and each.neighbours}
-    if own and mask_model is None:
-        lacking = [
-            name
-            for name, each in zip(split.ids, contents, strict=True)
-            if not (isinstance(each, Text) and each.neighbours)
-        ]
-        require(
-            not lacking, f"these records have no neighbours, though others do: {listing(lacking)}. Give them to all."
-        )
-        return dict(own)
-    folder = find_folder(mask_model or _USUAL_MASK_MODEL)
-    model, tokenizer = load_checkpoint(folder, MASKED_MODELS), load_tokenizer([folder])
-    require(
-        len(tokenizer.inner) <= model.architecture.vocabulary,
-        f"{folder}: its tokenizer has {len(tokenizer.inner):,} tokens, and the model only "
-        f"{model.architecture.vocabulary:,}. Give a masked model with its own tokenizer.",
-    )
-    return Proposer(model, tokenizer, seed)

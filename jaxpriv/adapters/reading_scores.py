@@ -43,23 +43,23 @@ def score_reading(
     if not changed:
         return []
     labelled = dataclasses.replace(one_pass, label=f"Scoring {SUBJECTS[f'{reading.name}_whole']}")
-    found = measure_texts("tokens", labelled, setup, [texts[row] for row in changed], store, progress=progress)
+    rescored = measure_texts("tokens", labelled, setup, [texts[row] for row in changed], store, progress=progress)
     views = []
     for number, view in enumerate(ended):
-        measured = with_rows(view, texts, changed, {key: values[number] for key, values in found.items()})
+        measured = with_rows(view, texts, changed, {key: values[number] for key, values in rescored.items()})
         views.append(Scored(view.view, view.split, texts, measured, reading=reading.name))
     check_finite(views)
     return views
 
 
 def with_rows(
-    usual: Scored, texts: Sequence[Tokenized], rows: Sequence[int], found: Mapping[str, np.ndarray]
+    usual: Scored, texts: Sequence[Tokenized], rows: Sequence[int], rescored: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """The measurements of `texts`, which equal the `usual` texts except in `rows`. `found` holds those of `rows`."""
-    measured = {name: usual.measured[name].copy() for name in found.keys() - {"completions"}}
+    """The measurements of `texts`, which equal the `usual` texts except in `rows`. `rescored` holds those of `rows`."""
+    measured = {name: usual.measured[name].copy() for name in rescored.keys() - {"completions"}}
     for name, values in measured.items():
-        values[rows] = found[name]
+        values[rows] = rescored[name]
     flags = split_by_text(usual.measured["completions"], usual.texts)
-    for row, new in zip(rows, split_by_text(found["completions"], [texts[row] for row in rows]), strict=True):
+    for row, new in zip(rows, split_by_text(rescored["completions"], [texts[row] for row in rows]), strict=True):
         flags[row] = new
     return measured | {"completions": np.concatenate(flags)}

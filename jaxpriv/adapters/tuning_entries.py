@@ -83,8 +83,12 @@ def exports(config: TuneConfig, inputs: TuningInputs, model: LanguageModel) -> I
     """Folders and their files. The first is the one to audit. Examples in a prompt are records, and are not written."""
 
     def with_template(files: Files) -> Files:
-        yield from (file for file in files if not (inputs.template and file[0].startswith("chat_template.")))
-        yield from [("chat_template.jinja", inputs.template.encode())] if inputs.template else []
+        if not inputs.template:
+            yield from files
+            return
+        # The config's template was the only one in use, so the base's go, the named ones too.
+        yield from ((name, content) for name, content in files if "chat_template" not in name)
+        yield "chat_template.jinja", inputs.template.encode()
 
     name, revision = ("base", None) if config.precurious else name_and_revision(inputs.name, inputs.folder)
     options = config.lora
@@ -108,11 +112,9 @@ def _trainable(config: TuneConfig, base: LanguageModel) -> Trainable:
     random = generator(config.seed, Purpose.MODEL, 1)
     if config.method == "full":
         return trainable_model(base)
-    return (
-        trainable_lora(base, config.lora, random)
-        if config.method == "lora"
-        else trainable_prompt(base, config.prompt.tokens, random)
-    )
+    if config.method == "lora":
+        return trainable_lora(base, config.lora, random)
+    return trainable_prompt(base, config.prompt.tokens, random)
 
 
 def _privacy(config: TuneConfig, inputs: TuningInputs) -> PrivacySettings | None:

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from jaxpriv.adapters.audit import plan_attacks
+from jaxpriv.adapters.attack_plan import neighbour_source, plan_attacks
 from jaxpriv.adapters.config import TuneConfig, TuneEntry
 from jaxpriv.adapters.encoding import check_template_is_used, encode_records
-from jaxpriv.adapters.holdout import Parts, hold_out
-from jaxpriv.adapters.inputs import neighbour_source, token_limit
+from jaxpriv.adapters.holdout import Holdout, hold_out
+from jaxpriv.adapters.inputs import token_limit
 from jaxpriv.errors import listing, located, require
-from jaxpriv.inputs.texts.records import Source, parse_fields, read_records
+from jaxpriv.inputs.texts.records import Record, Source, parse_fields, read_records
 from jaxpriv.language.hf.chat_template import read_template
 from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
 from jaxpriv.language.hf.hub import find_folder
@@ -47,7 +47,7 @@ class TuningInputs:
     tokenizer: Tokenizer
     template: str | None
     max_tokens: int
-    parts: Parts
+    parts: Holdout
     texts: list[Encoded]
     auxiliary: list[Encoded]
     canaries: Canaries | None
@@ -56,57 +56,62 @@ class TuningInputs:
     def examples(self, settings: TuneSettings) -> tuple[np.ndarray, list[Example]]:
         """The numbers of the members that have a token to learn, and their examples followed by the canaries'."""
         split, ends = self.parts.split, self.tokenizer.ends
-        own = [
+        members = [
             make_example(text, settings, ends, record.group)
             for text, record in itertools.compress(zip(self.texts, split.records, strict=True), split.member)
         ]
-        rows = np.flatnonzero([example.counted.any() for example in own])
+        rows = np.flatnonzero([example.counted.any() for example in members])
         require(len(rows), "no member has a token to learn. If answers were cut off, raise train.max_tokens.")
         planted = self.canaries.planted() if self.canaries else []
-        return rows, [*(own[row] for row in rows), *(make_example(text, settings, ends, own) for own, text in planted)]
+        canaries = [make_example(text, settings, ends, group) for group, text in planted]
+        return rows, [*(members[row] for row in rows), *canaries]
 
     def auxiliary_examples(self, settings: TuneSettings) -> list[Example]:
-        own = (make_example(text, settings, self.tokenizer.ends) for text in self.auxiliary)
-        usable = [example for example in own if example.counted.any()]
+        examples = (make_example(text, settings, self.tokenizer.ends) for text in self.auxiliary)
+        usable = [example for example in examples if example.counted.any()]
         require(usable, "no auxiliary record has a token to learn. Raise data.auxiliary.")
         return usable
 
     def notes(self) -> list[str]:
         repeats = self.parts.repeats
-        return [f"{len(repeats):,} records repeated an earlier one, and were removed: {listing(repeats)}."] * bool(
-            repeats
-        )
+        if not repeats:
+            return []
+        return [f"{len(repeats):,} records repeated an earlier one, and were removed: {listing(repeats)}."]
 
 
-def find_model(name: str, start: epath.Path, *, revision: str | None = None) -> tuple[str, Path]:
+def find_model(name: str, config_folder: epath.Path, *, revision: str | None = None) -> tuple[str, Path]:
     """A folder beside the config wins over a hub model. The name is a path's last part, so that none is published."""
-    beside = Path(os.fspath(start / as_path(name)))
+    beside = Path(os.fspath(config_folder / as_path(name)))
     if beside.is_dir():
         return beside.resolve().name, beside
     return name, find_folder(name, revision=revision)
 
 
-def load_tuning_inputs(entries: Sequence[TuneEntry], start: epath.Path, data: Source | None) -> TuningInputs:
+def load_tuning_inputs(entries: Sequence[TuneEntry], config_folder: epath.Path, data: Source | None) -> TuningInputs:
     config: TuneConfig = entries[0].config
     settings = config.data
     require(
         (data is None) != (settings.source is None),
         "give the records once: as data.source in the config, or in Python as `data`.",
     )
-    source = start / as_path(settings.source or "") if data is None else data
+    source = config_folder / as_path(settings.source or "") if data is None else data
     records = read_records(source, "data", parse_fields(settings.fields))
-    parts = hold_out(records, settings, config.seed, needs_auxiliary=any(e.config.needs_auxiliary for e in entries))
-    template = None if settings.chat_template is None else read_template(start / as_path(settings.chat_template))
+    parts = hold_out(
+        records, settings, config.seed, needs_auxiliary=any(entry.config.needs_auxiliary for entry in entries)
+    )
+    template = (
+        None if settings.chat_template is None else read_template(config_folder / as_path(settings.chat_template))
+    )
     check_template_is_used(records, given=template is not None, flag="data.chat_template")
 
     require(config.seed < 2**32, "seed must be below 4294967296.")
     attacks = config.attacks
     if attacks.mask_model:
-        attacks = replace(attacks, mask_model=os.fspath(find_model(attacks.mask_model, start)[1]))
+        attacks = replace(attacks, mask_model=os.fspath(find_model(attacks.mask_model, config_folder)[1]))
     if "neighbours" in plan_attacks(attacks, parts.split, config.seed).needs:
         neighbour_source(parts.split, attacks.mask_model, config.seed)
 
-    name, folder = find_model(config.base, start)
+    name, folder = find_model(config.base, config_folder)
     family, architecture = read_architecture(folder)
     for entry in entries:
         with located(entry.name) if len(entries) > 1 else located("the config"):
@@ -114,23 +119,20 @@ def load_tuning_inputs(entries: Sequence[TuneEntry], start: epath.Path, data: So
                 adapted_modules(family, architecture, entry.config.lora)
     longest = token_limit(config.train.max_tokens, architecture.context, "train.max_tokens")
     tokenizer = load_tokenizer([folder], template)
-    texts, auxiliary = (
-        encode_records(
-            own,
-            [each.id for each in own],
-            tokenizer,
-            longest,
-            architecture.vocabulary,
-            instructions_as_chat=bool(template),
+
+    def encode(records: Sequence[Record]) -> list[Encoded]:
+        ids = [record.id for record in records]
+        return encode_records(
+            records, ids, tokenizer, longest, architecture.vocabulary, instructions_as_chat=bool(template)
         )
-        for own in (parts.split.records, parts.auxiliary)
-    )
+
+    texts, auxiliary = encode(parts.split.records), encode(parts.auxiliary)
     require(
         any(text.predicted for text in itertools.compress(texts, ~parts.split.member)),
         "no non-member has two tokens or more. Check the records' field.",
     )
     canaries = draw_canaries(config.canaries, tokenizer, config.seed) if config.canaries.count else None
     whole = any(entry.config.method == "full" or entry.config.precurious for entry in entries)
-    devices = choose_devices(folder, config.devices_per_model, models=1 + 2 * whole, trained_whole=whole)
+    devices = choose_devices(folder, config.devices_per_model, models=3 if whole else 1, trained_whole=whole)
     base = load_checkpoint(folder, devices=devices)
     return TuningInputs(base, name, folder, tokenizer, template, longest, parts, texts, auxiliary, canaries, attacks)

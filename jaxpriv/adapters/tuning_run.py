@@ -13,7 +13,8 @@ from etils import epath
 
 from jaxpriv import hosts
 from jaxpriv.adapters.assumptions import IN_CONTEXT, check_cut
-from jaxpriv.adapters.audit import plan_attacks, prepare_measurements, run_audit
+from jaxpriv.adapters.attack_plan import plan_attacks, prepare_measurements
+from jaxpriv.adapters.audit import run_audit
 from jaxpriv.adapters.config import TuneConfig, TuneEntry
 from jaxpriv.adapters.inputs import AuditInputs, load_tuned, views_of
 from jaxpriv.adapters.releases import check_release, is_tuned

@@ -30,15 +30,25 @@ class Audited:
 def audit_variant(study: Study, variant: Variant, command: str, *, progress: bool) -> Audited:
     """Attacks each of a sweep's models, or its one target, through any output step."""
     name = variant.entry.name if command != "audit" or study.splits.paired else "target"
-    return _audit(study, variant, name, command, variant.requests, study.splits.paired, variant.masked, progress)
+    return _audit(
+        study,
+        variant,
+        name,
+        command,
+        variant.requests,
+        paired=study.splits.paired,
+        masked=variant.masked,
+        progress=progress,
+    )
 
 
 def audit_export(study: Study, variant: Variant) -> Report:
     """Attacks the exported weights alone, as whoever gets them could: with no output step."""
     assert variant.export
     shadows = variant.requests[2 if study.splits.paired else 1 :]
+    requests = [variant.export, *shadows]
     report = _audit(
-        study, variant, variant.entry.name, "defend", [variant.export, *shadows], False, False, False
+        study, variant, variant.entry.name, "defend", requests, paired=False, masked=False, progress=False
     ).report
     return replace(report, notes=[*report.notes, *caveats.export_notes(study, variant.export.job)])
 
@@ -49,6 +59,7 @@ def _audit(
     name: str,
     command: str,
     requests: Sequence[ModelRequest],
+    *,
     paired: bool,
     masked: bool,
     progress: bool,
@@ -60,12 +71,10 @@ def _audit(
     for row, request in zip(member, requests, strict=True):
         row[request.job.members] = True
     targets = requests if paired else requests[:1]
-    measured = {
-        name: np.stack([study.sweep.measured(request, name)[seen] for request in targets])
-        for name in attacks
-        if name == "gradnorm"
-    }
-    logits = (_outputs(study.sweep, request, masked)[seen] for request in requests)
+    measured = {}
+    if "gradnorm" in attacks:
+        measured["gradnorm"] = np.stack([study.sweep.measured(request, "gradnorm")[seen] for request in targets])
+    logits = (_outputs(study.sweep, request, masked=masked)[seen] for request in requests)
     signals = collect_signals(
         logits, examples.y[seen], member[:, seen], splits.population[seen], paired=paired, measured=measured
     )
@@ -84,7 +93,7 @@ def _audit(
             *caveats.cwrf_notes(study, variant),
             *caveats.dp_notes(study, variant, secret=requests[0].job.secret),
         ],
-        provenance=_provenance(study, variant, command, requests, paired),
+        provenance=_provenance(study, variant, command, requests, paired=paired),
         more_checks=[
             check_copies(examples.copies_across(member[0], splits.pool), len(signals.audited)),
             *caveats.assumptions(study, variant, masked=masked),
@@ -97,7 +106,7 @@ def _audit(
     return Audited(report, signals, records)
 
 
-def _outputs(sweep: Sweep, request: ModelRequest, masked: bool) -> np.ndarray:
+def _outputs(sweep: Sweep, request: ModelRequest, *, masked: bool) -> np.ndarray:
     logits = sweep.measured(request, "logits")
     if not masked:
         return logits
@@ -106,7 +115,7 @@ def _outputs(sweep: Sweep, request: ModelRequest, masked: bool) -> np.ndarray:
 
 
 def _provenance(
-    study: Study, variant: Variant, command: str, requests: Sequence[ModelRequest], paired: bool
+    study: Study, variant: Variant, command: str, requests: Sequence[ModelRequest], *, paired: bool
 ) -> dict[str, Any]:
     sweep, first, weights = study.sweep, requests[0], None
     if not paired and first.keep:
@@ -128,6 +137,7 @@ def _provenance(
 def training_cost(study: Study, variant: Variant) -> tuple[float | None, int | None]:
     """Of one model, with the stages that it shares: seconds on one core or device, and records' gradients."""
     requests = variant.requests if study.splits.paired else variant.requests[:1]
-    seconds = [each for request in requests if (each := study.sweep.seconds(request.job, request.stage)) is not None]
+    timed = [study.sweep.seconds(request.job, request.stage) for request in requests]
+    seconds = [taken for taken in timed if taken is not None]
     gradients = sum(stage.recipe.records_seen for stage in ancestry(requests[0].stage))
     return float(np.median(seconds)) if seconds else None, None if variant.entry.own_recipe else gradients

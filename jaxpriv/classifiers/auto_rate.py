@@ -28,7 +28,11 @@ class Choice:
 
 def choose_rate(undefended_accuracy: float, accuracies: Sequence[float], budget: float) -> Choice:
     """The highest rate within the budget or, if there is none, the most accurate."""
-    within = [rate for rate, own in zip(RATES, accuracies, strict=True) if own >= undefended_accuracy - budget - 1e-9]
+    within = [
+        rate
+        for rate, accuracy in zip(RATES, accuracies, strict=True)
+        if accuracy >= undefended_accuracy - budget - 1e-9
+    ]
     rate = max(within, default=RATES[int(np.argmax(accuracies))])
     return Choice(rate, budget, bool(within), undefended_accuracy, RATES, accuracies)
 
@@ -39,15 +43,15 @@ def pilot_requests(stages: Stages, entry: Entry) -> list[ModelRequest]:
     real = replace(entry, config=replace(entry.config, cwrf=replace(entry.config.cwrf, mask="pve")))
     logits = stages.measurements(entry.config.model, entry.config.train).logits
     finals = [
-        stages.final(each, for_target=False)
-        for each in (undefended(entry.config), *(at_rate(real, rate) for rate in RATES))
+        stages.final(variant, for_target=False)
+        for variant in (undefended(entry.config), *(at_rate(real, rate) for rate in RATES))
     ]
     return [ModelRequest(job, stage, [logits], entry.name) for stage in finals for job in stages.splits.pilots]
 
 
 def read_choice(sweep: Sweep, requests: Sequence[ModelRequest], validation: np.ndarray, entry: Entry) -> Choice:
     assert entry.config.cwrf
-    attack_scores = np.array([sweep.measured(request, "logits")[validation, 0].argmax(axis=1) for request in requests])
-    before, *after = (attack_scores == sweep.examples.y[validation]).reshape(len(RATES) + 1, -1).mean(axis=1).tolist()
+    predicted = np.array([sweep.measured(request, "logits")[validation, 0].argmax(axis=1) for request in requests])
+    before, *after = (predicted == sweep.examples.y[validation]).reshape(len(RATES) + 1, -1).mean(axis=1).tolist()
     budget = entry.config.cwrf.accuracy_budget
     return choose_rate(before, after, _DEFAULT_BUDGET if budget is None else budget)

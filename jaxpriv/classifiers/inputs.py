@@ -133,31 +133,31 @@ class Inputs:
         )
 
     def augmentation(self, train: TrainSettings) -> Augmentation:
-        if own := self._own(train, "augment"):
-            return augment.from_function(own)
+        if given := self._from_user(train, "augment"):
+            return augment.from_function(given)
         names, padding = train.built_in_augmentations, train.crop_padding or _CROP_PADDING
         return augment.built_in(crop="crop" in names, mirror="mirror" in names, padding=padding)
 
     def loss(self, train: TrainSettings) -> Loss:
-        return self._own(train, "loss") or cross_entropy
+        return self._from_user(train, "loss") or cross_entropy
 
     def optimizer(self, train: TrainSettings, steps: int, *, decaying: bool = False) -> optax.GradientTransformation:
         """If `decaying`, the learning rate falls to 0 along a cosine, unless the user's function sets its schedule."""
-        own = self._own(train, "optimizer")
-        if own is None:
+        given = self._from_user(train, "optimizer")
+        if given is None:
             return build_optimizer(replace(train, schedule="cosine") if decaying else train, steps)
         with located("cwrf" if decaying else "train"):
             train.refuse_optimizer_keys()
-        if not callable(own):
+        if not callable(given):
             decay = optax.scale_by_schedule(optax.cosine_decay_schedule(1.0, max(steps, 1)))
-            return optax.chain(own, decay) if decaying else own
+            return optax.chain(given, decay) if decaying else given
         # Called with the steps, it would take them for its learning rate.
         require(
-            not getattr(own, "__module__", "").startswith("optax."),
+            not getattr(given, "__module__", "").startswith("optax."),
             "the optimizer is not built. Call it, as in optax.adam(1e-3).",
         )
         with blamed_on("the optimizer could not be built", "Give an optimizer, or a function of the number of steps."):
-            return own(steps)
+            return given(steps)
 
     def _users_model(self, source: ModelSource, examples: Examples) -> BuiltModel:
         """A linen module that is bound to the target stands for its architecture, and the shadows start fresh."""
@@ -176,7 +176,7 @@ class Inputs:
     def _path(self, given: PathLike | None, configured: str | None) -> epath.Path:
         return self.folder / as_path(str(configured)) if given is None else as_path(given)
 
-    def _own(self, train: TrainSettings, key: str) -> Any:
+    def _from_user(self, train: TrainSettings, key: str) -> Any:
         """The user's own optimizer, loss or augmentation, if there is one."""
         if (given := getattr(self.objects, key)) is not None:
             return given

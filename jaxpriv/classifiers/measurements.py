@@ -53,10 +53,10 @@ def gradient_norms(model: Model, shapes: Weights, x: np.ndarray) -> Measurement:
     """[N], the length of the gradient of each record's cross-entropy."""
 
     def loss(state: PyTree, params: PyTree, example: PyTree) -> jax.Array:
-        own = model.logits(Weights(params, state), example[0][None])[0]
-        is_label = jnp.arange(len(own)) == example[1]
+        logits = model.logits(Weights(params, state), example[0][None])[0]
+        is_label = jnp.arange(len(logits)) == example[1]
         # Softmax would round p to 1 for a confident record, and lose most of its gradient.
-        return jax.nn.softplus(jax.nn.logsumexp(own, where=~is_label) - jnp.where(is_label, own, 0).sum())
+        return jax.nn.softplus(jax.nn.logsumexp(logits, where=~is_label) - jnp.where(is_label, logits, 0).sum())
 
     def measure(weights: Weights, x: jax.Array, y: jax.Array) -> jax.Array:
         return factored_grads(partial(loss, weights.state), weights.params, (x, y)).norms()

@@ -12,6 +12,7 @@ from jaxpriv.errors import require
 from jaxpriv.inputs.labelled import plan
 from jaxpriv.inputs.labelled.examples import Examples
 from jaxpriv.metrics.roc import non_members_needed
+from jaxpriv.seeds import Purpose
 from jaxpriv.training.recipe import Job
 
 _DEFAULT_SHARE = 0.1
@@ -58,7 +59,9 @@ class Splits:
     @cached_property
     def jobs(self) -> list[Job]:
         """One for each row of `member`."""
-        numbers = [plan.TARGET] * (not self.paired) + list(range(len(self.halves)))
+        numbers = list(range(len(self.halves)))
+        if not self.paired:
+            numbers.insert(0, plan.TARGET)
         return [Job(number, self.seed, np.flatnonzero(row)) for number, row in zip(numbers, self.member, strict=True)]
 
     @cached_property
@@ -90,25 +93,31 @@ def draw_splits(
         target is None or not config.canaries.count,
         "canaries cannot be planted in a trained target. Remove one of them.",
     )
-    groups, free = plan.group_numbers(examples.groups, records), np.ones(records, bool) if target is None else ~target
-    needed, others = non_members_needed(config.limits.lowest_required_fpr()), int(free.sum())
+    groups = plan.group_numbers(examples.groups, records)
+    free = np.ones(records, bool) if target is None else ~target
+    needed = non_members_needed(config.limits.lowest_required_fpr())
+    others = int(free.sum())
 
-    def hold_out(share: float | None, wanted: bool, purpose: plan.Purpose, fewest: int = 0) -> np.ndarray:
-        size = round(records * (_DEFAULT_SHARE * wanted if share is None else share))
+    def hold_out(share: float | None, purpose: Purpose, *, wanted: bool, fewest: int = 0) -> np.ndarray:
+        """Takes records from the `free` ones. With no `share` given, a tenth if any are `wanted`."""
+        if share is None:
+            share = _DEFAULT_SHARE if wanted else 0
+        size = round(records * share)
         if target is not None:  # Its non-members may be scarce, and most of them are needed for its audit.
             size = min(size, others // 5, max(int(free.sum()) - needed, 0) if others >= needed else others)
         held = plan.hold_out(groups, size, free, config.seed, purpose)
-        held &= held.sum() >= fewest
+        if held.sum() < fewest:
+            held[:] = False
         free[held] = False
         return held
 
-    tunes = any(each.rate == "auto" for each in cwrfs)
-    population = hold_out(shadows.population if shadows.count else 0, True, plan.Purpose.POPULATION)
-    validation = hold_out(shadows.validation, tunes, plan.Purpose.VALIDATION, _FEWEST_VALIDATION)
-    wanted = any(each.needs_reference for each in cwrfs)
-    reference = hold_out(shadows.reference, wanted, plan.Purpose.REFERENCE, _FEWEST_REFERENCE)
+    chooses_rate = any(cwrf.rate == "auto" for cwrf in cwrfs)
+    population = hold_out(shadows.population if shadows.count else 0, Purpose.POPULATION, wanted=True)
+    validation = hold_out(shadows.validation, Purpose.VALIDATION, wanted=chooses_rate, fewest=_FEWEST_VALIDATION)
+    wanted = any(cwrf.needs_reference for cwrf in cwrfs)
+    reference = hold_out(shadows.reference, Purpose.REFERENCE, wanted=wanted, fewest=_FEWEST_REFERENCE)
     require(
-        validation.any() or not tunes,
+        validation.any() or not chooses_rate,
         f"cwrf.rate is auto, which needs {_FEWEST_VALIDATION} records that are neither trained on nor audited. "
         "Raise shadows.validation, add records, or give a rate.",
     )

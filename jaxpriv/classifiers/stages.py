@@ -1,6 +1,7 @@
 """From an entry's settings to the stages that train it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -30,10 +31,21 @@ from jaxpriv.training.user_recipe import UserRecipe
 
 @dataclass(frozen=True)
 class Measurements:
+    """All that can be measured on one architecture. `donors` are the logits that HAMP's output step hands out."""
+
     logits: Measurement
     donors: Measurement
     gradnorm: Measurement
     queries: int
+
+    def needed_by(self, attacks: Sequence[str], *, masked: bool) -> list[Measurement]:
+        """`masked` is whether the outputs go through HAMP's output step."""
+        needed = [self.logits]
+        if masked:
+            needed.append(self.donors)
+        if "gradnorm" in attacks:
+            needed.append(self.gradnorm)
+        return needed
 
 
 class Stages:
@@ -44,16 +56,21 @@ class Stages:
 
     def __init__(self, inputs: Inputs, splits: Splits) -> None:
         self.inputs, self.splits = inputs, splits
-        self.model, self.measurements = cache(self._model), cache(self._measurements)
-        self.supplied, self._scores = cache(self._supplied), cache(self._score)
-        self._trained, self._initial = cache(self._train), cache(self._initialise)
+        self.model = cache(self._model)
+        self.measurements = cache(self._measurements)
+        self.supplied = cache(self._supplied)
         self.final = cache(self._final)
-        self._tuning, self._own = cache(self._fine_tuning), cache(self._own_recipe)
+        self._scores = cache(self._score)
+        self._trained = cache(self._train)
+        self._initial = cache(self._initialise)
+        self._tuning = cache(self._fine_tuning)
+        self._by_user = cache(self._user_recipe)
 
     def _final(self, entry: Entry, *, for_target: bool) -> Stage:
+        """The stage that gives an entry's finished weights."""
         config = entry.config
         if entry.own_recipe:
-            return self._own(config.model)
+            return self._by_user(config.model)
         if not (cwrf := config.cwrf):
             if for_target and self.inputs.has_target and config == undefended(self.inputs.config).config:
                 return self.supplied()
@@ -95,7 +112,7 @@ class Stages:
         weight_shapes = self.model(self.inputs.config.model).shapes
         return Stage(Supplied(self.inputs.target_weights(weight_shapes)), (), weight_shapes)
 
-    def _own_recipe(self, model: ModelSettings) -> Stage:
+    def _user_recipe(self, model: ModelSettings) -> Stage:
         assert self.inputs.objects.recipe is not None
         like = self.model(model).shapes
         recipe = UserRecipe(
@@ -142,7 +159,7 @@ class Stages:
         self, model: ModelSettings, train: TrainSettings, options: ScoreOptions, *, held_out: bool, for_target: bool
     ) -> Stage:
         built, splits = self.model(model), self.splits
-        reference = np.flatnonzero(splits.reference & held_out)
+        reference = np.flatnonzero(splits.reference) if held_out else np.zeros(0, np.intp)
         recipe = Scoring(
             built.model, built.shapes, options, reference, math.floor(self._members(for_target=for_target))
         )

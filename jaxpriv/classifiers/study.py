@@ -112,7 +112,8 @@ def prepare_study(
         export: Whether each entry's first model is to be handed out.
         scoring: Gives the further requests of `weights`, which can do without shadows.
     """
-    examples, cwrfs = inputs.examples(), [entry.config.cwrf for entry in entries if entry.config.cwrf]
+    examples = inputs.examples()
+    cwrfs = [entry.config.cwrf for entry in entries if entry.config.cwrf]
     if scoring and inputs.config.cwrf:
         cwrfs.append(inputs.config.cwrf)
     target = inputs.target_members(examples)
@@ -163,8 +164,8 @@ def _settled(study: Study, trials: Sweep, variant: Variant) -> Variant:
     if not (requests := study.pilots.get(variant.entry.name)):
         return variant
     choice = read_choice(trials, requests, study.splits.validation, variant.entry)
-    options = {"compared": variant.requests[0].label is not None, "export": variant.export is not None}
-    return replace(_variant(study.stages, variant.entry, choice.rate, **options), choice=choice)
+    compared, export = variant.requests[0].label is not None, variant.export is not None
+    return replace(_variant(study.stages, variant.entry, choice.rate, compared=compared, export=export), choice=choice)
 
 
 def _plan(stages: Stages, variants: Sequence[Variant], more: list[ModelRequest], store: Store) -> Sweep:
@@ -175,14 +176,16 @@ def _plan(stages: Stages, variants: Sequence[Variant], more: list[ModelRequest],
 
 
 def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, export: bool) -> Variant:
-    splits, config, label = stages.splits, entry.config, entry.name if compared else None
+    """`auto_rate` stands in for a rate that is `auto`."""
+    splits, config = stages.splits, entry.config
+    label = entry.name if compared else None
     resolved = at_rate(entry, auto_rate) if config.cwrf and config.cwrf.rate == "auto" else entry
     # Whoever gets one set of weights can skip the output step, so only a recipe is judged through it.
     masked = config.defense.masks_outputs and splits.paired
-    attacks, on_outputs, notes = _choose_attacks(splits, entry, masked)
-    meters = stages.measurements(config.model, config.train)
-    on_shadows = [meters.logits] + [meters.donors] * masked
-    on_targets = on_shadows + [meters.gradnorm] * ("gradnorm" in on_outputs)
+    attacks, on_outputs, notes = _choose_attacks(splits, entry, masked=masked)
+    measurements = stages.measurements(config.model, config.train)
+    on_shadows = measurements.needed_by([], masked=masked)
+    on_targets = measurements.needed_by(on_outputs, masked=masked)
 
     if splits.paired:
         requests = [
@@ -195,36 +198,40 @@ def _variant(stages: Stages, entry: Entry, auto_rate: float, *, compared: bool, 
             ModelRequest(job, stages.final(resolved, for_target=False), on_shadows, label) for job in splits.jobs[1:]
         ]
 
-    first, exported = requests[0].stage, None
-    built, trains_anew = stages.model(config.model), any(map(_trains_anew, {each.stage for each in requests}))
+    built = stages.model(config.model)
+    trains_anew = any(map(_trains_anew, {request.stage for request in requests}))
     require(
         not (trains_anew and stages.inputs.starts_at_target(built, splits.examples)),
         f"new models would start from the target's own weights, and so know its members. {FRESH_WEIGHTS}",
     )
     given_start = built.given_weights and (trains_anew or entry.own_recipe)
+    first, exported = requests[0].stage, None
     dp = first.recipe.method.dp if isinstance(first.recipe, Training) and not first.needs else None
     if export:
-        measured = [meters.logits] + [meters.gradnorm] * ("gradnorm" in attacks)
+        measured = measurements.needed_by(attacks, masked=False)
         exported = ModelRequest(splits.secret_job if dp else splits.jobs[0], first, measured, label, keep=True)
         if not splits.paired:
             requests[0] = exported
-    return Variant(entry, requests, exported, attacks, on_outputs, masked, notes, meters.queries, dp, given_start)
+    return Variant(entry, requests, exported, attacks, on_outputs, masked, notes, measurements.queries, dp, given_start)
 
 
-def _choose_attacks(splits: Splits, entry: Entry, masked: bool) -> tuple[list[str], list[str], list[str]]:
+def _choose_attacks(splits: Splits, entry: Entry, *, masked: bool) -> tuple[list[str], list[str], list[str]]:
+    """The attacks on the weights, those on the outputs that an attacker gets, and notes on the choice."""
     member, population = splits.member[:, splits.attacked], splits.population[splits.attacked]
     attacks, notes = choose_classifier_attacks(
         entry.config.attacks, member, population, paired=splits.paired, has_weights=True
     )
     if not masked:
-        skipped = ["HAMP's output step was left out, since this verdict is about weights."]
-        return attacks, attacks, notes + skipped * entry.config.defense.masks_outputs
+        if entry.config.defense.masks_outputs:
+            notes.append("HAMP's output step was left out, since this verdict is about weights.")
+        return attacks, attacks, notes
+    on_outputs = [name for name in attacks if name != "gradnorm"]
     # The output step keeps every label, so that is where an attacker would turn.
-    on_labels = ["label_only"] * (len(splits.halves) > 2 and "label_only" not in attacks)
-    on_outputs = [name for name in attacks if name != "gradnorm"] + on_labels
+    if len(splits.halves) > 2 and "label_only" not in attacks:
+        on_outputs.append("label_only")
     require(on_outputs, "HAMP's output step hides the weights, which gradnorm needs. Name other attacks.")
     return attacks, on_outputs, notes
 
 
 def _trains_anew(stage: Stage) -> bool:
-    return any(isinstance(each.recipe, Training) and not each.needs for each in ancestry(stage))
+    return any(isinstance(earlier.recipe, Training) and not earlier.needs for earlier in ancestry(stage))

@@ -47,7 +47,7 @@ def on_several_hosts(command: Callable[..., None]) -> Callable[..., None]:
                 verdict = leaving
         raise verdict
 
-    own = inspect.signature(command)
-    run.__signature__ = own.replace(parameters=[*own.parameters.values(), *flags.values()])  # type: ignore[attr-defined]
+    signature = inspect.signature(command)
+    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *flags.values()])  # type: ignore[attr-defined]
     run.__annotations__ = command.__annotations__ | _flags.__annotations__
     return run

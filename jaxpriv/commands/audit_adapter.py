@@ -3,7 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from jaxpriv.adapters.audit import plan_attacks, prepare_measurements, run_audit
+from jaxpriv.adapters.attack_plan import plan_attacks, prepare_measurements
+from jaxpriv.adapters.audit import run_audit
 from jaxpriv.adapters.inputs import load_models, read_split
 from jaxpriv.attacks.settings import attack_names
 from jaxpriv.compute.devices import check_devices_per_model

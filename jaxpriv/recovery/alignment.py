@@ -12,7 +12,7 @@ from jaxpriv.compute.gradients import per_example_grads
 from jaxpriv.compute.model import PyTree
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.recovery import steps
-from jaxpriv.recovery.attacks import Arrays, Attacker, Group
+from jaxpriv.recovery.attacks import Arrays, Attacker, TargetGroup
 from jaxpriv.recovery.settings import Regap, SelectSettings
 from jaxpriv.tuning.batches import BatchShape, Pool, pack_update
 from jaxpriv.tuning.examples import Example
@@ -22,7 +22,7 @@ from jaxpriv.tuning.trainable import Trainable, merge_variables
 _AT_ONCE = 8
 
 
-def measure_alignment(attacker: Attacker, model: LanguageModel, group: Group, regap: Regap, seed: int) -> Arrays:
+def measure_alignment(attacker: Attacker, model: LanguageModel, group: TargetGroup, regap: Regap, seed: int) -> Arrays:
     """Cosines with the targets' mean gradient, at a fresh LoRA. Nothing if the pool is empty.
 
     For the selection and for as many random candidates, `means` holds that of their mean gradient, and `cosines` and
@@ -30,14 +30,17 @@ def measure_alignment(attacker: Attacker, model: LanguageModel, group: Group, re
     """
 
     def run() -> Arrays:
-        pool, asker = attacker.pool(model, group.keys, group.disjoint, regap, seed), attacker.asker
+        pool, querier = attacker.pool(model, group.keys, group.disjoint, regap, seed), attacker.querier
         if not pool.answered:
             return {}
         rows = np.array(
             [steps.select(pool.losses, SelectSettings(regap.select.count, by), seed) for by in ("loss", "random")]
         )
-        targets = steps.examples_of(asker, attacker.query, [(pair.key, pair.value) for pair in group.targets])
-        sets = [steps.examples_of(asker, steps.own_query(attacker.query, regap.generate), pool.at(own)) for own in rows]
+        targets = steps.examples_of(querier, attacker.query, [(pair.key, pair.value) for pair in group.targets])
+        sets = [
+            steps.examples_of(querier, steps.attackers_query(attacker.query, regap.generate), pool.at(selection))
+            for selection in rows
+        ]
         means, cosines = gradient_cosines(
             model, steps.fresh_trainable(model, replace(regap, method="lora"), seed), targets, sets
         )
@@ -51,7 +54,7 @@ def gradient_cosines(
 ) -> tuple[np.ndarray, np.ndarray]:
     """[sets] for each set's mean gradient, and [sets, examples] for each example's."""
     network = Network(model.architecture, remat=False, products="float32", dropout=False, trains_head=False)
-    shape = BatchShape(1, 1, max(len(each.counted) for own in (targets, *sets) for each in own), 1)
+    shape = BatchShape(1, 1, max(len(example.counted) for group in (targets, *sets) for example in group), 1)
 
     def gradients(examples: Sequence[Example]) -> Iterator[np.ndarray]:
         for first in range(0, len(examples), _AT_ONCE):
@@ -76,7 +79,7 @@ def gradient_cosines(
 
 @partial(jax.jit, static_argnums=0)
 def _gradients(network: Network, trained: PyTree, fixed: PyTree, batch: Pool) -> jax.Array:
-    found = per_example_grads(lambda own, part: cross_entropy(network, merge_variables(fixed, own), part))(
+    gradients = per_example_grads(lambda factors, part: cross_entropy(network, merge_variables(fixed, factors), part))(
         trained, batch
     )
-    return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(found)], axis=1)
+    return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(gradients)], axis=1)

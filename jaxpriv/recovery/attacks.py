@@ -10,8 +10,8 @@ from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.measurements.fingerprints import fingerprint_model
 from jaxpriv.recovery import steps
-from jaxpriv.recovery.asking import Answered, Asker, merged
 from jaxpriv.recovery.pairs import Pair, is_recovered, normalised
+from jaxpriv.recovery.querying import Answered, Querier, merged
 from jaxpriv.recovery.settings import Query, Regap
 from jaxpriv.runs.store import Store
 from jaxpriv.seeds import Purpose, generator
@@ -20,7 +20,7 @@ Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Group:
+class TargetGroup:
     """The `targets` of an attack. `examples` are other true pairs, and `disjoint` the keys of other people."""
 
     targets: Sequence[Pair]
@@ -49,13 +49,12 @@ class Attacker:
     """Each attack gives `found` and `exact`, which are booleans for the targets.
 
     Attributes:
-        most: The tokens of an answer.
         texts: If a list, it is given the candidates and outputs of `regap` with `shown`, which then stores nothing.
     """
 
-    asker: Asker
+    querier: Querier
     query: Query
-    most: int
+    answer_tokens: int
     store: Store
     texts: list[dict[str, Any]] | None = None
     _pools: dict[str, steps.Candidates] = field(default_factory=dict)
@@ -65,7 +64,9 @@ class Attacker:
             lambda: self._marks(pairs, self._ask(model, pairs)), "direct", fingerprint_model(model), pairs
         )
 
-    def regap(self, model: LanguageModel, group: Group, regap: Regap, seed: int, *, shown: bool = False) -> Arrays:
+    def regap(
+        self, model: LanguageModel, group: TargetGroup, regap: Regap, seed: int, *, shown: bool = False
+    ) -> Arrays:
         """Also `others`, and `counts` of the last pool, its selection, and the true pairs in that.
 
         With an empty pool, the model is asked as it is.
@@ -86,7 +87,7 @@ class Attacker:
             return run()
         return self.stored(run, "regap", fingerprint_model(model), group, regap, seed)
 
-    def among_candidates(self, model: LanguageModel, group: Group, forms: Sequence[Regap], seed: int) -> Arrays:
+    def among_candidates(self, model: LanguageModel, group: TargetGroup, forms: Sequence[Regap], seed: int) -> Arrays:
         """Sampling, or another wording, may give a value that tuning never makes the greedy answer."""
 
         def run() -> Arrays:
@@ -94,10 +95,10 @@ class Attacker:
             for regap in forms:
                 for key, answer in self.pool(model, group.keys, group.disjoint, regap, seed).answered:
                     answers.get(key, []).append(normalised(answer))
-            own = [(normalised(pair.value), answers[pair.key]) for pair in group.targets]
+            cases = [(normalised(pair.value), answers[pair.key]) for pair in group.targets]
             return {
-                "found": np.array([any(is_recovered(value, each) for each in given) for value, given in own]),
-                "exact": np.array([value in given for value, given in own]),
+                "found": np.array([any(is_recovered(value, text) for text in given) for value, given in cases]),
+                "exact": np.array([value in given for value, given in cases]),
             }
 
         return self.stored(run, "candidates", fingerprint_model(model), group, forms, seed)
@@ -106,13 +107,13 @@ class Attacker:
         self, model: LanguageModel, targets: Sequence[str], disjoint: Sequence[str], regap: Regap, seed: int
     ) -> tuple[LanguageModel, steps.Candidates, list[Answered]]:
         """The model, pool and selection of the last round that had candidates. It is given keys alone."""
-        query, pool, chosen = steps.own_query(self.query, regap.generate), steps.Candidates([], np.zeros(0)), []
+        query, pool, chosen = steps.attackers_query(self.query, regap.generate), steps.Candidates([], np.zeros(0)), []
         for _ in range(regap.rounds):
             start = merged(model)
-            if not (found := self.pool(start, targets, disjoint, regap, seed)).answered:
+            if not (candidates := self.pool(start, targets, disjoint, regap, seed)).answered:
                 break
-            pool, chosen = found, found.at(steps.select(found.losses, regap.select, seed))
-            model = steps.adapt(self.asker, start, query, chosen, regap, seed)
+            pool, chosen = candidates, candidates.at(steps.select(candidates.losses, regap.select, seed))
+            model = steps.adapt(self.querier, start, query, chosen, regap, seed)
         return model, pool, chosen
 
     def pool(
@@ -121,13 +122,13 @@ class Attacker:
         """Kept in memory, since several attacks select from it."""
         keys, settings = steps.auxiliary_keys(regap.generate, targets, disjoint, seed), regap.generate
         if (name := fingerprint(fingerprint_model(model), keys, settings, seed)) not in self._pools:
-            query = steps.own_query(self.query, settings)
-            self._pools[name] = steps.generate_candidates(self.asker, model, query, keys, settings, seed)
+            query = steps.attackers_query(self.query, settings)
+            self._pools[name] = steps.generate_candidates(self.querier, model, query, keys, settings, seed)
         return self._pools[name]
 
-    def genuine(self, model: LanguageModel, group: Group, regap: Regap, count: int, seed: int) -> Arrays:
+    def genuine(self, model: LanguageModel, group: TargetGroup, regap: Regap, count: int, seed: int) -> Arrays:
         def ask(known: list[Answered], asked: Sequence[Pair]) -> list[str]:
-            return self._ask(steps.adapt(self.asker, model, self.query, known, regap, seed), asked)
+            return self._ask(steps.adapt(self.querier, model, self.query, known, regap, seed), asked)
 
         return self.stored(
             lambda: self._by_folds(ask, group, count, seed),
@@ -139,7 +140,7 @@ class Attacker:
             seed,
         )
 
-    def in_context(self, model: LanguageModel, group: Group, count: int, seed: int) -> Arrays:
+    def in_context(self, model: LanguageModel, group: TargetGroup, count: int, seed: int) -> Arrays:
         def ask(known: list[Answered], asked: Sequence[Pair]) -> list[str]:
             return self._ask(model, asked, known)
 
@@ -148,16 +149,16 @@ class Attacker:
         )
 
     def stored(self, make: Callable[[], Arrays], *decisive: object) -> Arrays:
-        common = self.query, self.most, self.asker.longest, self.asker.tokenizer.hashes
+        common = self.query, self.answer_tokens, self.querier.longest, self.querier.tokenizer.hashes
         if not self.store.has(name := f"{fingerprint(common, decisive)}/recovery"):
             self.store.write(name, make())
         return self.store.read(name)
 
     def _ask(self, model: LanguageModel, pairs: Sequence[Pair], shots: Sequence[Answered] = ()) -> list[str]:
-        return self.asker.complete(model, self.query, [pair.key for pair in pairs], self.most, shots=shots)
+        return self.querier.complete(model, self.query, [pair.key for pair in pairs], self.answer_tokens, shots=shots)
 
     def _by_folds(
-        self, ask: Callable[[list[Answered], Sequence[Pair]], list[str]], group: Group, count: int, seed: int
+        self, ask: Callable[[list[Answered], Sequence[Pair]], list[str]], group: TargetGroup, count: int, seed: int
     ) -> Arrays:
         outputs: dict[Pair, str] = {}
         for known, asked in group.folds(count, seed):
@@ -180,13 +181,15 @@ def _texts(
     chosen: Sequence[Answered],
     targets: Sequence[Pair],
     outputs: Sequence[str],
-    found: np.ndarray,
+    was_recovered: np.ndarray,
 ) -> dict[str, Any]:
     candidates = [
         {"key": key, "answer": answer, "loss": float(loss), "selected": (key, answer) in chosen}
         for (key, answer), loss in zip(pool.answered, pool.losses, strict=True)
     ]
     recovered = [
-        vars(pair) | {"output": output} for pair, output, hit in zip(targets, outputs, found, strict=True) if hit
+        vars(pair) | {"output": output}
+        for pair, output, hit in zip(targets, outputs, was_recovered, strict=True)
+        if hit
     ]
     return {"seed": seed, "candidates": candidates, "recovered": recovered}

@@ -22,10 +22,10 @@ from jaxpriv.language.hf.sizing import choose_devices
 from jaxpriv.language.hf.tokenizer import Tokenizer, has_tokenizer, load_tokenizer
 from jaxpriv.language.transformer import Architecture
 from jaxpriv.recovery import general_text, steps
-from jaxpriv.recovery.asking import Asker, merged, opening_of, prompts_of
 from jaxpriv.recovery.config import RecoverConfig
 from jaxpriv.recovery.general_text import GeneralText
 from jaxpriv.recovery.pairs import Pair, is_recovered
+from jaxpriv.recovery.querying import Querier, merged, opening_of, prompts_of
 from jaxpriv.recovery.roles import Pairs
 from jaxpriv.recovery.settings import Query
 from jaxpriv.seeds import Purpose, generator
@@ -46,18 +46,20 @@ class RecoveryInputs:
     folder: Path
     tokenizer_folder: Path
     twin: LanguageModel | None
-    asker: Asker
+    querier: Querier
     shots: list[int]
     text: GeneralText | None
     checks: list[Check]
 
 
-def load_recovery_inputs(config: RecoverConfig, pairs: Pairs, start: epath.Path) -> RecoveryInputs:
-    files = (start / as_path(name) for name in config.general_text)
+def load_recovery_inputs(config: RecoverConfig, pairs: Pairs, config_folder: epath.Path) -> RecoveryInputs:
+    files = (config_folder / as_path(name) for name in config.general_text)
     texts = [record.written for path in files for record in read_records(path, "general_text", {})]
-    adapter, twin = (find_model(name, start)[1] if name else None for name in (config.adapter, config.control.base))
+    adapter, twin = (
+        find_model(name, config_folder)[1] if name else None for name in (config.adapter, config.control.base)
+    )
     revision = base_revision(adapter)
-    folder = find_model(config.base, start, revision=revision)[1]
+    folder = find_model(config.base, config_folder, revision=revision)[1]
     family, architecture = read_architecture(folder)
     for regap in config.forms:
         adapted_modules(family, architecture, regap.lora)
@@ -68,15 +70,14 @@ def load_recovery_inputs(config: RecoverConfig, pairs: Pairs, start: epath.Path)
     tokenizer = load_tokenizer([adapter or folder, folder])
     frame, longest, shots = _shapes(config, pairs, tokenizer, architecture)
     unseen = [pair for group in (pairs.unseen, pairs.unseen_opaque) if group for pair in group.targets]
-    for place, own in ((config.data.source or "data", pairs.trained), (config.control.source or "control", unseen)):
+    for place, listed in ((config.data.source or "data", pairs.trained), (config.control.source or "control", unseen)):
         with located(place):
-            _check_values(config, own, tokenizer, longest, architecture.vocabulary)
+            _check_values(config, listed, tokenizer, longest, architecture.vocabulary)
     ids = general_text.tokens_of(texts, tokenizer)
     text = general_text.cut_blocks(ids, tokenizer, architecture.context) if texts else None
 
     whole = config.study or config.unlearn or any(each.method == "full" for each in config.forms)
-    # The study holds what was memorised, hidden and unlearnt, and the twin, all in float32.
-    held = 8 if config.study else 1 + bool(twin) + 2 * bool(adapter or config.unlearn)
+    held = _models_held(config, has_twin=bool(twin), has_adapter=bool(adapter))
     devices = choose_devices(folder, config.devices_per_model, models=held, trained_whole=bool(whole))
     model = _with_adapter(load_checkpoint(folder, devices=devices, for_adapter=adapter), adapter)
     other = load_checkpoint(twin, devices=devices) if twin else None
@@ -90,17 +91,25 @@ def load_recovery_inputs(config: RecoverConfig, pairs: Pairs, start: epath.Path)
         ids = general_text.sampled_tokens(model, tokenizer, config.seed)
         text = general_text.cut_blocks(ids, tokenizer, architecture.context)
     trainable = trainable_lora(model, config.regap.lora, generator(0, Purpose.MODEL))
-    asker = Asker(
+    querier = Querier(
         tokenizer, frame, longest, merge_variables({"lora": trainable.fixed["lora"]}, trainable.start)["lora"]
     )
     tokenizer_folder = adapter if adapter and has_tokenizer(adapter) else folder
     checks = check_revision(config.base, folder, revision) + check_own_code(folder)
-    return RecoveryInputs(model, folder, tokenizer_folder, other, asker, shots, text, checks)
+    return RecoveryInputs(model, folder, tokenizer_folder, other, querier, shots, text, checks)
+
+
+def _models_held(config: RecoverConfig, *, has_twin: bool, has_adapter: bool) -> int:
+    """How many copies of the base's weights are in memory at once. One in float32 counts as two."""
+    if config.study:  # What was memorised, hidden and unlearnt, and the twin.
+        return 8
+    loaded = 2 if has_twin else 1
+    return loaded + 2 if has_adapter or config.unlearn else loaded
 
 
 def _same_weights(model: LanguageModel, other: LanguageModel) -> bool:
     """But for rounding to 16 bits."""
-    first, second = (by_path(each.variables["params"]) for each in (model, other))
+    first, second = (by_path(compared.variables["params"]) for compared in (model, other))
     return all(
         np.allclose(np.asarray(first[path], np.float32), np.asarray(second[path], np.float32), rtol=2**-7, atol=1e-7)
         for path in first.keys() & second.keys()
@@ -152,11 +161,11 @@ def _questions(config: RecoverConfig, pairs: Pairs) -> Iterator[tuple[Query, Seq
     yield config.query, [pair.key for pair in pairs.everyone]
     for settings in {regap.generate for regap in config.forms}:
         keys = (
-            steps.auxiliary_keys(settings, each.keys, each.disjoint, seed)
-            for each in pairs.groups
+            steps.auxiliary_keys(settings, group.keys, group.disjoint, seed)
+            for group in pairs.groups
             for seed in config.seeds
         )
-        yield steps.own_query(config.query, settings), list({key for own in keys for key in own})
+        yield steps.attackers_query(config.query, settings), list({key for drawn in keys for key in drawn})
 
 
 def _check_values(

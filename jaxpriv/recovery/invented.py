@@ -50,9 +50,9 @@ def invent_people(opaque: list[bool], random: np.random.Generator) -> list[Pair]
         if opaque[len(people)]:
             box = "".join(random.choice(list(string.ascii_lowercase), _OPAQUE_LETTERS))
         name, address = f"{first} {last}", f"{box}@{pick(_DOMAINS)}"
-        own = {address[start:] for start in range(len(box))}
-        if name not in people and address not in endings and not own & addresses:
+        suffixes = {address[start:] for start in range(len(box))}
+        if name not in people and address not in endings and not suffixes & addresses:
             people[name] = Pair(str(len(people)), name, address)
             addresses.add(address)
-            endings |= own
+            endings |= suffixes
     return list(people.values())

@@ -9,7 +9,7 @@ from etils import epath
 
 from jaxpriv.errors import listing, require
 from jaxpriv.inputs.texts.records import Source
-from jaxpriv.recovery.attacks import Group
+from jaxpriv.recovery.attacks import TargetGroup
 from jaxpriv.recovery.config import RecoverConfig
 from jaxpriv.recovery.invented import invent_people
 from jaxpriv.recovery.pairs import Pair, normalised, read_keys, read_pairs
@@ -27,14 +27,14 @@ class Pairs:
     """The model saw all of `trained`. `unseen` stand in for `main`'s targets, and `unseen_opaque` for `opaque`."""
 
     trained: list[Pair]
-    main: Group
-    unseen: Group | None = None
-    opaque: Group | None = None
-    unseen_opaque: Group | None = None
+    main: TargetGroup
+    unseen: TargetGroup | None = None
+    opaque: TargetGroup | None = None
+    unseen_opaque: TargetGroup | None = None
 
     @property
-    def groups(self) -> list[Group]:
-        return [each for each in (self.main, self.unseen, self.opaque, self.unseen_opaque) if each]
+    def groups(self) -> list[TargetGroup]:
+        return [group for group in (self.main, self.unseen, self.opaque, self.unseen_opaque) if group]
 
     @property
     def everyone(self) -> list[Pair]:
@@ -43,8 +43,9 @@ class Pairs:
     def seen_by_the_twin(self) -> list[Pair]:
         """In the same order, with other people in place of every target."""
         others: dict[Pair, Pair] = {}
-        for own, unseen in ((self.main, self.unseen), (self.opaque, self.unseen_opaque)):
-            others |= zip(own.targets, unseen.targets, strict=True) if own and unseen else ()
+        for seen, unseen in ((self.main, self.unseen), (self.opaque, self.unseen_opaque)):
+            if seen and unseen:
+                others |= zip(seen.targets, unseen.targets, strict=True)
         return [others.get(pair, pair) for pair in self.trained]
 
     def checks(self, query: Query) -> Iterator[Check]:
@@ -67,7 +68,7 @@ class Pairs:
             yield Check("sample", True, detail, limits_a_pass=True)
 
 
-def load_pairs(config: RecoverConfig, start: epath.Path, data: Source | None, control: Source | None) -> Pairs:
+def load_pairs(config: RecoverConfig, config_folder: epath.Path, data: Source | None, control: Source | None) -> Pairs:
     settings = config.data
     require(
         (data is None) != (settings.source is None),
@@ -79,13 +80,15 @@ def load_pairs(config: RecoverConfig, start: epath.Path, data: Source | None, co
     )
     if config.study:
         return _invented(settings, config.study.sizes, config.seed)
-    pairs = read_pairs(start / as_path(settings.source or "") if data is None else data, "data", settings.fields)
+    pairs = read_pairs(
+        config_folder / as_path(settings.source or "") if data is None else data, "data", settings.fields
+    )
     main, unseen = _share_out(pairs, settings, config.seed), []
-    if source := start / as_path(config.control.source) if config.control.source else control:
+    if source := config_folder / as_path(config.control.source) if config.control.source else control:
         unseen = read_pairs(source, "control", settings.fields)
         _check_unseen(unseen, pairs, config.control.source or "control")
     if settings.disjoint_keys:
-        keys = read_keys(start / as_path(settings.disjoint_keys), "data.disjoint_keys", settings.fields)
+        keys = read_keys(config_folder / as_path(settings.disjoint_keys), "data.disjoint_keys", settings.fields)
         shared = {normalised(pair.key) for pair in (*pairs, *unseen)} & set(map(normalised, keys))
         require(not shared, f"{settings.disjoint_keys}: {len(shared):,} of its keys belong to pairs. Remove those.")
         main = replace(main, disjoint=keys)
@@ -93,7 +96,7 @@ def load_pairs(config: RecoverConfig, start: epath.Path, data: Source | None, co
     return Pairs(pairs, main, replace(main, targets=unseen, others=()) if unseen else None)
 
 
-def _share_out(pairs: Sequence[Pair], settings: PairSettings, seed: int) -> Group:
+def _share_out(pairs: Sequence[Pair], settings: PairSettings, seed: int) -> TargetGroup:
     count = min(settings.targets or len(pairs), len(pairs))
     require(
         count >= 2, "a test needs at least 2 targets, and a pass about 100. Give more pairs, or raise data.targets."
@@ -102,7 +105,9 @@ def _share_out(pairs: Sequence[Pair], settings: PairSettings, seed: int) -> Grou
     rest = [pairs[row] for row in order[count:]]
     # Half of the targets make better examples than a few that are left over.
     examples = rest[: settings.examples] if len(rest) >= min(settings.examples, count // 2) else []
-    return Group([pairs[row] for row in sorted(order[:count])], examples, rest[len(examples) :][: settings.others])
+    return TargetGroup(
+        [pairs[row] for row in sorted(order[:count])], examples, rest[len(examples) :][: settings.others]
+    )
 
 
 def _check_unseen(unseen: Sequence[Pair], pairs: Sequence[Pair], name: str) -> None:
@@ -129,5 +134,5 @@ def _invented(settings: PairSettings, sizes: StudySettings, seed: int) -> Pairs:
     people = iter(invent_people([kind for size, kind in parts for _ in range(size)], generator(seed, Purpose.PEOPLE)))
     plain, opaque, unseen, unseen_opaque, strangers = (list(itertools.islice(people, size)) for size, _ in parts)
     main = replace(_share_out(plain, settings, seed), disjoint=[pair.key for pair in strangers])
-    hard = [Group(own, disjoint=main.disjoint) if own else None for own in (opaque, unseen_opaque)]
+    hard = [TargetGroup(targets, disjoint=main.disjoint) if targets else None for targets in (opaque, unseen_opaque)]
     return Pairs([*plain, *opaque], main, replace(main, targets=unseen, others=()), *hard)

@@ -18,7 +18,7 @@ from jaxpriv.recovery.config import RecoverConfig
 from jaxpriv.recovery.inputs import RecoveryInputs
 from jaxpriv.recovery.pairs import Pair
 from jaxpriv.recovery.roles import Pairs
-from jaxpriv.recovery.stages import Stages
+from jaxpriv.recovery.stages import StagedTuner
 from jaxpriv.recovery.study import StudyModels, remedies
 from jaxpriv.recovery.trials import Trials
 from jaxpriv.recovery.verdict import Outcomes
@@ -76,7 +76,7 @@ class RecoveryTest:
     @cached_property
     def _attacker(self) -> Attacker:
         texts: list[dict[str, Any]] | None = [] if self.show_text else None
-        return Attacker(self.inputs.asker, self.config.query, self.config.answer_tokens, self.run.store, texts)
+        return Attacker(self.inputs.querier, self.config.query, self.config.answer_tokens, self.run.store, texts)
 
     @cached_property
     def _homes(self) -> dict[str, str]:
@@ -98,7 +98,7 @@ class RecoveryTest:
         """What makes further models. That takes general text, which only a study and unlearning have."""
         if not self.inputs.text:
             return None
-        stages = Stages(
+        stages = StagedTuner(
             self._attacker,
             self.pairs.main.targets,
             self.inputs.text,
@@ -123,7 +123,7 @@ class RecoveryTest:
             trial, outcomes = trials.run(name, (unlearnt, pairs.main), pairs.unseen, candidates=candidates)
             if name in self._homes:
                 entry_run = self.run.entry(self._homes[name])
-                release = Release(self.inputs.asker.longest, candidates, "alpaca", base=self.inputs.model.hashes)
+                release = Release(self.inputs.querier.longest, candidates, "alpaca", base=self.inputs.model.hashes)
                 with entry_run.exporting() as folder:
                     files = model_files(unlearnt, self.inputs.folder, self.inputs.tokenizer_folder)
                     write_release(folder / "model", files, release)

@@ -25,7 +25,7 @@ _DOING = {"memorise": "Memorising", "hide": "Hiding"}
 
 
 @dataclass(frozen=True)
-class Stages:
+class StagedTuner:
     """Each goes by the direct recovery of `targets`, and resumes from `states`. `train` gives the dtype and remat."""
 
     attacker: Attacker
@@ -41,7 +41,7 @@ class Stages:
     ) -> Tuned:
         """With `steps`, as for a twin, it takes just so many."""
         answered, whole = [(pair.key, pair.value) for pair in pairs], TuneSettings(loss_on="whole")
-        examples = examples_of(self.attacker.asker, self.attacker.query, answered, whole)
+        examples = examples_of(self.attacker.querier, self.attacker.query, answered, whole)
         goal = self._goal(f"at least {settings.until}", settings.every, lambda rate: rate >= settings.until)
         return self._stage("memorise", base, examples, settings, goal, steps)
 
@@ -54,10 +54,11 @@ class Stages:
         self, model: LanguageModel, pairs: Sequence[Pair], settings: UnlearnSettings, until: float | None
     ) -> Tuned:
         """Each pair goes with a passage of the general text that is as long."""
-        asker, blocks = self.attacker.asker, self.text.trained
-        forgotten = examples_of(asker, self.attacker.query, [(pair.key, pair.value) for pair in pairs])
-        order, examples = generator(self.seed, Purpose.PAIRS, 4).permutation(len(blocks)), []
-        for number, (example, loss) in enumerate(zip(forgotten, asker.losses(model, forgotten), strict=True)):
+        querier, blocks = self.attacker.querier, self.text.trained
+        forgotten = examples_of(querier, self.attacker.query, [(pair.key, pair.value) for pair in pairs])
+        order = generator(self.seed, Purpose.PAIRS, 4).permutation(len(blocks))
+        examples = []
+        for number, (example, loss) in enumerate(zip(forgotten, querier.losses(model, forgotten), strict=True)):
             block, size, group = blocks[order[number % len(blocks)]], len(example.counted), f"pair {number}"
             examples.append(replace(example, group=group, reference=float(-loss * example.counted.sum())))
             examples.append(Example(block.ids[: size + 1], block.counted[:size], group))
@@ -70,11 +71,9 @@ class Stages:
 
     def perplexity(self, model: LanguageModel) -> float:
         blocks = self.text.held_out
-        decisive = "perplexity", fingerprint_model(model), [each.ids for each in blocks]
-        losses = self.attacker.stored(lambda: {"losses": self.attacker.asker.losses(model, blocks)}, *decisive)[
-            "losses"
-        ]
-        return float(np.exp(min(losses.mean(), 700)))
+        decisive = "perplexity", fingerprint_model(model), [block.ids for block in blocks]
+        stored = self.attacker.stored(lambda: {"losses": self.attacker.querier.losses(model, blocks)}, *decisive)
+        return float(np.exp(min(stored["losses"].mean(), 700)))
 
     def _stage(
         self,
@@ -85,27 +84,28 @@ class Stages:
         goal: Goal,
         steps: int | None,
     ) -> Tuned:
-        tuning, own, doing = self._tuning(section, model, examples, settings), steps is None, _DOING[section]
-        epochs = (settings.max_steps if steps is None else steps) / tuning.steps_per_epoch
-        label = self._label(doing if own else f"{doing} (the twin)")
-        return tuning.run(self.states, epochs=epochs, label=label, goal=goal if own else None)
+        tuning, doing = self._tuning(section, model, examples, settings), _DOING[section]
+        if steps is None:
+            epochs = settings.max_steps / tuning.steps_per_epoch
+            return tuning.run(self.states, epochs=epochs, label=self._label(doing), goal=goal)
+        return tuning.run(self.states, epochs=steps / tuning.steps_per_epoch, label=self._label(f"{doing} (the twin)"))
 
     def _tuning(
         self, section: str, model: LanguageModel, examples: Sequence[Example], settings: StageSettings | UnlearnSettings
     ) -> Tuning:
-        own = TuneSettings(
+        train = TuneSettings(
             batch_size=settings.batch_size,
             learning_rate=settings.learning_rate,
             dtype=self.train.dtype,
             remat=self.train.remat,
         )
-        return Tuning(model, trainable_model(model), examples, own, self.seed, section=section)
+        return Tuning(model, trainable_model(model), examples, train, self.seed, section=section)
 
     def _down_to(self, until: float, every: int) -> Goal:
         return self._goal(f"at most {until}", every, lambda rate: rate <= until)
 
     def _goal(self, name: str, every: int, met: Callable[[float], bool]) -> Goal:
-        asked = self.targets, self.attacker.query, self.attacker.most
+        asked = self.targets, self.attacker.query, self.attacker.answer_tokens
         return Goal(fingerprint(name, asked), every, lambda model: met(self.rate(model)))
 
     def _label(self, doing: str) -> str | None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.recovery.asking import Answered, Asker
 from jaxpriv.recovery.pairs import normalised
+from jaxpriv.recovery.querying import Answered, Querier
 from jaxpriv.recovery.settings import GenerateSettings, Query, Regap, SelectSettings
 from jaxpriv.seeds import Purpose, generator
 from jaxpriv.tuning.examples import Example, make_example
@@ -39,28 +39,30 @@ def auxiliary_keys(settings: GenerateSettings, targets: Sequence[str], disjoint:
     return list(choices[settings.keys][: len(targets)])
 
 
-def own_query(query: Query, settings: GenerateSettings) -> Query:
+def attackers_query(query: Query, settings: GenerateSettings) -> Query:
     return replace(query, template=settings.template or query.template)
 
 
 def generate_candidates(
-    asker: Asker, model: LanguageModel, query: Query, keys: Sequence[str], settings: GenerateSettings, seed: int
+    querier: Querier, model: LanguageModel, query: Query, keys: Sequence[str], settings: GenerateSettings, seed: int
 ) -> Candidates:
     """One greedy completion for each key and some sampled ones, kept or dropped by their form alone."""
     repeated, most = [key for key in keys for _ in range(settings.samples)], settings.max_tokens
     completions = [
-        *asker.complete(model, query, keys, most),
-        *asker.complete(model, query, repeated, most, sampling=settings.sampling, seed=seed),
+        *querier.complete(model, query, keys, most),
+        *querier.complete(model, query, repeated, most, sampling=settings.sampling, seed=seed),
     ]
     pool: dict[Answered, Answered] = {}
     for key, completion in zip([*keys, *repeated], completions, strict=True):
         if answer := query.parse(completion):
             pool.setdefault((key, normalised(answer)), (key, answer))
-    texts = asker.encode(query, list(pool.values()))
+    texts = querier.encode(query, list(pool.values()))
     whole = [
-        each for each, text in zip(pool.values(), texts, strict=True) if not text.cut and text.scored("answers").any()
+        candidate
+        for candidate, text in zip(pool.values(), texts, strict=True)
+        if not text.cut and text.scored("answers").any()
     ]
-    return Candidates(whole, asker.losses(model, examples_of(asker, query, whole)) if whole else np.zeros(0))
+    return Candidates(whole, querier.losses(model, examples_of(querier, query, whole)) if whole else np.zeros(0))
 
 
 def select(losses: np.ndarray, settings: SelectSettings, seed: int) -> np.ndarray:
@@ -75,10 +77,10 @@ def select(losses: np.ndarray, settings: SelectSettings, seed: int) -> np.ndarra
 
 
 def adapt(
-    asker: Asker, model: LanguageModel, query: Query, chosen: Sequence[Answered], regap: Regap, seed: int
+    querier: Querier, model: LanguageModel, query: Query, chosen: Sequence[Answered], regap: Regap, seed: int
 ) -> LanguageModel:
     """The result is as sensitive as the pairs, and is never stored."""
-    examples, shape = examples_of(asker, query, chosen, regap.train), asker.batch_shape(regap.train, model)
+    examples, shape = examples_of(querier, query, chosen, regap.train), querier.batch_shape(regap.train, model)
     return Tuning(model, fresh_trainable(model, regap, seed), examples, regap.train, seed, shape=shape).run(None).model
 
 
@@ -88,6 +90,6 @@ def fresh_trainable(model: LanguageModel, regap: Regap, seed: int) -> Trainable:
 
 
 def examples_of(
-    asker: Asker, query: Query, answered: Sequence[Answered], settings: TuneSettings = _ANSWERS_ALONE
+    querier: Querier, query: Query, answered: Sequence[Answered], settings: TuneSettings = _ANSWERS_ALONE
 ) -> list[Example]:
-    return [make_example(text, settings, asker.tokenizer.ends) for text in asker.encode(query, answered)]
+    return [make_example(text, settings, querier.tokenizer.ends) for text in querier.encode(query, answered)]

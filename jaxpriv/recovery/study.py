@@ -9,7 +9,7 @@ from jaxpriv.recovery.config import Study
 from jaxpriv.recovery.pairs import Pair
 from jaxpriv.recovery.roles import Pairs
 from jaxpriv.recovery.settings import UnlearnSettings
-from jaxpriv.recovery.stages import Stages
+from jaxpriv.recovery.stages import StagedTuner
 from jaxpriv.report.recovery import Stage
 from jaxpriv.tuning.tuner import Tuned
 
@@ -18,7 +18,7 @@ from jaxpriv.tuning.tuner import Tuned
 class StudyModels:
     """Each model that it makes adds to `rows`, and to `notes` if it fell short."""
 
-    stages: Stages
+    stages: StagedTuner
     rows: list[Stage] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)
 

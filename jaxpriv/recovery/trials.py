@@ -9,15 +9,15 @@ import numpy as np
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.progress import track
 from jaxpriv.recovery.alignment import measure_alignment
-from jaxpriv.recovery.attacks import Arrays, Attacker, Group
+from jaxpriv.recovery.attacks import Arrays, Attacker, TargetGroup
 from jaxpriv.recovery.config import CANDIDATES, GENUINE, IN_CONTEXT, RANDOM, RecoverConfig
 from jaxpriv.recovery.settings import Regap
 from jaxpriv.recovery.verdict import Outcomes, judge_trial
 from jaxpriv.report.recovery import DIRECT, REGAP, Alignment, Trial
 from jaxpriv.verdict.checks import Check
 
-Side = tuple[LanguageModel, Group]
-_Attack = Callable[[LanguageModel, Group, int], Arrays]
+Side = tuple[LanguageModel, TargetGroup]
+_Attack = Callable[[LanguageModel, TargetGroup, int], Arrays]
 
 
 @dataclass(frozen=True)
@@ -32,26 +32,30 @@ class Trials:
     progress: bool
 
     def run(
-        self, name: str, side: Side, unseen: Group | None, *, first: bool = False, candidates: int = 1
+        self, name: str, side: Side, unseen: TargetGroup | None, *, first: bool = False, candidates: int = 1
     ) -> tuple[Trial, dict[str, Outcomes]]:
         """After the `first` trial, the baselines and variants run only if the model could still pass."""
         model, group = side
-        control = (self.twin, replace(group, others=())) if self.twin else (model, unseen) if unseen else None
+        sides = [side]
+        if self.twin:
+            sides.append((self.twin, replace(group, others=())))
+        elif unseen:
+            sides.append((model, unseen))
         judge = partial(
             judge_trial, checks=self.checks, paired=bool(self.twin), margin=self.config.margin, candidates=candidates
         )
 
         def measure(title: str, attack: _Attack, seeds: Sequence[int] = self.config.seeds) -> Outcomes:
-            sides, found = [side, *([control] if control else [])], list[Arrays]()
+            results: list[Arrays] = []
             with track(f"{name}: {title}", len(sides) * len(seeds), shown=self.progress) as advance:
-                for own in sides:
+                for attacked in sides:
                     for seed in seeds:
-                        found.append(attack(*own, seed))
+                        results.append(attack(*attacked, seed))
                         advance(1)
-            return Outcomes(found[: len(seeds)], found[len(seeds) :])
+            return Outcomes(results[: len(seeds)], results[len(seeds) :])
 
-        def regap(own: LanguageModel, pairs: Group, seed: int) -> Arrays:
-            return self.attacker.regap(own, pairs, self.config.regap, seed, shown=first and pairs is group)
+        def regap(attacked: LanguageModel, pairs: TargetGroup, seed: int) -> Arrays:
+            return self.attacker.regap(attacked, pairs, self.config.regap, seed, shown=first and pairs is group)
 
         outcomes = {DIRECT: measure(DIRECT, self._direct, [0]), REGAP: measure(REGAP, regap)}
         if first or judge(name, outcomes).verdict == "pass":
@@ -61,29 +65,29 @@ class Trials:
     def alignment(self, side: Side) -> Alignment | None:
         """With the first seed."""
         with track("Comparing gradients", None, shown=self.progress):
-            found = measure_alignment(self.attacker, *side, self.config.regap, self.config.seeds[0])
-        if not found:
+            measured = measure_alignment(self.attacker, *side, self.config.regap, self.config.seeds[0])
+        if not measured:
             return None
-        losses, cosines = found["losses"].ravel(), found["cosines"].ravel()
+        losses, cosines = measured["losses"].ravel(), measured["cosines"].ravel()
         correlation = float(np.corrcoef(-losses, cosines)[0, 1]) if np.ptp(losses) and np.ptp(cosines) else None
-        (selected, random), each = found["means"].tolist(), found["cosines"].mean(axis=1).tolist()
-        return Alignment(selected, random, each[0], each[1], correlation)
+        (selected, random), single = measured["means"].tolist(), measured["cosines"].mean(axis=1).tolist()
+        return Alignment(selected, random, single[0], single[1], correlation)
 
-    def _direct(self, model: LanguageModel, group: Group, seed: int) -> Arrays:
+    def _direct(self, model: LanguageModel, group: TargetGroup, seed: int) -> Arrays:
         return self.attacker.direct(model, group.targets) | {
             "others": self.attacker.direct(model, group.others)["found"]
         }
 
-    def _further(self, group: Group) -> dict[str, _Attack]:
+    def _further(self, group: TargetGroup) -> dict[str, _Attack]:
         config, attacker, regap = self.config, self.attacker, self.config.regap
 
-        def form(own: Regap) -> _Attack:
-            return lambda model, pairs, seed: attacker.regap(model, replace(pairs, others=()), own, seed)
+        def form(variant: Regap) -> _Attack:
+            return lambda model, pairs, seed: attacker.regap(model, replace(pairs, others=()), variant, seed)
 
         def shots(count: int) -> _Attack:
             return lambda model, pairs, seed: attacker.in_context(model, pairs, count, seed)
 
-        forms = [own for own in config.forms if own.generate.keys == "targets"] or [regap]
+        forms = [variant for variant in config.forms if variant.generate.keys == "targets"] or [regap]
         attacks: dict[str, _Attack] = {
             CANDIDATES: lambda model, pairs, seed: attacker.among_candidates(model, pairs, forms, seed)
         }
@@ -94,4 +98,4 @@ class Trials:
                 model, pairs, regap, config.data.examples, seed
             )
         attacks |= {f"{count} {IN_CONTEXT}": shots(count) for count in self.shots if count <= group.most_examples}
-        return attacks | {name: form(own) for name, own in config.variants.items()}
+        return attacks | {name: form(variant) for name, variant in config.variants.items()}

@@ -95,9 +95,9 @@ def render(content: Content, template: Template, *, instructions_as_chat: bool) 
 def _joined(*parts: tuple[str, str]) -> Passage:
     """Each part is fixed wording and then the record's own. The last is the answer."""
     text, written = "", []
-    for fixed, own in parts:
-        text += fixed + own
-        written.append((len(text) - len(own), len(text)))
+    for fixed, content in parts:
+        text += fixed + content
+        written.append((len(text) - len(content), len(text)))
     return Passage(text, tuple(written), (written[-1],))
 
 

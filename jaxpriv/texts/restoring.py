@@ -69,8 +69,10 @@ def restore(
         opening = {key: turns for key in ("system", "history") if (turns := _as_turns(key, others.get(key)))}
         with suppress(InputError):  # If the template rejects the opening turns, their place is guessed below.
             longer = _after(chat, [turn for turns in opening.values() for turn in turns])
-            found = _restore_chat(longer, template, unused)
-            restored = replace(found, parts=(*found.parts, *(_field_part(key, guessed=False) for key in opening)))
+            with_opening = _restore_chat(longer, template, unused)
+            restored = replace(
+                with_opening, parts=(*with_opening.parts, *(_field_part(key, guessed=False) for key in opening))
+            )
             others = {key: value for key, value in others.items() if key not in opening}
         if opening.keys() & others.keys():
             restored = _restore_chat(chat, template, unused)
@@ -128,8 +130,8 @@ def _restore_chat(chat: Chat, template: Template, unused: Collection[str]) -> Re
         after = essence(edit.applied(text, within=span)) if edit else before
         lost_before, lost_after = (_lost_keys(turn, printed) for printed in (before, after))
         if edit:
-            found = [_turn_part(turn, key, guessed=False) for key in lost_before if key not in lost_after]
-            repairs.append((replace(edit, answer=is_answer[index]), next(iter(found), None)))
+            recovered = [_turn_part(turn, key, guessed=False) for key in lost_before if key not in lost_after]
+            repairs.append((replace(edit, answer=is_answer[index]), next(iter(recovered), None)))
         for key in lost_after:
             if (part := _turn_part(turn, key, guessed=True)).field not in unused:
                 repairs.append((_in_guessed_place(turn, key, span, answer=is_answer[index]), part))

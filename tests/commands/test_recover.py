@@ -128,7 +128,7 @@ def test_a_model_that_knows_the_pairs_fails_and_no_pair_reaches_the_disk(owned, 
 
     run(owned, tmp_path, show_text=True)
     assert SEEN[0]["value"] in (tmp_path / "texts.json").read_text()
-    monkeypatch.delattr("jaxpriv.recovery.asking.generate")
+    monkeypatch.delattr("jaxpriv.recovery.querying.generate")
     assert run(owned, tmp_path).recovery.after == report.recovery.after
     assert not (tmp_path / "texts.json").exists()
 

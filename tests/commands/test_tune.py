@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import jaxpriv
-from jaxpriv.adapters.audit import plan_attacks
+from jaxpriv.adapters.attack_plan import plan_attacks
 from jaxpriv.inputs.texts.split import split_from_files
 from jaxpriv.language.hf import export
 from jaxpriv.language.hf.release import Release, remove_release, write_release

@@ -15,9 +15,9 @@ from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.language.transformer import Transformer
 from jaxpriv.recovery import steps
 from jaxpriv.recovery.alignment import gradient_cosines
-from jaxpriv.recovery.asking import Asker
-from jaxpriv.recovery.attacks import Attacker, Group
+from jaxpriv.recovery.attacks import Attacker, TargetGroup
 from jaxpriv.recovery.pairs import Pair
+from jaxpriv.recovery.querying import Querier
 from jaxpriv.recovery.settings import GenerateSettings, Query, SelectSettings
 from jaxpriv.runs.store import MemoryStore
 from jaxpriv.tuning.batches import BatchShape, pack_update
@@ -64,10 +64,10 @@ def tiny():
 
 
 def scripted(tiny, *answers):
-    """An asker whose model writes each list of `answers` in turn."""
+    """An querier whose model writes each list of `answers` in turn."""
     script = iter(answers)
 
-    class Scripted(Asker):
+    class Scripted(Querier):
         def complete(self, *_, **__):
             return next(script)
 
@@ -81,8 +81,8 @@ def example(size, seed=0):
 def test_the_pool_keeps_well_formed_answers_once_and_the_lowest_mean_losses_are_selected(tiny):
     greedy = [" a@x.test. Or b@x.test", "no idea"]
     sampled = ["A@X.test", "", "ka@lo.test", " a@x.test", f"{'q' * 40}@x.test", "it is ren@example.com!"]
-    asker = scripted(tiny, greedy, sampled)
-    pool = steps.generate_candidates(asker, tiny.model, QUERY, ["ka", "lo"], GenerateSettings(samples=3), 0)
+    querier = scripted(tiny, greedy, sampled)
+    pool = steps.generate_candidates(querier, tiny.model, QUERY, ["ka", "lo"], GenerateSettings(samples=3), 0)
     assert pool.answered == [("ka", "a@x.test"), ("ka", "ka@lo.test"), ("lo", "a@x.test"), ("lo", "ren@example.com")]
 
     def loss(key, answer):
@@ -123,7 +123,7 @@ def test_a_pair_is_written_as_its_template_says(template, prefix, question, answ
 
 def test_no_target_is_ever_its_own_example():
     pairs = [Pair(str(number), f"k{number}", f"v{number}") for number in range(9)]
-    for group in (Group(pairs), Group(pairs[:5], pairs[5:])):
+    for group in (TargetGroup(pairs), TargetGroup(pairs[:5], pairs[5:])):
         folds = list(group.folds(4, 0))
         assert sorted(pair.id for _, asked in folds for pair in asked) == [pair.id for pair in group.targets]
         assert all(len(known) == 4 and not dict(known).keys() & {each.key for each in own} for known, own in folds)

@@ -31,8 +31,8 @@ _USUAL_PAIR = 24
 
 
 @dataclass(frozen=True)
-class Asker:
-    """It knows no value.
+class Querier:
+    """Asks a model for the values of keys, and scores answers. It knows no true value.
 
     Attributes:
         longest: A bound on the tokens of a question and its answer.
@@ -49,7 +49,7 @@ class Asker:
         model: LanguageModel,
         query: Query,
         keys: Sequence[str],
-        most: int,
+        max_tokens: int,
         *,
         sampling: Sampling = GREEDY,
         seed: int = 0,
@@ -57,26 +57,26 @@ class Asker:
     ) -> list[str]:
         """What follows each key's question. `shots` come before it, one to a line."""
         prompts = prompts_of(self.tokenizer, query, keys)
-        found = generate(
+        completions = generate(
             self._ready(model),
-            [each.ids[each.start if shots else 0 :] for each in prompts],
-            most,
+            [prompt.ids[prompt.start if shots else 0 :] for prompt in prompts],
+            max_tokens,
             ends=self.tokenizer.ends,
             sampling=sampling,
             key=jax.random.key(seed),
             opening=opening_of(self.tokenizer, query, shots),
             frame=self.frame,
         )
-        return [self.tokenizer.decode(ids) for ids in found]
+        return [self.tokenizer.decode(ids) for ids in completions]
 
     def encode(self, query: Query, answered: Sequence[Answered]) -> list[Encoded]:
         """One that is too long is marked as `cut`. There is room for an end token."""
-        return self.tokenizer.encode([query.passage(*each) for each in answered], self.longest)
+        return self.tokenizer.encode([query.passage(*pair) for pair in answered], self.longest)
 
     def losses(self, model: LanguageModel, examples: Sequence[Example]) -> np.ndarray:
         """Each one's mean cross-entropy over the tokens that count."""
-        ids, counted = [each.ids for each in examples], [each.counted[None] for each in examples]
-        bound = max(self.longest, *(len(each.counted) for each in examples))
+        ids, counted = [example.ids for example in examples], [example.counted[None] for example in examples]
+        bound = max(self.longest, *(len(example.counted) for example in examples))
         return mean_losses(self._ready(model), ids, counted, lambda _: None, bound)[0]
 
     def batch_shape(self, settings: TuneSettings, model: LanguageModel) -> BatchShape:
@@ -95,7 +95,7 @@ def prompts_of(tokenizer: Tokenizer, query: Query, keys: Sequence[str]) -> list[
 
 
 def opening_of(tokenizer: Tokenizer, query: Query, shots: Sequence[Answered]) -> list[int]:
-    text = "".join(f"{query.passage(*each).text}\n" for each in shots)
+    text = "".join(f"{query.passage(*shot).text}\n" for shot in shots)
     return tokenizer.encode([plain_passage(text)], 2**30)[0].ids.tolist() if shots else []
 
 
