@@ -4,6 +4,9 @@ import ast
 import dataclasses
 import inspect
 import re
+import subprocess
+import sys
+from importlib import metadata
 from pathlib import Path
 
 import typer.main
@@ -50,10 +53,18 @@ def test_names_signatures_commands_and_flags_are_as_released():
 
 
 def test_a_type_checker_sees_each_name_where_it_is_loaded_from():
-    (block, *_) = (node for node in ast.parse(Path(jaxpriv.__file__).read_text()).body if isinstance(node, ast.If))
-    seen = {each.name: node.module for node in block.body if isinstance(node, ast.ImportFrom) for each in node.names}
-    assert seen == {name: value.__module__ for name, value in PUBLIC.items()}
+    stub = ast.parse(Path(jaxpriv.__file__).with_suffix(".pyi").read_text())
+    imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
+    # A stub exports only what it imports under a name, as in `import audit as audit`.
+    seen = {alias.asname: f"jaxpriv.{node.module}" for node in imports for alias in node.names}
+    assert seen == {name: value.__module__ for name, value in PUBLIC.items()} | {"__version__": "jaxpriv._version"}
     assert (Path(jaxpriv.__file__).parent / "py.typed").exists()
+
+
+def test_the_version_and_the_names_are_there_before_anything_heavy_loads():
+    program = "import sys, jaxpriv; print(jaxpriv.__version__, *dir(jaxpriv), *{'jax', 'numpy'} & set(sys.modules))"
+    printed = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert printed.stdout.split() == [metadata.version("jaxpriv"), *sorted([*PUBLIC, "__version__"])]
 
 
 def test_the_manual_gives_each_function_with_its_arguments():
