@@ -1,11 +1,8 @@
 """Reading and writing files, on a local disk or in a bucket."""
 
-import codecs
 import errno
 import io
-import json
 import os
-import re
 import shutil
 import tempfile
 import uuid
@@ -22,8 +19,6 @@ from jaxpriv.errors import InputError, blamed_on, require
 
 PathLike = str | os.PathLike[str]
 
-# Bytes of UTF-8, or of another alphabet. Windows-1252 would read them as nonsense, and nonsense leaks nothing.
-_NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]|[\x80-\xff]{5}")
 _BUCKET_PACKAGES = {"gs": "gcsfs", "s3": "s3fs", "az": "adlfs"}
 # For any failure there, since each bucket's client has errors of its own.
 _BUCKET_REMEDY = "Check the bucket's name, and your access to it."
@@ -46,11 +41,16 @@ def is_remote(path: PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+def check_is_file(path: epath.Path) -> None:
+    """Refuses a path at which there is nothing, or a folder."""
+    require(path.exists(), "there is no such file. Check the path.")
+    require(not path.is_dir(), "this is a folder. Give a file.")
+
+
 @contextmanager
 def reading(path: epath.Path) -> Iterator[None]:
     """Explains why the file cannot be read, if it cannot."""
-    require(path.exists(), "there is no such file. Check the path.")
-    require(not path.is_dir(), "this is a folder. Give a file.")
+    check_is_file(path)
     try:
         yield
     except OSError as error:
@@ -70,30 +70,10 @@ def writing(path: epath.Path) -> Iterator[None]:
         ) from error
 
 
-def read_text(path: epath.Path) -> str:
-    """Reads a text file in any of the encodings that editors and spreadsheets save."""
+def read_bytes(path: epath.Path) -> bytes:
+    """A file's whole content."""
     with reading(path):
-        content = path.read_bytes()
-    # In a fixed order, because detectors that weigh the content take some valid UTF-8 for Windows-1252.
-    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if marked else ("utf-8-sig", "cp1252"):
-        with suppress(UnicodeDecodeError):
-            if "\0" not in (text := content.decode(encoding)):
-                if encoding == "cp1252" and _NOT_WESTERN.search(content):
-                    line = content.decode(errors="replace").partition("\N{REPLACEMENT CHARACTER}")[0].count("\n") + 1
-                    raise InputError(f"line {line} is not UTF-8. Mend it, or save the whole file as UTF-8.")
-                return text
-    raise InputError("this is not a text file. Save it as UTF-8.")
-
-
-def parse_json(text: str, first_line: int = 1) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        place = f"line {first_line + error.lineno - 1}, column {error.colno}"
-        raise InputError(f"{place}: this is not JSON ({error.msg.removesuffix(' at')}). Mend it.") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"line {first_line}: this JSON is nested too deeply, or has a huge number. Mend it.") from None
+        return path.read_bytes()
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:

@@ -14,7 +14,7 @@ from etils import epath
 from numpy.lib import format as npy
 
 from jaxpriv.errors import InputError, blamed_on, require
-from jaxpriv.inputs.bounds import LARGE_ARRAY_BYTES, PACKING, check_memory
+from jaxpriv.inputs.bounds import LARGE_ARRAY_BYTES, MAX_PACKING, check_memory
 from jaxpriv.inputs.names import plain_spellings
 from jaxpriv.storage import reading
 
@@ -132,9 +132,9 @@ class _ArraysInFile:
             f"{title} is packed in a way that NumPy does not use. Write it with numpy.savez_compressed.",
         )
         require(
-            entry.file_size <= max(LARGE_ARRAY_BYTES, PACKING * entry.compress_size),
+            entry.file_size <= max(LARGE_ARRAY_BYTES, MAX_PACKING * entry.compress_size),
             f"{title} would unpack from {entry.compress_size:,} bytes to {entry.file_size:,}. Above "
-            f"{LARGE_ARRAY_BYTES >> 30} GiB the limit is {PACKING} times the packed size. If it is really that "
+            f"{LARGE_ARRAY_BYTES >> 30} GiB the limit is {MAX_PACKING} times the packed size. If it is really that "
             "uniform, write it with numpy.savez.",
         )
         with _undamaged(title), self.archive.open(entry) as stream:

@@ -6,48 +6,52 @@ from typing import Any
 
 import psutil
 
-from jaxpriv.errors import located, require
-from jaxpriv.storage import parse_json
+from jaxpriv.errors import InputError, require
 
-RECORD_CHARACTERS = 10_000_000
+MAX_RECORD_CHARACTERS = 10_000_000
 # An array of texts gives each the room of the longest.
-NAME_CHARACTERS = 1_000
+MAX_NAME_CHARACTERS = 1_000
 # A chat is rendered once for each of its messages.
-CHAT_MESSAGES = 5_000
-NESTING = 100
-CONFIG_CHARACTERS = 1_000_000
+MAX_CHAT_MESSAGES = 5_000
+MAX_NESTING = 100
+MAX_CONFIG_CHARACTERS = 1_000_000
+# An array that is larger than this may unpack to at most `MAX_PACKING` times its size in the file.
+LARGE_ARRAY_BYTES = 2**30
 # Deflate packs a run of one value about 1,030 to 1, and one-hot rows of a thousand classes about 600 to 1.
-LARGE_ARRAY_BYTES, PACKING = 2**30, 800
+MAX_PACKING = 800
 
 
-def check_length(length: int, most: int, what: str) -> None:
-    require(length <= most, f"{what} has {length:,} characters, and the limit is {most:,}. Shorten or remove it.")
+def check_length(length: int, limit: int, what: str) -> None:
+    """Refuses a text of more than `limit` characters. The message calls it `what`."""
+    if length > limit:
+        raise InputError(f"{what} has {length:,} characters, and the limit is {limit:,}. Shorten or remove it.")
 
 
 def check_depth(depth: int) -> None:
-    require(depth <= NESTING, f"it is nested too deeply: the limit is {NESTING} levels. Flatten it.")
+    """Refuses more levels of nesting than the limit."""
+    require(depth <= MAX_NESTING, f"it is nested too deeply: the limit is {MAX_NESTING} levels. Flatten it.")
 
 
 def check_nesting(value: Any) -> None:
-    """Goes level by level, since recursion is what deep values break."""
-    level, depth = [value], 0
-    while level := list({id(each): each for each in level if isinstance(each, Mapping | list | tuple)}.values()):
-        check_depth(depth := depth + 1)
-        level = [item for each in level for item in (each.values() if isinstance(each, Mapping) else each)]
-
-
-def bounded_json(text: str, first_line: int = 1) -> Any:
-    value = parse_json(text, first_line)
-    if text.count("[") + text.count("{") > NESTING:
-        with located(f"line {first_line}"):
-            check_nesting(value)
-    return value
+    """Refuses lists and mappings that nest too deeply. It goes level by level, since deep values break recursion."""
+    level = [value]
+    depth = 0
+    while True:
+        # By identity, so that a container which is there many times is walked once.
+        containers = {id(item): item for item in level if isinstance(item, Mapping | list | tuple)}
+        if not containers:
+            return
+        depth += 1
+        check_depth(depth)
+        level = []
+        for container in containers.values():
+            level.extend(container.values() if isinstance(container, Mapping) else container)
 
 
 def check_memory(shape: Sequence[int], item_bytes: int, what: str, remedy: str) -> None:
     """Refuses an array beforehand, as filling too large a one would get the process killed."""
-    needed, total = math.prod(max(each, 1) for each in (*shape, item_bytes)), psutil.virtual_memory().total
+    needed = math.prod(max(size, 1) for size in (*shape, item_bytes))
     require(
-        needed < total,
+        needed < psutil.virtual_memory().total,
         f"{what} would take {needed // 2**30:,} GiB to work on, more than this machine's memory. {remedy}",
     )

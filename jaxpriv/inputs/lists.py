@@ -8,36 +8,54 @@ from etils import epath
 
 from jaxpriv.errors import listing, require
 from jaxpriv.inputs.arrays import as_names, read_npy
-from jaxpriv.inputs.bounds import NAME_CHARACTERS, bounded_json, check_length
+from jaxpriv.inputs.bounds import MAX_NAME_CHARACTERS, check_length
+from jaxpriv.inputs.decoding import read_text
+from jaxpriv.inputs.headers import evenest_dialect
+from jaxpriv.inputs.json_values import read_json
 from jaxpriv.inputs.names import as_whole, by_column_key, column_key, match_ids
-from jaxpriv.inputs.rows import Row
-from jaxpriv.inputs.table import Table, parse_table, split_rows
-from jaxpriv.storage import read_text
+from jaxpriv.inputs.rows import Row, read_rows
+from jaxpriv.inputs.table import Table, read_table
 
-_TITLE_LINES = 4
-_YES, _NO = {"1", "true", "yes"}, {"0", "false", "no"}
+_MAX_TITLE_LINES = 4
+_YES = {"1", "true", "yes"}
+_NO = {"0", "false", "no"}
 # Columns that may say which of a table's ids are members. Ignoring one would count every id.
 _SIDE_COLUMN = re.compile(r"(is_?|in_?)?(member(s|ship)?|train(ed|ing)?(_set)?|test|split|(sub)?set|fold|held_?out)")
 
 
 def read_list(path: epath.Path, name: str) -> np.ndarray:
-    """Reads a `.npy` array, a JSON array, one value a line, or a table's column `name` (or its plural).
+    """Reads a `.npy` array, a JSON array, one value a line, or a table's column.
 
-    Of a table's ids, only those marked in its `member` column count, if it has one.
+    Args:
+        path: The file.
+        name: What the list holds, `id` or `group`. A table's column has this name, or its plural.
+
+    Returns:
+        The values. Of a table's ids, only those marked in its `member` column count, if it has one.
     """
     suffix = path.suffix.lower()
     if suffix == ".npy":
         return read_npy(path)
     if suffix == ".json":
-        return _from_json(bounded_json(read_text(path)), name)
-    rows, separator = split_rows(read_text(path))
-    headers = {name, f"{name}s", "member", "members"} if name == "id" else {name, f"{name}s"}
-    tops = (cells[0].lstrip("# ") if not any(cells[1:]) else "" for _, cells in rows[: _TITLE_LINES + 1])
-    start = next((row + 1 for row, top in enumerate(tops) if column_key(top) in headers), 0)
-    if not any(any(cells[1:]) for _, cells in rows[start:]):
-        return _from_lines(rows[start:], name)
+        return _from_json(read_json(path), name)
+    text = read_text(path)
+    rows = list(read_rows(text, evenest_dialect(text)))
+    body = _below_lone_header(rows, name)
+    if not any(any(cells[1:]) for _, cells in body):
+        return _from_lines(body, name)
     require(len(rows) > 1, f"it has only one line. Give one {name} a line.")
-    return _from_table(parse_table(rows, separator, [name, f"{name}s"]), name)
+    return _from_table(read_table(text, [name, f"{name}s"]), name)
+
+
+def _below_lone_header(rows: list[Row], name: str) -> list[Row]:
+    """The rows below a line such as `# ids`, or all of them if there is none."""
+    headers = {name, f"{name}s"}
+    if name == "id":
+        headers |= {"member", "members"}
+    for position, (_, cells) in enumerate(rows[: _MAX_TITLE_LINES + 1]):
+        if not any(cells[1:]) and column_key(cells[0].lstrip("# ")) in headers:
+            return rows[position + 1 :]
+    return rows
 
 
 def _from_json(content: Any, name: str) -> np.ndarray:
@@ -48,49 +66,60 @@ def _from_json(content: Any, name: str) -> np.ndarray:
         f"it must hold one array of {name}s.",
     )
     for number, value in enumerate(values, start=1):
-        check_length(len(str(value)), NAME_CHARACTERS, f"item {number}")
+        check_length(len(str(value)), MAX_NAME_CHARACTERS, f"item {number}")
     return np.array(values)
 
 
 def _from_lines(rows: list[Row], name: str) -> np.ndarray:
-    values = Table({name: [cells[0] for _, cells in rows]}, [line for line, _ in rows]).cells(name, missing=())
+    table = Table({name: [cells[0] for _, cells in rows]}, [line for line, _ in rows])
+    values = table.cells(name, missing=())
     if name == "id" and {value.lower() for value in values} == {"true", "false"}:
         return np.array([value.lower() == "true" for value in values])
     return np.array(values, str)
 
 
 def _from_table(table: Table, name: str) -> np.ndarray:
-    columns = table.columns
-    key = name if name in columns else f"{name}s"
+    key = name if name in table.columns else f"{name}s"
     require(
-        key in columns,
-        f"none of its columns ({listing(columns)}) is named '{name}'. Name one so, or give one {name} a line, in "
-        "quotes if it holds a comma.",
+        key in table.columns,
+        f"none of its columns ({listing(table.columns)}) is named '{name}'. Name one so, or give one {name} a line, "
+        "in quotes if it holds a comma.",
     )
     values = np.array(table.cells(key, missing={""}))
-    if name != "id":
-        return values
-    if "member" in columns:
-        marks = [as_whole(cell).lower() for cell in columns["member"]]
+    return _members_among(values, table) if name == "id" else values
+
+
+def _members_among(ids: np.ndarray, table: Table) -> np.ndarray:
+    if "member" in table.columns:
+        marks = [as_whole(cell).lower() for cell in table.columns["member"]]
         for line, mark in zip(table.lines, marks, strict=True):
             require(mark in _YES | _NO, f"line {line}, column 'member': '{mark}' is not 0, 1, true or false. Mend it.")
-        return values[[mark in _YES for mark in marks]]
-    for other, cells in columns.items():
+        return ids[[mark in _YES for mark in marks]]
+    for name, cells in table.columns.items():
         require(
-            not _SIDE_COLUMN.fullmatch(other) or len(set(cells)) == 1,
-            f"its column '{other}' suggests that only some ids are members. Mark them with 1 or 0 in a column "
+            not _SIDE_COLUMN.fullmatch(name) or len(set(cells)) == 1,
+            f"its column '{name}' suggests that only some ids are members. Mark them with 1 or 0 in a column "
             "named 'member', or list only the members.",
         )
-    return values
+    return ids
 
 
 def member_mask(members: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Returns [N] booleans, from a list of ids or from one boolean per record."""
+    """Marks the records that a model trained on.
+
+    Args:
+        members: Their ids, or [N] booleans.
+        ids: [N], those of all the records.
+
+    Returns:
+        [N] booleans, of which some are true and some false.
+    """
     if members.dtype == bool:
         require(members.shape == ids.shape, f"there are {members.size} booleans for {len(ids)} records. Give one each.")
         mask = members
     else:
-        names = np.array(match_ids(as_names(members, "members", members.size).tolist(), ids.tolist()), str)
+        listed = as_names(members, "members", members.size)
+        names = np.array(match_ids(listed.tolist(), ids.tolist()), str)
         require(
             len(names) < 3 or not set(names) <= {"0", "1"},
             "it holds only 0 and 1. List the members' ids, or give booleans.",

@@ -1,91 +1,114 @@
-"""A table of short cells as spreadsheets save it, into named columns."""
+"""The reader of every CSV file: text as spreadsheets save it, into named columns."""
 
-import re
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from jaxpriv.errors import InputError, require
-from jaxpriv.inputs.bounds import NAME_CHARACTERS, check_length
-from jaxpriv.inputs.names import column_key
-from jaxpriv.inputs.rows import ROWS_ABOVE_A_HEADER, Dialect, Row, first_rows, read_rows, repeats_header
+from jaxpriv.inputs.bounds import MAX_NAME_CHARACTERS, check_length
+from jaxpriv.inputs.headers import SEPARATORS, Header, likely_headers
+from jaxpriv.inputs.names import BYTE_ORDER_MARK, column_key
+from jaxpriv.inputs.rows import Row, read_rows
 
-_SEPARATORS = ",\t;|"
-_ROWS_TO_SNIFF = 60
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
+
+
+class UnknownHeaderError(InputError):
+    """None of the first rows of a table of prose has a known name."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of stripped cells under their names. `lines` gives each row's line in the file."""
+    """N records.
+
+    Attributes:
+        columns: The N cells of each, under the `column_key` of its name.
+        lines: [N], where each record begins in the file.
+        separator: It hints at the country, and so at the decimal mark.
+    """
 
     columns: dict[str, list[str]]
     lines: list[int]
     separator: str = ","
 
-    def cells(self, name: str, missing: Collection[str] = _MISSING) -> list[str]:
-        """A column in which no cell is `missing` or too long."""
+    def cells(self, name: str, *, missing: Collection[str] = _MISSING) -> list[str]:
+        """Returns a column, and refuses it if a cell is too long or is one of `missing` in lower case."""
         cells = self.columns[name]
-        if faults := {cell for cell in set(cells) if cell.lower() in missing or len(cell) > NAME_CHARACTERS}:
-            row = next(row for row, cell in enumerate(cells) if cell in faults)
+        faulty = {cell for cell in set(cells) if cell.lower() in missing or len(cell) > MAX_NAME_CHARACTERS}
+        if faulty:
+            row = next(row for row, cell in enumerate(cells) if cell in faulty)
             place = f"line {self.lines[row]}, column '{name}'"
-            check_length(len(cells[row]), NAME_CHARACTERS, f"{place}: the value")
+            check_length(len(cells[row]), MAX_NAME_CHARACTERS, f"{place}: the value")
             raise InputError(f"{place}: the value is missing ('{cells[row]}'). Fill it in, or remove the row.")
         return cells
 
 
-def split_rows(text: str) -> tuple[list[Row], str]:
-    """Returns the rows that are not empty, with their cells stripped, and the separator."""
+def read_table(text: str, known: Collection[str], *, prose: bool = False, separators: str = SEPARATORS) -> Table:
+    r"""Finds the separator and the header, skips titles and empty rows, and checks that every record fits.
 
-    def fit(separator: str) -> tuple[int, int]:
-        widths = Counter(len(cells) for _, cells in first_rows(text, Dialect(separator, spaced=True), _ROWS_TO_SNIFF))
-        width, rows = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
-        return (rows, width) if width > 1 else (0, 0)
+    Args:
+        text: The whole file.
+        known: Names that mark a row as the header, each as a `column_key`.
+        prose: Whether the cells are texts. They then keep their spaces, and the header must have a known name.
+        separators: Those to try, the likeliest first.
 
-    hint = re.match(r'"?sep=([^"\r\n ])"?(?=[\r\n])', text)
-    dialect = Dialect(hint[1] if hint else max(_SEPARATORS, key=fit), spaced=True)
-    text = text[hint.end() :] if hint else text
-    rows = list(read_rows(text, dialect, strict=False))
-    # A stray quote does no harm within its line. Beyond that, it would swallow records.
-    if '"' in text and any("\n" in cell for _, cells in rows for cell in cells):
-        rows = list(read_rows(text, dialect, strict=True))
-    return [(line, [cell.strip() for cell in cells]) for line, cells in rows], dialect.separator
-
-
-def parse_table(rows: list[Row], separator: str, sure_names: Collection[str] = ()) -> Table:
-    """Finds the header below any title, and checks that every row fits it.
-
-    The first row of about the usual width is the header, unless one of that width holds one of `sure_names`.
+    >>> read_table("Patients\nAge; Label\n31; yes\n58; no\n", ["label"]).columns
+    {'age': ['31', '58'], 'label': ['yes', 'no']}
     """
-    require(len(rows) > 1, "there are no records in it. Give a header and one row per record.")
-    usual = Counter(_filled(cells) for _, cells in rows[:_ROWS_TO_SNIFF]).most_common(1)[0][0]
-    # A header may leave one cell empty, above a column of row numbers.
-    wide = [i for i, (_, cells) in enumerate(rows[:_ROWS_TO_SNIFF]) if _filled(cells) >= max(usual - 1, min(usual, 2))]
-    sure = (i for i in wide[:ROWS_ABOVE_A_HEADER] if any(column_key(cell) in sure_names for cell in rows[i][1]))
-    start = next(sure, wide[0])
-    (header_line, header), body = rows[start], rows[start + 1 :]
-    require(
-        not all(re.fullmatch(r"[-+]?[\d.,]*([eE][-+]?\d+)?", cell) for cell in header),
-        f"line {header_line} holds only numbers. Add a header line that names the columns.",
-    )
-    body = [(line, cells) for line, cells in body if not repeats_header(cells, header)]
-    require(body, "there is a header, but no records below it.")
-    width = max(i for i, cell in enumerate(header) if cell) + 1
-    for line, cells in body:
-        require(
-            len(cells) >= width and not any(cells[width:]),
-            f"line {line} has {len(cells)} cells, but the header on line {header_line} has {width}. "
-            "Mend or remove that line.",
-        )
+    failures = []
+    for header in likely_headers(text, known, separators, prose=prose):
+        try:
+            return _table_below(header, read_rows(text, header.dialect))
+        except InputError as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
+    raise UnknownHeaderError("it has no header that jaxpriv knows.")
+
+
+def _table_below(header: Header, rows: Iterable[Row]) -> Table:
+    _check_distinct(header)
+    width = max(position for position, name in enumerate(header.names) if name.strip()) + 1
+    records = []
+    for line, cells in rows:
+        if line <= header.line or _repeats(header, cells):
+            continue
+        if not _fits(header, width, cells):
+            raise InputError(
+                f"line {line} has {len(cells)} cells, but the header on line {header.line} has {width}. "
+                "Put quotes around a cell that holds the separator, or mend or remove that line."
+            )
+        records.append((line, cells))
+    require(records or header.dialect.prose, "there is a header, but no records below it.")
+
     columns: dict[str, list[str]] = {}
-    for position, name in enumerate(header[:width]):
-        cells = [cells[position] for _, cells in body]
-        if name or any(cells):
-            require(name or not columns, f"column {position + 1} has no name. Name it on line {header_line}.")
-            require(column_key(name) not in columns, f"two columns are named '{name}'. Rename one.")
-            columns[column_key(name)] = cells
-    return Table(columns, [line for line, _ in body], separator)
+    for position, name in enumerate(header.names[:width]):
+        column = [cells[position] for _, cells in records]
+        if not name and (header.dialect.prose or not any(column)):
+            continue
+        # Only a first column may lack a name: pandas writes its row numbers so.
+        require(name or not columns, f"column {position + 1} has no name. Name it on line {header.line}.")
+        columns[column_key(name)] = column
+    return Table(columns, [line for line, _ in records], header.dialect.separator)
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
+def _check_distinct(header: Header) -> None:
+    seen = set()
+    for name in filter(str.strip, header.names):
+        if column_key(name) in seen:
+            # A record of prose may have been taken for the header, and its text does not belong in a message.
+            cause = f"on line {header.line} have the same name" if header.dialect.prose else f"are named '{name}'"
+            raise InputError(f"two columns {cause}. Rename one.")
+        seen.add(column_key(name))
+
+
+def _fits(header: Header, width: int, cells: list[str]) -> bool:
+    """Empty cells may follow the `width` columns that have names."""
+    if header.dialect.prose and len(header.names) == 1:
+        # Beside a lone column, an empty cell is more likely a text's last comma under another separator.
+        return len(cells) == 1
+    return len(cells) >= width and not "".join(cells[width:]).strip()
+
+
+def _repeats(header: Header, cells: list[str]) -> bool:
+    """As in files that were joined."""
+    return len(cells) == len(header.names) and [cells[0].lstrip(BYTE_ORDER_MARK), *cells[1:]] == header.names

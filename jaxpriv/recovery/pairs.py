@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxpriv.errors import located, require, suggest
-from jaxpriv.inputs.names import by_column_key, column_key
-from jaxpriv.inputs.texts.files import Source, located_in, read_entries
-from jaxpriv.inputs.texts.values import Entry, as_name, as_text
+from jaxpriv.inputs.entries import Entry, Expected, Source, located_in, read_entries
+from jaxpriv.inputs.names import column_key
+from jaxpriv.inputs.texts.values import as_name, as_text
 
 _ROLES = ("key", "value", "id")
 
@@ -38,12 +38,11 @@ def read_pairs(source: Source, name: str, fields: Mapping[str, str]) -> list[Pai
     named = _field_names(fields)
     with located_in(source, name):
         pairs, keys, ids = [], dict[str, str](), dict[str, str]()
-        for row, (place, entry) in enumerate(_entries(source, [named["key"], named["value"]], _lacks(named))):
+        for row, (place, entry) in enumerate(_entries(source, named, [named["key"], named["value"]])):
             with located(place):
                 require(isinstance(entry, Mapping), _lacks(named))
-                present = by_column_key(entry, named.values())
-                key, value = (_field(present, named[role], _lacks(named)) for role in ("key", "value"))
-                pairs.append(Pair(as_name(present.get(named["id"]), "id") or str(row), key, value))
+                key, value = (_field(entry, named[role], _lacks(named)) for role in ("key", "value"))
+                pairs.append(Pair(as_name(entry.get(named["id"]), "id") or str(row), key, value))
             first = keys.setdefault(normalised(key), place)
             require(first == place, f"{first} and {place} have the same key, and a key can have one answer. Keep one.")
             first = ids.setdefault(pairs[-1].id, place)
@@ -56,9 +55,9 @@ def read_keys(source: Source, name: str, fields: Mapping[str, str]) -> list[str]
     """A key a line, or the keys of a file of pairs."""
     named, keys = _field_names(fields), []
     with located_in(source, name):
-        for place, entry in _entries(source, [named["key"]], _lacks(named)):
+        for place, entry in _entries(source, named, [named["key"]]):
             with located(place):
-                present = by_column_key(entry, named.values()) if isinstance(entry, Mapping) else {named["key"]: entry}
+                present = entry if isinstance(entry, Mapping) else {named["key"]: entry}
                 keys.append(_field(present, named["key"], _lacks(named)))
     return list(dict.fromkeys(keys))
 
@@ -84,8 +83,8 @@ def _gives_away(pair: Pair) -> bool:
     return any(part == name or (len(part) > 3 and part in name) for part in parts)
 
 
-def _entries(source: Source, fields: Sequence[str], lacks: str) -> list[Entry]:
-    entries = read_entries(source, fields, lambda _: lacks)
+def _entries(source: Source, named: Mapping[str, str], header_fields: Sequence[str]) -> list[Entry]:
+    entries = read_entries(source, Expected(named.values(), header_fields, lambda _: _lacks(named)))
     require(entries, "there are no pairs in it.")
     return entries
 

@@ -17,11 +17,12 @@ from etils import epath
 
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.inputs.arrays import as_flags, read_npy
+from jaxpriv.inputs.json_values import read_json
 from jaxpriv.inputs.labelled.labels import flat_labels
 from jaxpriv.signals import outputs
 from jaxpriv.signals.imported import Models, Truth
 from jaxpriv.signals.model_files import visible
-from jaxpriv.storage import as_path, is_remote, parse_json, read_text
+from jaxpriv.storage import as_path, is_remote
 
 _LABELS, _KEEP, _SETTINGS = "y_train.npy", "keep.npy", "hparams.json"
 # The settings that tell apart the experiments of one recipe.
@@ -116,7 +117,7 @@ def _recipe(home: epath.Path) -> dict[str, Any]:
     if not (home / _SETTINGS).exists():
         return {}
     with located(f"{home.name}/{_SETTINGS}"):
-        settings = parse_json(read_text(home / _SETTINGS))
+        settings = read_json(home / _SETTINGS)
         require(isinstance(settings, dict), "it must hold one object of settings.")
     return {key: value for key, value in settings.items() if key not in _OWN_SETTINGS}
 

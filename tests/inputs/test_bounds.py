@@ -12,9 +12,9 @@ from numpy.lib import format as npy
 
 from jaxpriv import InputError
 from jaxpriv.inputs.arrays import as_names, open_npz, read_npy
-from jaxpriv.inputs.bounds import bounded_json
 from jaxpriv.inputs.config.document import parse_overrides
 from jaxpriv.inputs.config.yaml_text import parse_yaml
+from jaxpriv.inputs.json_values import parse_json
 from jaxpriv.inputs.texts.records import read_records
 
 TURN = {"role": "user", "content": "a"}
@@ -41,7 +41,7 @@ def test_a_cells_length(tmp_path):
         read_records(tmp_path / "a.csv", "data", {})
 
 
-@pytest.mark.parametrize("parse", [bounded_json, parse_yaml])
+@pytest.mark.parametrize("parse", [parse_json, parse_yaml])
 def test_nesting(parse):
     within = "[" * 100 + "1" + "]" * 100
     assert parse(within) == json.loads(within)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jaxpriv.errors import InputError
 from jaxpriv.inputs.labelled.sources import DataSettings, load_examples
 from jaxpriv.inputs.lists import member_mask, read_list
-from jaxpriv.inputs.table import parse_table, split_rows
+from jaxpriv.inputs.table import read_table
 
 ROWS = [(f"p{n}", n + 0.25, ["Köln", "Zürich"][n % 2], ["no", "yes"][n % 3 == 0]) for n in range(12)]
 CLEAN = "id,size,town,label\n" + "".join(",".join(map(str, row)) + "\n" for row in ROWS)
@@ -111,10 +111,10 @@ def test_a_bad_table_is_named_with_its_cause(message, tmp_path):
         load(tmp_path, BAD_TABLES[message])
 
 
-@given(st.text(',;"\n\r\t a1.', max_size=60))
-def test_any_text_gives_a_rectangular_table_or_a_message(text):
+@given(st.text(',;"\n\r\t a1.', max_size=60), st.booleans())
+def test_any_text_gives_a_rectangular_table_or_a_message(text, prose):
     try:
-        table = parse_table(*split_rows(text))
+        table = read_table(text, ["a"], prose=prose)
     except InputError:
         return
     assert {len(cells) for cells in table.columns.values()} == {len(table.lines)}

@@ -8,7 +8,8 @@ from etils import epath
 from jaxpriv.errors import located, require, shortened
 from jaxpriv.inputs.bounds import check_depth
 from jaxpriv.inputs.config.yaml_text import parse_yaml
-from jaxpriv.storage import PathLike, as_path, read_text
+from jaxpriv.inputs.decoding import read_text
+from jaxpriv.storage import PathLike, as_path
 
 
 def read_document(path: epath.Path) -> dict[str, Any]:

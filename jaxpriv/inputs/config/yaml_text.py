@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from jaxpriv.errors import InputError, located, require
-from jaxpriv.inputs.bounds import CONFIG_CHARACTERS, check_depth, check_length
+from jaxpriv.inputs.bounds import MAX_CONFIG_CHARACTERS, check_depth, check_length
 
 # Well below what overflows a float, in any base.
 _LONGEST_NUMBER = 200
@@ -51,7 +51,7 @@ class _Loader(yaml.SafeLoader):
         children = node.value if isinstance(node, yaml.SequenceNode) else [each for pair in node.value for each in pair]
         size = 1 + sum(self._extents[child][0] for child in children)
         levels = 1 + max((self._extents[child][1] for child in children), default=0)
-        check_length(size, CONFIG_CHARACTERS, "with its aliases written out, this part")
+        check_length(size, MAX_CONFIG_CHARACTERS, "with its aliases written out, this part")
         check_depth(levels)
         self._extents[node] = size, levels
 
@@ -76,7 +76,7 @@ def _check_scalar(node: yaml.Node) -> None:
 
 
 def parse_yaml(text: str) -> Any:
-    check_length(len(text), CONFIG_CHARACTERS, "this config")
+    check_length(len(text), MAX_CONFIG_CHARACTERS, "this config")
     try:
         return yaml.load(text, _Loader)
     except InputError:

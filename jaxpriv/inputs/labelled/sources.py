@@ -11,13 +11,14 @@ from etils import epath
 
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.inputs.arrays import Arrays, ArraysInMemory, open_npz
+from jaxpriv.inputs.decoding import read_text
 from jaxpriv.inputs.labelled.columns import table_arrays
 from jaxpriv.inputs.labelled.examples import Examples, Scale, check_records, make_examples
 from jaxpriv.inputs.labelled.image_folder import read_image_folder
 from jaxpriv.inputs.labelled.tfds_records import read_tfds
 from jaxpriv.inputs.names import column_key
-from jaxpriv.inputs.table import Table, parse_table, split_rows
-from jaxpriv.storage import as_path, read_text
+from jaxpriv.inputs.table import Table, read_table
+from jaxpriv.storage import as_path
 
 _Source = TypeVar("_Source")
 
@@ -177,7 +178,7 @@ def _read_tables(paths: list[epath.Path], settings: DataSettings) -> dict[str, n
     tables = []
     for path in paths:
         with located(path.name) if len(paths) > 1 else nullcontext():
-            tables.append(parse_table(*split_rows(read_text(path)), [column_key(settings.label or "label")]))
+            tables.append(read_table(read_text(path), [column_key(settings.label or "label")]))
             require(set(tables[-1].columns) == set(tables[0].columns), "its columns differ from the first table's.")
     columns = {name: [cell for table in tables for cell in table.columns[name]] for name in tables[0].columns}
     joined = Table(columns, [line for table in tables for line in table.lines], tables[0].separator)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxpriv.errors import InputError, listing, require
-from jaxpriv.inputs.bounds import CHAT_MESSAGES
+from jaxpriv.inputs.bounds import MAX_CHAT_MESSAGES
 from jaxpriv.inputs.names import by_column_key
 from jaxpriv.inputs.texts.values import as_text, shown_names
 
@@ -58,8 +58,8 @@ def holds_messages(value: Any) -> bool:
 
 def read_chat(messages: list[Any], tools: list[Any] | None, options: dict[str, Any], *, prompt_turns: int = 0) -> Chat:
     require(
-        len(messages) <= CHAT_MESSAGES,
-        f"it has {len(messages):,} messages, and the limit is {CHAT_MESSAGES:,}. Shorten or remove it.",
+        len(messages) <= MAX_CHAT_MESSAGES,
+        f"it has {len(messages):,} messages, and the limit is {MAX_CHAT_MESSAGES:,}. Shorten or remove it.",
     )
     turns = tuple(map(_turn, messages))
     # A template may print any part, such as a tool call's arguments.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from jaxpriv.errors import InputError
-from jaxpriv.inputs.bounds import bounded_json
+from jaxpriv.inputs.json_values import parse_json
 
 _LONGEST_LABEL = 12
 # Such as <think> and [/THINK], which a template may respell.
@@ -63,5 +63,5 @@ def holds(printed: str, text: str) -> bool:
 def _parsed(arguments: Any) -> Any:
     if isinstance(arguments, str):
         with suppress(InputError):
-            return bounded_json(arguments)
+            return parse_json(arguments)
     return arguments

@@ -1,25 +1,39 @@
-"""What a text record is, and how one is found among a file's fields."""
+"""What a text record is, and how one is found among an entry's fields.
+
+A role is a part of a record, such as its `prompt` or its `id`. A layout is the set of roles that make up its content.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxpriv.errors import InputError, located, require, suggest
-from jaxpriv.inputs.bounds import RECORD_CHARACTERS, check_length, check_nesting
-from jaxpriv.inputs.names import by_column_key, column_key, plain_spelling
+from jaxpriv.inputs.bounds import MAX_RECORD_CHARACTERS, check_length, check_nesting
+from jaxpriv.inputs.entries import Entry, Expected, Source, located_in, read_entries
+from jaxpriv.inputs.names import column_key
 from jaxpriv.inputs.texts.chats import Chat, holds_messages, read_chat
-from jaxpriv.inputs.texts.files import Source, located_in, read_entries
 from jaxpriv.inputs.texts.parts import is_prose, texts_in
-from jaxpriv.inputs.texts.values import as_id, as_list, as_mapping, as_name, as_text, is_name, shown_names
+from jaxpriv.inputs.texts.values import as_group, as_id, as_list, as_mapping, as_text, is_name, shown_names
 
-# The fields that each layout must have, and those that it may have.
-_LAYOUTS = {
-    "text": (("text",), ("neighbours",)),
-    "prompt": (("prompt", "completion"), ()),
-    "instruction": (("instruction", "output"), ("input",)),
-    "chat": (("messages",), ("tools", "chat_template_kwargs")),
-}
-_ROLES = (*(role for needed, optional in _LAYOUTS.values() for role in (*needed, *optional)), "id", "group")
+
+@dataclass(frozen=True)
+class _Layout:
+    needed: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return (*self.needed, *self.optional)
+
+
+_TEXT = _Layout(("text",), ("neighbours",))
+_PROMPT = _Layout(("prompt", "completion"))
+_INSTRUCTION = _Layout(("instruction", "output"), ("input",))
+_CHAT = _Layout(("messages",), ("tools", "chat_template_kwargs"))
+_LAYOUTS = (_TEXT, _PROMPT, _INSTRUCTION, _CHAT)
+# These say which record it is, in any layout.
+_NAMING_ROLES = ("id", "group")
+_ROLES = (*_TEXT.roles, *_PROMPT.roles, *_INSTRUCTION.roles, *_CHAT.roles, *_NAMING_ROLES)
 _ANSWER_FIELDS = ("completion", "output", "response", "answer")
 # Not a part of a record: it names the fields that the tuning never saw.
 _UNUSED = "unused"
@@ -29,7 +43,7 @@ _SHORTEST_CODE = 5
 
 @dataclass(frozen=True)
 class Text:
-    """`neighbours` are the user's own slightly altered copies."""
+    """A plain text. `neighbours` are slightly altered copies of it, which the user made."""
 
     text: str
     neighbours: tuple[str, ...] = ()
@@ -37,12 +51,16 @@ class Text:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A prompt and its answer, with nothing between them."""
+
     prompt: str
     completion: str
 
 
 @dataclass(frozen=True)
 class Instruction:
+    """A record in Alpaca's form. Its `input` may be empty."""
+
     instruction: str
     input: str
     output: str
@@ -53,7 +71,14 @@ Content = Text | Prompt | Instruction | Chat
 
 @dataclass(frozen=True)
 class Record:
-    """`other_fields` are those outside its layout that say something of their own."""
+    """One record of a language model's data.
+
+    Attributes:
+        id: Its name in the file, if it has one.
+        group: The person whom it is about, if the file says.
+        content: What the model was shown.
+        other_fields: The fields outside its layout that say something which `content` does not.
+    """
 
     id: str | None
     group: str | None
@@ -75,12 +100,18 @@ class Record:
 
 
 def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
-    """Field names by role, from a mapping or from `ROLE=NAME` texts. A name alone is the text's."""
+    """Returns field names by role, from a mapping or from `ROLE=NAME` texts. A name alone is the text's.
+
+    >>> parse_fields(["Body Text", "group=author"])
+    {'text': 'body_text', 'group': 'author'}
+    """
     if isinstance(fields, Mapping):
         pairs = list(fields.items())
     else:
-        texts = [fields] if isinstance(fields, str) else fields
-        pairs = [(role or "text", name) for role, _, name in (each.rpartition("=") for each in texts)]
+        pairs = []
+        for assignment in [fields] if isinstance(fields, str) else fields:
+            role, _, name = assignment.rpartition("=")
+            pairs.append((role or "text", name))
     roles = (*_ROLES, _UNUSED)
     for role, _ in pairs:
         require(role in roles, f"--field: a record has no part '{role}'. {suggest(role, roles)}")
@@ -97,100 +128,132 @@ def unused_fields(fields: Mapping[str, str]) -> set[str]:
 
 def fields_with_text(records: Sequence[Record]) -> list[str]:
     """Which of the records' other fields could give a record away, unlike a label or a row number."""
-    values: dict[str, list[Any]] = {}
+    columns: dict[str, list[Any]] = {}
     for record in records:
-        for key, value in record.other_fields.items():
-            values.setdefault(key, []).append(value)
+        for name, value in record.other_fields.items():
+            columns.setdefault(name, []).append(value)
 
     def has_text(column: list[Any]) -> bool:
         codes = {str(value) for value in column if len(str(value)) >= _SHORTEST_CODE}
         return any(map(_is_text, column)) or 2 * len(codes) > len(column)
 
-    return [key for key, column in values.items() if has_text(column)]
+    return [name for name, column in columns.items() if has_text(column)]
+
+
+@dataclass(frozen=True)
+class _FieldNames:
+    """Which field holds what.
+
+    Attributes:
+        by_role: Each role's field. By default it has the role's own name.
+        picked: The roles whose field the user named.
+        unused: The fields that the tuning never saw, by the user's word.
+    """
+
+    by_role: dict[str, str]
+    picked: set[str]
+    unused: set[str]
+
+    @property
+    def picked_content(self) -> set[str]:
+        """The picked roles that belong to a layout."""
+        return self.picked.difference(_NAMING_ROLES)
 
 
 def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[Record]:
-    """Reads a file, or records in memory, which messages then call `name`."""
-    unused = unused_fields(fields)
+    """Reads and checks a language model's records.
+
+    Args:
+        source: A file, or records in memory.
+        name: What messages call records in memory.
+        fields: What `parse_fields` returns.
+
+    >>> read_records([{"Prompt": "2 + 2 =", "Completion": " 4"}], "members", {})[0].content
+    Prompt(prompt='2 + 2 =', completion=' 4')
+    """
     picked = {role: key for role, key in fields.items() if role != _UNUSED}
-    named = {role: role for role in _ROLES if role not in picked.values()} | picked
+    by_role = {role: role for role in _ROLES if role not in picked.values()} | picked
+    names = _FieldNames(by_role, set(picked), unused_fields(fields))
+    header_fields = {key for role, key in by_role.items() if role not in _NAMING_ROLES}
     with located_in(source, name):
-        entries = read_entries(source, {named[role] for role in named if role not in ("id", "group")}, _unknown_layout)
+        entries = read_entries(source, Expected(set(by_role.values()), header_fields, _explain_header))
         require(entries, "there are no records in it.")
         records = []
-        for place, entry in entries:
-            with located(place):
-                records.append(_record(entry, named, picked, unused))
-        _check_ids(records, [place for place, _ in entries])
+        for entry in entries:
+            with located(entry.place):
+                records.append(_record(entry.content, names))
+        _check_ids(records, entries)
         return records
 
 
-def _record(entry: Any, named: Mapping[str, str], picked: Mapping[str, str], unused: Collection[str]) -> Record:
-    if isinstance(entry, str):
-        return Record(None, None, Text(as_text(entry, "text")))
-    require(isinstance(entry, Mapping), "a record must be a text, or an object with fields such as 'text'.")
-    present = by_column_key(entry, named.values())
-    for role in picked.keys() & {"id", "group"}:
-        if picked[role] not in present:
-            raise InputError(f"it has no field '{picked[role]}'. {suggest(picked[role], filter(is_name, present))}")
-    values = {role: present[key] for role, key in named.items() if present.get(key) is not None}
-    chosen = picked.keys() - {"id", "group"}
-    layout = _layout(values.keys(), chosen, named, present)
-    group = as_name(values.get("group"), "group")
-    record = Record(as_id(values.get("id")), group and plain_spelling(group), _content(layout, values))
+def _record(given: Any, names: _FieldNames) -> Record:
+    if isinstance(given, str):
+        return Record(None, None, Text(as_text(given, "text")))
+    require(isinstance(given, Mapping), "a record must be a text, or an object with fields such as 'text'.")
+    for role in _NAMING_ROLES:
+        if role in names.picked and names.by_role[role] not in given:
+            key = names.by_role[role]
+            raise InputError(f"it has no field '{key}'. {suggest(key, filter(is_name, given))}")
+    values = {role: given[key] for role, key in names.by_role.items() if given.get(key) is not None}
+    layout = _find_layout(values.keys(), given, names)
+    group = as_group(values.get("group"))
+    record = Record(as_id(values.get("id")), group, _content(layout, values))
     written = record.written
-    check_length(len(written), RECORD_CHARACTERS, "the record")
+    check_length(len(written), MAX_RECORD_CHARACTERS, "the record")
 
-    chat_roles = _LAYOUTS["chat"][1] if isinstance(record.content, Chat) else ()
-    used = {named.get(role) for roles in (*_LAYOUTS[layout], ("id", "group"), chat_roles) for role in roles}
-    others = {
-        key: value
-        for key, value in present.items()
-        if key not in used and key not in unused and _says_more(value, written)
-    }
-    answer = next((key for key in _ANSWER_FIELDS if _is_text(others.get(key))), None)
-    if answer and layout == "text" and not chosen:
-        raise InputError(
-            f"its field '{answer}' would go unaudited. If the tuning used it, give --field prompt=text --field "
-            f"completion={answer}; if not, --field unused={answer}."
-        )
+    used_roles = [*layout.roles, *_NAMING_ROLES]
+    if isinstance(record.content, Chat):
+        used_roles += _CHAT.optional
+    skipped = names.unused | {names.by_role[role] for role in used_roles if role in names.by_role}
+    others = {key: value for key, value in given.items() if key not in skipped and _says_more(value, written)}
+    if layout is _TEXT and not names.picked_content:
+        _refuse_unread_answer(others)
     return replace(record, other_fields=others)
 
 
-def _layout(filled: Collection[str], chosen: set[str], named: Mapping[str, str], present: Mapping[str, Any]) -> str:
-    """The one layout whose needed roles are `filled`, and which has all that the user has `chosen`."""
+def _find_layout(filled: Collection[str], given: Mapping[str, Any], names: _FieldNames) -> _Layout:
+    """The one layout whose needed roles are `filled`, and which has all that the user picked."""
     layouts = [
-        name
-        for name, (needed, optional) in _LAYOUTS.items()
-        if all(role in filled for role in needed) and chosen <= {*needed, *optional}
+        layout
+        for layout in _LAYOUTS
+        if all(role in filled for role in layout.needed) and names.picked_content.issubset(layout.roles)
     ]
     if not layouts:
-        null = [key for key in named.values() if key in present and present[key] is None]
-        raise InputError(
-            f"'{null[0]}' is null. Fill it in, or remove the record." if null else _unknown_layout(present or ["none"])
-        )
+        for key in names.by_role.values():
+            if key in given and given[key] is None:
+                raise InputError(f"'{key}' is null. Fill it in, or remove the record.")
+        raise InputError(_explain_fields(given or ["none"]))
     if len(layouts) > 1:
-        flags = " or ".join(f"--field {(role := _LAYOUTS[name][0][0])}={named[role]}" for name in layouts)
+        first_roles = [layout.needed[0] for layout in layouts]
+        flags = " or ".join(f"--field {role}={names.by_role[role]}" for role in first_roles)
         raise InputError(
-            f"its fields ({shown_names(present)}) hold the record in more than one layout. "
+            f"its fields ({shown_names(given)}) hold the record in more than one layout. "
             f"Pick the one that was trained on, with {flags}."
         )
     return layouts[0]
 
 
-def _unknown_layout(names: Collection[str]) -> str:
-    if not names:
-        return (
-            "it has no header that jaxpriv knows. Name the column of texts 'text', or pick it with --field text=NAME."
-        )
-    return (
-        f"its fields ({shown_names(names)}) are no known layout: text; prompt and completion; instruction, input and "
-        "output; or messages. Say which field holds each part of one, as in --field text=NAME, --field messages=NAME, "
-        "or --field prompt=NAME --field completion=NAME."
-    )
+def _content(layout: _Layout, values: Mapping[str, Any]) -> Content:
+    tools = as_list(values["tools"], "tools") if values.get("tools") else None
+    options = {}
+    if values.get("chat_template_kwargs"):
+        options = as_mapping(values["chat_template_kwargs"], "chat_template_kwargs")
+    if layout is _TEXT:
+        neighbours = as_list(values["neighbours"], "neighbours") if values.get("neighbours") else []
+        return Text(as_text(values["text"], "text"), tuple(as_text(text, "neighbours") for text in neighbours))
+    if layout is _INSTRUCTION:
+        return Instruction(*(as_text(values.get(role, ""), role) for role in ("instruction", "input", "output")))
+    if layout is _CHAT:
+        return read_chat(as_list(values["messages"], "messages"), tools, options)
+    if holds_messages(values["prompt"]):
+        prompt = as_list(values["prompt"], "prompt")
+        completion = as_list(values["completion"], "completion")
+        return read_chat(prompt + completion, tools, options, prompt_turns=len(prompt))
+    return Prompt(as_text(values["prompt"], "prompt"), as_text(values["completion"], "completion"))
 
 
 def _says_more(value: Any, written: str) -> bool:
+    """Whether a field's value holds anything that the record's `written` content does not."""
     if isinstance(value, float):  # A score, unless a table has turned a whole number into one.
         return value.is_integer() and str(int(value)) not in written
     check_nesting(value)
@@ -201,27 +264,37 @@ def _is_text(value: Any) -> bool:
     return is_prose(value) if isinstance(value, str) else isinstance(value, list | tuple | Mapping)
 
 
-def _content(layout: str, values: Mapping[str, Any]) -> Content:
-    tools = as_list(values["tools"], "tools") if values.get("tools") else None
-    options = as_mapping(values.get("chat_template_kwargs") or {}, "chat_template_kwargs")
-    if layout == "text":
-        neighbours = as_list(values.get("neighbours") or [], "neighbours")
-        return Text(as_text(values["text"], "text"), tuple(as_text(each, "neighbours") for each in neighbours))
-    if layout == "instruction":
-        return Instruction(*(as_text(values.get(role, ""), role) for role in ("instruction", "input", "output")))
-    if layout == "chat":
-        return read_chat(as_list(values["messages"], "messages"), tools, options)
-    if holds_messages(values["prompt"]):
-        prompt, completion = (as_list(values[role], role) for role in ("prompt", "completion"))
-        return read_chat(prompt + completion, tools, options, prompt_turns=len(prompt))
-    return Prompt(as_text(values["prompt"], "prompt"), as_text(values["completion"], "completion"))
+def _refuse_unread_answer(other_fields: Mapping[str, Any]) -> None:
+    for key in _ANSWER_FIELDS:
+        if _is_text(other_fields.get(key)):
+            raise InputError(
+                f"its field '{key}' would go unaudited. If the tuning used it, give --field prompt=text --field "
+                f"completion={key}; if not, --field unused={key}."
+            )
 
 
-def _check_ids(records: list[Record], places: list[str]) -> None:
+def _check_ids(records: list[Record], entries: list[Entry]) -> None:
     if all(record.id is None for record in records):
         return
-    seen: dict[str | None, str] = {}
-    for record, place in zip(records, places, strict=True):
-        require(record.id is not None, f"{place}: it has no id, though other records do. Give one to all, or to none.")
-        require(record.id not in seen, f"{seen.get(record.id)} and {place} share the id '{record.id}'. Change one.")
-        seen[record.id] = place
+    places: dict[str, str] = {}
+    for record, (place, _) in zip(records, entries, strict=True):
+        if record.id is None:
+            raise InputError(f"{place}: it has no id, though other records do. Give one to all, or to none.")
+        if record.id in places:
+            raise InputError(f"{places[record.id]} and {place} share the id '{record.id}'. Change one.")
+        places[record.id] = place
+
+
+def _explain_header(first_row: Sequence[str]) -> str:
+    """The row is shown only if it looks like names. Otherwise it is a record."""
+    if first_row and all(map(is_name, first_row)):
+        return _explain_fields(first_row)
+    return "it has no header that jaxpriv knows. Name the column of texts 'text', or pick it with --field text=NAME."
+
+
+def _explain_fields(names: Collection[str]) -> str:
+    return (
+        f"its fields ({shown_names(names)}) are no known layout: text; prompt and completion; instruction, input and "
+        "output; or messages. Say which field holds each part of one, as in --field text=NAME, --field messages=NAME, "
+        "or --field prompt=NAME --field completion=NAME."
+    )

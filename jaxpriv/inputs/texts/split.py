@@ -13,10 +13,11 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from jaxpriv.errors import listing, located, require
-from jaxpriv.inputs.bounds import bounded_json
+from jaxpriv.inputs.entries import Source
+from jaxpriv.inputs.json_values import read_json
 from jaxpriv.inputs.names import by_column_key, match_ids
-from jaxpriv.inputs.texts.records import Record, Source, read_records
-from jaxpriv.storage import PathLike, as_path, read_text
+from jaxpriv.inputs.texts.records import Record, read_records
+from jaxpriv.storage import PathLike, as_path
 
 Ids = PathLike | Mapping[str, Sequence[Any]]
 
@@ -70,7 +71,7 @@ def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str]) -> Split
     """Records without ids go by their number from 0."""
     by_id = {record.id or str(row): record for row, record in enumerate(read_records(data, "data", fields))}
     with located("split" if isinstance(split, Mapping) else split):
-        content = split if isinstance(split, Mapping) else bounded_json(read_text(as_path(split)))
+        content = split if isinstance(split, Mapping) else read_json(as_path(split))
         lists = by_column_key(content, _SIDES) if isinstance(content, Mapping) else {}
         require("members" in lists, 'it lists no members. Write {"members": [ids], "non_members": [ids]}.')
         strays = [key for key in lists if key != "non_members" and key.replace("_", "").startswith("nonmember")]

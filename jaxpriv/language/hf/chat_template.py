@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from jaxpriv.errors import located, require
-from jaxpriv.inputs.bounds import bounded_json
+from jaxpriv.inputs.decoding import read_text
+from jaxpriv.inputs.json_values import parse_json
 from jaxpriv.language.hf.hub import NAMED_TEMPLATES
-from jaxpriv.storage import PathLike, as_path, read_text
+from jaxpriv.storage import PathLike, as_path
 
 _FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
 
@@ -30,7 +31,7 @@ def _templates_in(path: PathLike) -> dict[str, str]:
         text = read_text(as_path(path)).replace("\r\n", "\n")
         if Path(path).suffix.lower() != ".json":
             return {"default": text} if text else {}
-        content = bounded_json(text)
+        content = parse_json(text)
     stored = content.get("chat_template") if isinstance(content, dict) else None
     named = {"default": stored}
     if isinstance(stored, list):

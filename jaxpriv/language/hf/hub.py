@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxpriv.errors import InputError, located, require
-from jaxpriv.inputs.bounds import bounded_json
+from jaxpriv.inputs.json_values import read_json
 from jaxpriv.runs.names import RELEASE_FILE
-from jaxpriv.storage import PathLike, as_path, read_text
+from jaxpriv.storage import PathLike, as_path
 
 TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
@@ -81,7 +81,7 @@ def snapshot_of(folder: Path) -> Path | None:
 
 def read_settings(path: PathLike) -> dict[str, Any]:
     with located(path):
-        content = bounded_json(read_text(as_path(path)))
+        content = read_json(as_path(path))
         require(isinstance(content, dict), "it must hold one JSON object.")
     return content
 
