@@ -14,7 +14,7 @@ import jaxpriv
 from benchmarks.speed.race import Row, Side
 from jaxpriv.attacks.choosing import choose_classifier_attacks
 from jaxpriv.attacks.settings import AttackSettings
-from jaxpriv.classifiers.report import Records, build_report, run_attacks
+from jaxpriv.classifiers.report import Records, build_classifier_report, run_attacks
 from jaxpriv.runs.folder import RunFolder
 from jaxpriv.runs.store import FolderStore
 from jaxpriv.signals.table import collect_signals
@@ -64,7 +64,7 @@ def attack(folder: Path) -> Callable:
         attack_scores = run_attacks(signals, records, names, AttackSettings(), progress=False)
         options = {"limits": Limits(), "settings": ReportSettings(), "notes": [], "provenance": {"command": "audit"}}
         with tempfile.TemporaryDirectory() as out:
-            RunFolder(epath.Path(out)).finish(build_report(signals, records, attack_scores, **options))
+            RunFolder(epath.Path(out)).finish(build_classifier_report(signals, records, attack_scores, **options))
         return attack_scores.scores["loss"][0]
 
     return run

@@ -14,7 +14,7 @@ from jaxpriv.adapters.attack_plan import (
 )
 from jaxpriv.adapters.inputs import AuditInputs
 from jaxpriv.adapters.reading_scores import ended_views, score_reading
-from jaxpriv.adapters.report import Scored, build_language_report, check_measured
+from jaxpriv.adapters.report import build_language_report, check_measured
 from jaxpriv.attacks import extraction
 from jaxpriv.errors import listing
 from jaxpriv.inputs.texts.split import Split
@@ -23,9 +23,9 @@ from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
 from jaxpriv.language.scoring.forward import token_signals
 from jaxpriv.language.scoring.windows import in_windows
-from jaxpriv.report.excerpts import Excerpt, make_excerpt
-from jaxpriv.report.readings import shown_in_full
-from jaxpriv.report.report import Report
+from jaxpriv.report.evidence import Scored
+from jaxpriv.report.report import Report, shown_in_full
+from jaxpriv.report.sections.excerpts import Excerpt, make_excerpt
 from jaxpriv.runs.store import Store
 from jaxpriv.verdict.exposure import Exposure
 from jaxpriv.verdict.limits import Limits

@@ -16,11 +16,11 @@ from jaxpriv.language.hf.sizing import choose_devices
 from jaxpriv.language.hf.tensors import open_checkpoint
 from jaxpriv.language.hf.tokenizer import has_tokenizer, load_tokenizer
 from jaxpriv.language.scoring.forward import mean_losses
-from jaxpriv.report.base_check import BaseCheck, TextLoss
 from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import Report, report_without_attacks
 from jaxpriv.storage import PathLike
 from jaxpriv.texts.tokens import Encoded
+from jaxpriv.verdict.base_check import BaseCheck, TextLoss
 
 _MOST_RECORDS = 200
 _MOST_TOKENS = 128
@@ -52,7 +52,7 @@ def compare_bases(base: PathLike, trusted: PathLike, records: Mapping[str, list[
     }
     return report_without_attacks(
         "base",
-        "fail" if changed or settings else "pass",
+        check.verdict,
         check.reasons(),
         notes=notes,
         provenance=with_versions(

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from scipy import special
 
-from jaxpriv.adapters.report import Scored
 from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, TOKEN_ATTACKS
 from jaxpriv.attacks.choosing import expand_names
 from jaxpriv.errors import listing, require
+from jaxpriv.report.evidence import Scored
 from jaxpriv.verdict.checks import Check, few_on_each_side
 
 PROBE_NEEDS = ("tokens", "target_correct", "base_correct")

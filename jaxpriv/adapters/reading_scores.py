@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxpriv.adapters.report import Scored, check_finite
+from jaxpriv.adapters.report import check_finite
 from jaxpriv.language.measurements.one_pass import ENDED
 from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
+from jaxpriv.report.evidence import Scored
 from jaxpriv.runs.store import Store
 from jaxpriv.texts.readings import Reading, scores_alike
 from jaxpriv.texts.tokens import Tokenized, split_by_text

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from jaxpriv.adapters.imported_tokens import PROBE_NEEDS, check_imported, choose_imported_attacks, not_run
-from jaxpriv.adapters.report import Scored, build_language_report, check_measured
+from jaxpriv.adapters.report import build_language_report, check_measured
 from jaxpriv.attacks.token_scores import score_texts
 from jaxpriv.errors import require
 from jaxpriv.progress import track
+from jaxpriv.report.evidence import Scored
 from jaxpriv.report.report import Report
 from jaxpriv.signals.imported_tokens import ImportedText, TokenReader
 from jaxpriv.signals.tokens import TokenSignals

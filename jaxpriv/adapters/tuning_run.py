@@ -15,6 +15,7 @@ from jaxpriv import hosts
 from jaxpriv.adapters.assumptions import IN_CONTEXT, check_cut
 from jaxpriv.adapters.attack_plan import plan_attacks, prepare_measurements
 from jaxpriv.adapters.audit import run_audit
+from jaxpriv.adapters.comparing import compare_tunings
 from jaxpriv.adapters.config import TuneConfig, TuneEntry
 from jaxpriv.adapters.inputs import AuditInputs, load_tuned, views_of
 from jaxpriv.adapters.releases import check_release, is_tuned
@@ -32,9 +33,8 @@ from jaxpriv.language.hf.release import Release, check_replaceable, remove_relea
 from jaxpriv.language.measurements.fingerprints import fingerprint_model
 from jaxpriv.language.measurements.setup import ScoringSetup
 from jaxpriv.progress import track
-from jaxpriv.report.join import join_reports
-from jaxpriv.report.remedies import Remedy
 from jaxpriv.report.report import Report
+from jaxpriv.report.sections.remedies import Remedy
 from jaxpriv.runs.folder import RunFolder, open_run
 from jaxpriv.runs.names import MODELS, WEIGHT_FOLDERS
 from jaxpriv.storage import downloaded
@@ -111,7 +111,8 @@ class _Tunings:
         report = audited[0].report
         if len(audited) > 1 or self.command == "defend":
             released = self.entries[0].name if self.command == "tune" else None
-            report = join_reports([(each.row, each.report) for each in audited], released=released)
+            reports = {entry.row.name: entry.report for entry in audited}
+            report = compare_tunings([entry.row for entry in audited], reports, released=released)
         if any(entry.lacks_controls for entry in self.entries):
             report = replace(report, notes=[*report.notes, CONTROLS_OFFER])
         return self.run.finish(report, _split_file(audited[0].split))

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from jaxpriv.classifiers import caveats
+from jaxpriv.classifiers.checks import check_copies
 from jaxpriv.classifiers.config import describe
-from jaxpriv.classifiers.report import Records, build_report, run_attacks
+from jaxpriv.classifiers.report import Defense, Records, build_classifier_report, run_attacks
 from jaxpriv.classifiers.study import Study, Variant
 from jaxpriv.defenses.hamp import output_step
 from jaxpriv.inputs.labelled.examples import hash_arrays
@@ -17,7 +18,6 @@ from jaxpriv.report.report import Report
 from jaxpriv.seeds import Purpose
 from jaxpriv.signals.table import Signals, collect_signals
 from jaxpriv.sweep.plan import ModelRequest, Sweep, ancestry
-from jaxpriv.verdict.checks import check_copies
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _audit(
     groups = None if examples.groups is None else examples.groups[seen]
     records = Records(examples.ids[seen], examples.y[seen], groups, splits.canary[seen], examples.class_names)
     defended = command != "audit" or config.defense.name != "none" or config.cwrf is not None
-    report = build_report(
+    report = build_classifier_report(
         signals,
         records,
         run_attacks(signals, records, attacks, config.attacks, progress=progress),
@@ -99,7 +99,7 @@ def _audit(
             *caveats.assumptions(study, variant, masked=masked),
         ],
         name=name,
-        defense={"dp": caveats.describe_dp(variant), "cwrf": caveats.describe_cwrf(study, variant)}
+        defense=Defense(dp=caveats.describe_dp(variant), cwrf=caveats.describe_cwrf(study, variant))
         if defended
         else None,
     )

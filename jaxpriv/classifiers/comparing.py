@@ -1,46 +1,133 @@
-"""From a finished study of several variants to one report."""
+"""From a finished study of several variants, which share their splits, to one report."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
-from jaxpriv.classifiers.attacking import audit_variant, training_cost
-from jaxpriv.classifiers.compare import Contender, compare, contender
+import numpy as np
+
+from jaxpriv.classifiers.attacking import Audited, audit_variant, training_cost
 from jaxpriv.classifiers.config import describe
 from jaxpriv.classifiers.study import Study, Variant
 from jaxpriv.errors import listing
+from jaxpriv.metrics import paired
+from jaxpriv.metrics.roc import trace_curve
 from jaxpriv.progress import track
+from jaxpriv.report.joining import join_reports
 from jaxpriv.report.report import Report
+from jaxpriv.report.sections.comparison import Comparison, Difference, Row
+from jaxpriv.signals.logits import log_confidence
+from jaxpriv.verdict.checks import has_check, is_unmet
+from jaxpriv.verdict.comparison import pairs_to_compare, strongest_auc
+from jaxpriv.verdict.findings import headline_rate, strongest_by_auc, strongest_first
+
+# Hands out a variant's weights, and returns their folder and their own report.
+Export = Callable[[Variant], tuple[str | None, Report]]
 
 
-def compare_variants(
-    study: Study, command: str, export: Callable[[Variant], tuple[str | None, Report]] | None, *, progress: bool
-) -> Report:
-    """`export` hands out a variant's weights, and returns their folder and their own report."""
-    contenders: list[Contender] = []
-    names = {variant.entry.name for variant in study.variants}
+@dataclass(frozen=True)
+class _Figures:
+    """An entry's figures, in the form that paired differences need."""
+
+    accuracy: paired.Figure
+    auc: paired.Figure
+    tpr: paired.Figure | None
+
+
+def compare_variants(study: Study, command: str, export: Export | None, *, progress: bool) -> Report:
+    """Audits each variant, and sets it against the first and against its controls.
+
+    Args:
+        study: With all its models trained and measured.
+        command: `defend` or `weights`.
+        export: None if no weights are to be handed out.
+        progress: Whether to show progress on standard error.
+    """
+    reports, figures, rows = {}, {}, []
     with track("Attacking", len(study.variants), shown=progress) as advance:
         for variant in study.variants:
+            name = variant.entry.name
             audited = audit_variant(study, variant, command, progress=False)
-            own = contender(audited.report, audited.signals, audited.records, *training_cost(study, variant))
-            folder, on_weights = export(variant) if export else (None, None)
-            row = replace(
-                own.row,
-                controls=[name for name in variant.entry.controls if name in names],
-                folder=folder,
-                weights_verdict=on_weights.verdict if on_weights else None,
-            )
-            contenders.append(replace(own, row=row))
+            reports[name] = audited.report
+            figures[name] = _figures(audited)
+            row = _row(study, variant, audited, figures[name].accuracy.value)
+            if export:
+                folder, on_weights = export(variant)
+                row = replace(row, folder=folder, weights_verdict=on_weights.verdict)
+            rows.append(row)
             advance(1)
-    report = compare(contenders)
-    alike = defaultdict(list)
-    for variant in study.variants:
-        alike[variant.entry.config, variant.entry.edit, variant.entry.own_recipe].append(repr(variant.entry.name))
-    repeats = [f"{listing(own)} have the same settings." for own in alike.values() if len(own) > 1]
-    report = replace(report, notes=[*repeats, *report.notes])
-    entries = {
-        each.row.name: {key: each.report.provenance[key] for key in ("config", "model_fingerprints")}
-        for each in contenders
-    }
+
+    pairs = pairs_to_compare({row.name: row.controls for row in rows})
+    differences = [_difference(subject, baseline, figures) for subject, baseline in pairs]
+    rate = headline_rate(reports[rows[0].name].findings[0])
+    report = join_reports(reports, Comparison(rows, differences, fpr=rate.fpr if rate else None, recommended=None))
+
     provenance = {key: value for key, value in report.provenance.items() if key != "target_sha256"}
-    return replace(report, provenance=provenance | {"config": describe(study.inputs.config), "entries": entries})
+    provenance["config"] = describe(study.inputs.config)
+    provenance["entries"] = {
+        name: {"config": entry.provenance["config"], "model_fingerprints": entry.provenance["model_fingerprints"]}
+        for name, entry in reports.items()
+    }
+    return replace(report, notes=[*_notes_on_repeats(study), *report.notes], provenance=provenance)
+
+
+def _of_targets(audited: Audited, signal: str) -> np.ndarray:
+    """[targets, ordinary records], without augmentation."""
+    signals = audited.signals
+    return signals.values[signal][: signals.targets, audited.records.ordinary(signals), 0]
+
+
+def _figures(audited: Audited) -> _Figures:
+    report = audited.report
+    by_tpr = strongest_first(report.findings)[0]
+    records = report._attack_scores[by_tpr.subject].ordinary
+    rate = headline_rate(by_tpr)
+    tpr = None
+    if rate:
+        tpr = paired.tpr_figure(trace_curve(records.scores[by_tpr.attack], records.member), records.sides, rate.fpr)
+    accuracy = paired.mean_figure(_of_targets(audited, "correct"), records.sides.non_members)
+    return _Figures(accuracy, strongest_auc(report.findings, report._attack_scores), tpr)
+
+
+def _row(study: Study, variant: Variant, audited: Audited, accuracy: float) -> Row:
+    report, name = audited.report, variant.entry.name
+    member = report._attack_scores[name].ordinary.member
+    losses = -log_confidence(_of_targets(audited, "scaled_logit"))
+    labels = audited.records.labels[audited.records.ordinary(audited.signals)]
+    test_labels = np.broadcast_to(labels, member.shape)[~member]
+    seconds, gradients = training_cost(study, variant)
+    names = {other.entry.name for other in study.variants}
+    return Row(
+        name,
+        report.verdict,
+        report.reasons,
+        auc_attack=strongest_by_auc(report.findings).attack,
+        tpr_attack=strongest_first(report.findings)[0].attack,
+        lead=accuracy - float(np.bincount(test_labels).max() / len(test_labels)),
+        useless=is_unmet(report.checks, "learning") or is_unmet(report.checks, "useful"),
+        output_step=has_check(report.checks, "output_step"),
+        train_loss=float(losses[member].mean()),
+        test_loss=float(losses[~member].mean()),
+        seconds=seconds,
+        gradients=gradients,
+        controls=[control for control in variant.entry.controls if control in names],
+    )
+
+
+def _difference(subject: str, baseline: str, figures: Mapping[str, _Figures]) -> Difference:
+    first, second = figures[subject], figures[baseline]
+    return Difference(
+        subject,
+        baseline,
+        test_accuracy=paired.difference(first.accuracy, second.accuracy),
+        auc=paired.difference(first.auc, second.auc),
+        tpr=paired.difference(first.tpr, second.tpr) if first.tpr and second.tpr else None,
+    )
+
+
+def _notes_on_repeats(study: Study) -> list[str]:
+    names_by_settings = defaultdict(list)
+    for variant in study.variants:
+        entry = variant.entry
+        names_by_settings[entry.config, entry.edit, entry.own_recipe].append(repr(entry.name))
+    return [f"{listing(names)} have the same settings." for names in names_by_settings.values() if len(names) > 1]

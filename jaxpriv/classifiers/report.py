@@ -1,6 +1,6 @@
 """From a classifier's signals to its report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,19 +8,19 @@ import numpy as np
 
 from jaxpriv.attacks.catalog import CLASSIFIER_ATTACKS
 from jaxpriv.attacks.settings import AttackSettings
+from jaxpriv.classifiers import checks
 from jaxpriv.inputs.labelled.plan import group_numbers
 from jaxpriv.progress import track
-from jaxpriv.report.provenance import with_versions
-from jaxpriv.report.report import Report, Subject
+from jaxpriv.report.building import build_report, with_most_exposed
+from jaxpriv.report.evidence import Evidence
+from jaxpriv.report.report import Report
+from jaxpriv.report.subject import Subject
 from jaxpriv.signals.table import Signals
 from jaxpriv.threads import in_threads
-from jaxpriv.verdict import checks
-from jaxpriv.verdict.findings import class_findings, epsilon_bounds, most_exposed, strongest_first
+from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.findings import class_findings, strongest_first
 from jaxpriv.verdict.limits import Limits, ReportSettings
-from jaxpriv.verdict.rules import judge
 from jaxpriv.verdict.scores import AttackScores
-
-_DELTA = 1e-5
 
 
 @dataclass(frozen=True)
@@ -33,24 +33,40 @@ class Records:
     canary: np.ndarray
     class_names: Sequence[str]
 
+    def ordinary(self, signals: Signals) -> np.ndarray:
+        """[N], true for the audited records that are no canaries."""
+        return ~signals.population & ~self.canary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Defense:
+    """How a model was defended, as `Subject` records it. Both are None for an undefended entry of a comparison."""
+
+    dp: dict[str, Any] | None
+    cwrf: dict[str, Any] | None
+
 
 def run_attacks(
     signals: Signals, records: Records, names: Sequence[str], settings: AttackSettings, *, progress: bool
 ) -> AttackScores:
+    """Scores each audited record under each target, by each of the attacks in `names`."""
     scores = {}
     with track("Attacking", len(names), shown=progress) as advance:
-        scored = in_threads(lambda name: CLASSIFIER_ATTACKS[name].score(signals, settings), names)
-        for name, own in zip(names, scored, strict=True):
-            scores[name] = own
+        results = in_threads(lambda name: CLASSIFIER_ATTACKS[name].score(signals, settings), names)
+        for name, result in zip(names, results, strict=True):
+            scores[name] = result
             advance(1)
     audited = signals.audited
-    groups = group_numbers(records.groups, len(records.ids))[audited]
     return AttackScores(
-        scores, signals.of_targets(signals.member), records.ids[audited], groups, records.canary[audited]
+        scores,
+        member=signals.of_targets(signals.member),
+        ids=records.ids[audited],
+        groups=group_numbers(records.groups, len(records.ids))[audited],
+        canary=records.canary[audited],
     )
 
 
-def build_report(
+def build_classifier_report(
     signals: Signals,
     records: Records,
     attack_scores: AttackScores,
@@ -59,47 +75,70 @@ def build_report(
     settings: ReportSettings,
     notes: Sequence[str],
     provenance: Mapping[str, Any],
-    more_checks: Sequence[checks.Check] = (),
+    more_checks: Sequence[Check] = (),
     name: str = "target",
-    defense: Mapping[str, Any] | None = None,
+    defense: Defense | None = None,
 ) -> Report:
-    """`defense` holds `dp` and `cwrf` of a subject that is defended, or compared with one that is."""
-    ordinary = ~signals.population & ~records.canary
+    """Checks a classifier's audit, and judges it.
+
+    Args:
+        signals: Of the targets and their shadows.
+        records: Those that the signals are on.
+        attack_scores: From `run_attacks`.
+        limits: What a leak must stay within.
+        settings: Which FPRs to show, and how many of the most exposed records.
+        notes: What was left out or changed.
+        provenance: How the audit was made.
+        more_checks: Conditions that only the caller can check.
+        name: The subject's.
+        defense: Given if the model is defended, or compared with one that is. It must then also be useful, and the
+            report bounds its ε.
+    """
+    ordinary = records.ordinary(signals)
     labels = records.labels[ordinary]
     fit = checks.measure_fit(signals, records.labels, ordinary)
-    utility: dict[str, float | None] = {
-        "train_accuracy": float(np.nanmean(fit.train_accuracy[: signals.targets])),
-        "test_accuracy": float(np.nanmean(fit.test_accuracy[: signals.targets])),
-    }
-    subject = Subject(name, "recipe" if signals.paired else "weights", signals.shadows, utility)
+    train_accuracy = float(np.nanmean(fit.train_accuracy[: signals.targets]))
+    test_accuracy = float(np.nanmean(fit.test_accuracy[: signals.targets]))
+    subject = Subject(
+        name,
+        scope="recipe" if signals.paired else "weights",
+        shadows=signals.shadows,
+        utility={"train_accuracy": train_accuracy, "test_accuracy": test_accuracy},
+    )
+    conditions = [
+        checks.check_learning(fit, signals.targets),
+        checks.check_shadows(signals, fit),
+        checks.check_attacks(list(attack_scores.scores)),
+        *_check_split(signals, records, attack_scores),
+        *more_checks,
+    ]
+    if defense:
+        subject = replace(subject, dp=defense.dp, cwrf=defense.cwrf)
+        tested = attack_scores.ordinary.sides.non_members.mask.any(axis=0)
+        conditions.append(checks.check_useful(test_accuracy, labels[tested]))
 
-    made = [checks.check_learning(fit, signals.targets), checks.check_shadows(signals, fit)]
-    made.append(checks.check_attacks(list(attack_scores.scores)))
+    report = build_report(
+        "classifier",
+        [subject],
+        Evidence({name: attack_scores}),
+        conditions,
+        limits=limits,
+        settings=settings,
+        bound_epsilon=defense is not None,
+        provenance={**provenance, "queries": signals.values["correct"].shape[-1]},
+        notes=list(notes),
+    )
+    strongest = strongest_first(report.findings)[0]
+    by_class = class_findings(strongest, attack_scores.ordinary, labels, records.class_names)
+    return with_most_exposed(replace(report, class_findings=by_class), settings.most_exposed)
+
+
+def _check_split(signals: Signals, records: Records, attack_scores: AttackScores) -> Iterator[Check]:
     # In a paired sweep each record is a member as often as not, and groups stay whole, by construction.
     if not signals.paired:
-        made.append(checks.check_class_mix(attack_scores.ordinary.member[0], labels, attack_scores.ordinary.groups))
+        labels = records.labels[records.ordinary(signals)]
+        yield checks.check_class_mix(attack_scores.ordinary.member[0], labels, attack_scores.ordinary.groups)
         if records.groups is not None:
-            made.append(checks.check_groups(attack_scores.member[0], attack_scores.groups))
+            yield checks.check_groups(attack_scores.member[0], attack_scores.groups)
     if attack_scores.canary.any() and not attack_scores.canaries:
-        made.append(checks.Check("canaries", False, "All canaries fell on one side of this model's split. Plant more."))
-    made.extend(more_checks)
-    if defense is not None:
-        dp, tested = defense["dp"], labels[attack_scores.ordinary.sides.non_members.mask.any(axis=0)]
-        bounds = epsilon_bounds(attack_scores, dp["delta"] if dp else _DELTA)
-        subject = replace(subject, **defense, epsilon_bounds=bounds)
-        made.append(checks.check_useful(utility["test_accuracy"] or 0.0, tested))
-        made += [checks.check_epsilon(dp["epsilon"], bounds["one_run"])] if dp and bounds else []
-
-    judgement = judge({name: attack_scores}, made, limits, settings.rates(limits))
-    strongest = strongest_first(judgement.findings)[0]
-    return Report(
-        **vars(judgement),
-        limits=limits,
-        subjects=[subject],
-        class_findings=class_findings(strongest, attack_scores.ordinary, labels, records.class_names),
-        most_exposed=most_exposed(strongest, attack_scores.ordinary, settings.most_exposed),
-        checks=made,
-        notes=list(notes),
-        provenance=with_versions({**provenance, "queries": signals.values["correct"].shape[-1]}),
-        _attack_scores={name: attack_scores},
-    )
+        yield Check("canaries", False, "All canaries fell on one side of this model's split. Plant more.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpriv.attacks.choosing import choose_classifier_attacks
 from jaxpriv.attacks.settings import AttackSettings
-from jaxpriv.classifiers.report import Records, build_report, run_attacks
+from jaxpriv.classifiers.report import Records, build_classifier_report, run_attacks
 from jaxpriv.progress import track
 from jaxpriv.report.report import Report
 from jaxpriv.signals.imported import Models, import_signals
@@ -25,7 +25,7 @@ def audit_saved_logits(
     )
     no_canaries = np.zeros(len(truth.ids), bool)
     records = Records(truth.ids, truth.labels, truth.groups, no_canaries, truth.class_names)
-    return build_report(
+    return build_classifier_report(
         signals,
         records,
         run_attacks(signals, records, names, settings, progress=progress),

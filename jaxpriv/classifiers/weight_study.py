@@ -13,12 +13,12 @@ from jaxpriv.classifiers.entries import parse_weights_study, undefended
 from jaxpriv.classifiers.inputs import Inputs, Objects
 from jaxpriv.classifiers.stages import Stages
 from jaxpriv.classifiers.study import Study, prepare_study
+from jaxpriv.classifiers.weight_scores import encode_scores, study_scores
 from jaxpriv.compute.trees import by_path
 from jaxpriv.cwrf.masks import top_mask
 from jaxpriv.cwrf.settings import CwrfSettings
 from jaxpriv.inputs.config.document import Config, read_config
 from jaxpriv.report.report import Report
-from jaxpriv.report.weight_scores import encode_scores, study_scores
 from jaxpriv.runs.folder import RunFolder
 from jaxpriv.sweep.plan import ModelRequest
 

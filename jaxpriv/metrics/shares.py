@@ -20,6 +20,15 @@ def parse_share(value: str | float) -> float:
     return share
 
 
+def points(share: float) -> str:
+    """Formats a share, or a difference of shares, in percentage points and without a unit.
+
+    >>> points(0.1234), points(-0.0001)
+    ('12.3', '0')
+    """
+    return f"{round(100 * share, 1) + 0.0:g}"  # Adding 0.0 turns -0 into 0.
+
+
 def percent(share: float) -> str:
     """Formats a share with its unit, to three significant digits."""
     return f"{float(f'{100 * share:.3g}'):g}%"

@@ -21,7 +21,7 @@ from jaxpriv.recovery.settings import (
     StudySettings,
     UnlearnSettings,
 )
-from jaxpriv.report.recovery import DIRECT, REGAP
+from jaxpriv.report.sections.recovery import DIRECT, REGAP
 from jaxpriv.tuning.settings import LoraSettings, TuneSettings
 
 T = TypeVar("T")

@@ -23,8 +23,8 @@ from jaxpriv.recovery.study import StudyModels, remedies
 from jaxpriv.recovery.trials import Trials
 from jaxpriv.recovery.verdict import Outcomes
 from jaxpriv.report.provenance import with_versions
-from jaxpriv.report.recovery import Alignment, Recovery, Stage, Trial
 from jaxpriv.report.report import Report, report_without_attacks
+from jaxpriv.report.sections.recovery import Alignment, Recovery, Stage, Trial
 from jaxpriv.report.spreadsheet import table_bytes
 from jaxpriv.runs.folder import RunFolder
 from jaxpriv.runs.names import MODELS

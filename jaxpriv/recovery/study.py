@@ -10,7 +10,7 @@ from jaxpriv.recovery.pairs import Pair
 from jaxpriv.recovery.roles import Pairs
 from jaxpriv.recovery.settings import UnlearnSettings
 from jaxpriv.recovery.stages import StagedTuner
-from jaxpriv.report.recovery import Stage
+from jaxpriv.report.sections.recovery import Stage
 from jaxpriv.tuning.tuner import Tuned
 
 

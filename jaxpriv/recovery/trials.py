@@ -13,7 +13,7 @@ from jaxpriv.recovery.attacks import Arrays, Attacker, TargetGroup
 from jaxpriv.recovery.config import CANDIDATES, GENUINE, IN_CONTEXT, RANDOM, RecoverConfig
 from jaxpriv.recovery.settings import Regap
 from jaxpriv.recovery.verdict import Outcomes, judge_trial
-from jaxpriv.report.recovery import DIRECT, REGAP, Alignment, Trial
+from jaxpriv.report.sections.recovery import DIRECT, REGAP, Alignment, Trial
 from jaxpriv.verdict.checks import Check
 
 Side = tuple[LanguageModel, TargetGroup]

@@ -8,7 +8,8 @@ import numpy as np
 from jaxpriv.errors import listing
 from jaxpriv.metrics.intervals import LEVEL_95
 from jaxpriv.metrics.recovery import chance_of_excess, excess, sign_test
-from jaxpriv.report.recovery import DIRECT, REGAP, Attempt, Contrast, Trial, points
+from jaxpriv.metrics.shares import points
+from jaxpriv.report.sections.recovery import DIRECT, REGAP, Attempt, Contrast, Trial
 from jaxpriv.verdict.checks import Check
 
 Outcome = Mapping[str, np.ndarray]

@@ -1,1 +1,1 @@
-"""A report, and its JSON, page and plots."""
+"""A report and its sections, as JSON, CSV, a page, plots and a summary."""

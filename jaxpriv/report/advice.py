@@ -1,10 +1,7 @@
 """What to do after an adapter's audit."""
 
-from collections.abc import Sequence
-
-from jaxpriv.verdict.checks import Check
-from jaxpriv.verdict.extraction import Extraction
-from jaxpriv.verdict.rules import Judgement
+from jaxpriv.report.report import SECTIONS, Report
+from jaxpriv.verdict.checks import CheckName, has_check
 
 _AFTER_A_FAIL = (
     "Do not publish these weights. Merging the adapter changes nothing, since the base stays public.",
@@ -19,7 +16,8 @@ _AFTER_A_PASS = (
     "Keep this report with the release: its hashes tie it to these weights and records.",
     "Audit again after any further tuning, and read below what a pass is not evidence for.",
 )
-_REMEDIES = {
+# For each of the study's checks that can be unmet. A section brings the advice for its own.
+_REMEDIES: dict[CheckName, str] = {
     "held_out": "Give --non-members: records from the same source, prepared in the same way, that were never tuned on.",
     "split": "Draw members and non-members at random from one pool, by person where a person has several records. If "
     "the tuning used every record, hold some out and tune again.",
@@ -38,11 +36,10 @@ _REMEDIES = {
     "claim": "Give the members with the groups of the tuning. If the claim is at fault, tune again by group, or "
     "remove jaxpriv.json and publish no guarantee.",
     "epsilon": "Publish no guarantee: the tuning cannot have run as its claim says.",
-    "exposure": "A secret that occurs as often in your records may be guessed too. Remove secrets, or use DP-SGD.",
     "in_context": "Keep the prompt private, or use examples that may be published.",
 }
 # For log-probabilities given to `attack`, which has none of the flags that the remedies above name.
-_REMEDIES_FOR_IMPORTED = {
+_REMEDIES_FOR_IMPORTED: dict[CheckName, str] = {
     "signals": "Add the arrays that the file lacks, or use `jaxpriv audit-adapter` if it reads the model's family.",
     "scored": "Remove the records that have no token to score.",
     "learning": "Check that target and base are not swapped, and that the members and their prompt format are those "
@@ -52,25 +49,45 @@ _REMEDIES_FOR_IMPORTED = {
 }
 
 
-def next_steps(judgement: Judgement, checks: Sequence[Check], extraction: Sequence[Extraction]) -> list[str]:
-    if judgement.verdict == "pass":
+def next_steps(report: Report) -> list[str]:
+    """What the user should do about a language model's verdict. A classifier's checks say that themselves."""
+    if report.kind != "language_model":
+        return []
+    if report.verdict == "pass":
         return list(_AFTER_A_PASS)
-    names = {check.name for check in checks}
-    imported = "imported" in names
-    steps = list(_AFTER_A_FAIL) if judgement.verdict == "fail" else ["Hold the release: inconclusive is not a pass."]
-    if any(each.ids for each in extraction):
-        repeats = " Some of their passages repeat in the training set: remove the repeats, and tune again."
-        repeated = any(each.members.repeated for each in extraction)
-        read = "Read the recited records." if imported else "Read the recited records; --show-text shows the passages."
-        steps.insert(1, read + (repeats if repeated else ""))
-    if judgement.verdict == "inconclusive":
-        remedies = _REMEDIES | _REMEDIES_FOR_IMPORTED if imported else _REMEDIES
-        # An attack whose signals are absent cannot be asked for.
-        remedies = remedies | {"attacks": remedies["signals"]} if "signals" in names else remedies
-        steps += dict.fromkeys(remedies[check.name] for check in checks if not check.passed)
-    if needed := judgement.records_needed:
+    if report.verdict == "fail":
+        steps = list(_AFTER_A_FAIL)
+    else:
+        remedies = _remedies(report)
+        steps = ["Hold the release: inconclusive is not a pass."]
+        steps += dict.fromkeys(remedies[check.name] for check in report.checks if not check.passed)
+    if any(result.ids for result in report.extraction):
+        steps.insert(1, _about_recitals(report))
+    needed = report.records_needed
+    if needed:
         steps.append(
             f"Audit about {needed.members:,} members and {needed.non_members:,} non-members. If you have fewer, you "
             "may set weaker limits, such as --max-tpr 20%@5%; the verdict then names them."
         )
     return steps
+
+
+def _remedies(report: Report) -> dict[CheckName, str]:
+    remedies = dict(_REMEDIES)
+    for section in SECTIONS:
+        remedies.update(section.advice)
+    if has_check(report.checks, "imported"):
+        remedies.update(_REMEDIES_FOR_IMPORTED)
+    if has_check(report.checks, "signals"):  # An attack whose signals are absent cannot be asked for.
+        remedies["attacks"] = remedies["signals"]
+    return remedies
+
+
+def _about_recitals(report: Report) -> str:
+    if has_check(report.checks, "imported"):
+        step = "Read the recited records."
+    else:
+        step = "Read the recited records; --show-text shows the passages."
+    if any(result.members.repeated for result in report.extraction):
+        step += " Some of their passages repeat in the training set: remove the repeats, and tune again."
+    return step

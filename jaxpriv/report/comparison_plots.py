@@ -1,6 +1,7 @@
 """The figures of `defend` and `weights`. Entries and layers go by their numbers in the tables, not by users' names."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,9 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.plots import COLOURS, data_uri
-from jaxpriv.report.remedies import Remedy
 from jaxpriv.report.standings import Standing
-from jaxpriv.report.weight_scores import LayerScores
 from jaxpriv.verdict.limits import Limits
 
 _STYLES = {
@@ -26,73 +25,74 @@ _OFFSETS = [(reach * x, reach * y) for reach in (9, 19, 29) for x, y in ((1, 0.8
 _LABEL_ROOM = 10
 
 
-def tradeoff_plot(standings: Sequence[Standing], limits: Limits, fpr: float | None) -> str:
-    """Leak against test accuracy or perplexity: by AUC, and by TPR where that can be measured."""
-    tuned = isinstance(standings[0].row, Remedy)
-    places = [each.row.perplexity if isinstance(each.row, Remedy) else each.accuracy for each in standings]
+def tradeoff_plot(standings: Sequence[Standing], limits: Limits, fpr: float | None, *, by_perplexity: bool) -> str:
+    """Leak against test accuracy or perplexity: one panel by AUC, and one by the TPR at `fpr` if there is one."""
+    utilities = [entry.utility for entry in standings]
     figure = Figure(figsize=(8.4, 4.4), layout="constrained")
-    panels = figure.subplots(1, 2 if fpr else 1, squeeze=False)[0]
-    for axes, by_tpr in zip(panels, (False, True), strict=False):
-        for each, place in zip(standings, places, strict=True):
-            value, low, high = each.leak(by_tpr)
-            colour, marker = _STYLES[each.status]
-            axes.plot([place] * 2, [low, high], color=colour, linewidth=1, alpha=0.6)
-            axes.plot(place, value, color=colour, marker=marker, markersize=5)
-        _leak_axis(axes, limits, fpr if by_tpr else None)
-        axes.set(xlabel="Held-out perplexity" if tuned else "Test accuracy")
-        if not tuned:
+    panel_fprs = [None, fpr] if fpr else [None]
+    panels = figure.subplots(1, len(panel_fprs), squeeze=False)[0]
+    for axes, panel_fpr in zip(panels, panel_fprs, strict=True):
+        for entry in standings:
+            leak = entry.leak(as_tpr=panel_fpr is not None)
+            colour, marker = _STYLES[entry.status]
+            axes.plot([entry.utility, entry.utility], [leak.low, leak.high], color=colour, linewidth=1, alpha=0.6)
+            axes.plot(entry.utility, leak.value, color=colour, marker=marker, markersize=5)
+        _leak_axis(axes, limits, panel_fpr)
+        axes.set(xlabel="Held-out perplexity" if by_perplexity else "Test accuracy")
+        if not by_perplexity:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
             axes.locator_params(axis="x", nbins=4)
-        elif max(places) > 10 * min(places):
+        elif max(utilities) > 10 * min(utilities):
             axes.set(xscale="log")
         axes.margins(0.1)
+    statuses = {entry.status for entry in standings}
     handles = [
         Line2D([], [], color=colour, marker=marker, linestyle="", label=status)
         for status, (colour, marker) in _STYLES.items()
-        if any(each.status == status for each in standings)
+        if status in statuses
     ]
-    figure.legend(
-        handles=handles + panels[0].get_legend_handles_labels()[0], loc="outside upper center", ncols=6, frameon=False
-    )
-    figure.draw_without_rendering()
-    for axes, by_tpr in zip(panels, (False, True), strict=False):
-        _number_points(axes, [(x, each.leak(by_tpr)[0]) for x, each in zip(places, standings, strict=True)])
+    line_handles, _ = panels[0].get_legend_handles_labels()
+    figure.legend(handles=handles + line_handles, loc="outside upper center", ncols=6, frameon=False)
+    figure.draw_without_rendering()  # The numbers are placed in the final layout.
+    for axes, panel_fpr in zip(panels, panel_fprs, strict=True):
+        _number_points(axes, [(entry.utility, entry.leak(as_tpr=panel_fpr is not None).value) for entry in standings])
     return data_uri(figure)
 
 
 def pruning_plot(standings: Sequence[Standing], sparsities: Sequence[float], limits: Limits, fpr: float | None) -> str:
+    """Accuracy, AUC and any TPR, against the share of weights that each entry prunes."""
     figure = Figure(figsize=(8.4, 2.9), layout="constrained")
-    accuracy, *leaks = figure.subplots(1, 3 if fpr else 2)
-    accuracy.plot(sparsities, [each.accuracy for each in standings], "o-", color=COLOURS[1])
-    accuracy.set(ylabel="Test accuracy", ylim=(0, 1.02))
-    accuracy.yaxis.set_major_formatter(PercentFormatter(1))
-    accuracy.grid(color="0.9")
-    for axes, by_tpr in zip(leaks, (False, True), strict=False):
-        value, low, high = np.transpose([each.leak(by_tpr) for each in standings])
+    panel_fprs = [None, fpr] if fpr else [None]
+    accuracy_panel, *leak_panels = figure.subplots(1, 1 + len(panel_fprs))
+    accuracy_panel.plot(sparsities, [entry.utility for entry in standings], "o-", color=COLOURS[1])
+    accuracy_panel.set(ylabel="Test accuracy", ylim=(0, 1.02))
+    accuracy_panel.yaxis.set_major_formatter(PercentFormatter(1))
+    accuracy_panel.grid(color="0.9")
+    for axes, panel_fpr in zip(leak_panels, panel_fprs, strict=True):
+        value, low, high = np.transpose([astuple(entry.leak(as_tpr=panel_fpr is not None)) for entry in standings])
         axes.errorbar(sparsities, value, [value - low, high - value], fmt="o-", color=COLOURS[0])
-        _leak_axis(axes, limits, fpr if by_tpr else None)
-    for axes in (accuracy, *leaks):
+        _leak_axis(axes, limits, panel_fpr)
+    for axes in (accuracy_panel, *leak_panels):
         axes.set(xlabel="Weights pruned")
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     return data_uri(figure)
 
 
-def layer_plot(layers: Sequence[LayerScores]) -> str:
-    """A box per layer and score, from the 5th to the 95th percentile, with a dot at the highest."""
+def layer_plot(pve: Sequence[Sequence[float]], tfo: Sequence[Sequence[float]]) -> str:
+    """A box per layer and score, with a dot at the highest. Both arguments are [layers, six quantiles]."""
     figure = Figure(figsize=(8.4, 3.8), layout="constrained")
-    axes, numbers = figure.subplots(), np.arange(1, len(layers) + 1)
-    tables = np.array([[layer.pve for layer in layers], [layer.tfo for layer in layers]])
+    axes = figure.subplots()
+    numbers = np.arange(1, len(pve) + 1)
+    tables = np.array([pve, tfo])
     # Weights behind a dead unit score exactly 0, which a logarithmic axis cannot show.
     floor = max(tables[tables > 0].min(initial=1.0), tables.max() * 1e-9, 1e-30)
-    for table, colour, name, shift in zip(
-        np.maximum(tables, floor), COLOURS, ("PVE", "TFO"), (-0.18, 0.18), strict=False
-    ):
-        low, lower, median, upper, high, top = table.T
+    for table, name, colour, shift in ((pve, "PVE", COLOURS[0], -0.18), (tfo, "TFO", COLOURS[1], 0.18)):
+        low, lower, median, upper, high, top = np.maximum(table, floor).T
         axes.vlines(numbers + shift, low, high, color=colour, linewidth=1)
         axes.bar(numbers + shift, upper - lower, 0.32, lower, color=colour, alpha=0.55, label=name)
         axes.hlines(median, numbers + shift - 0.16, numbers + shift + 0.16, color="0.1", linewidth=1)
         axes.plot(numbers + shift, top, ".", color=colour, markersize=4)
-    axes.set(yscale="log", xlabel="Layer, by its number in the table", ylabel="Score", xlim=(0.4, len(layers) + 0.6))
+    axes.set(yscale="log", xlabel="Layer, by its number in the table", ylabel="Score", xlim=(0.4, len(pve) + 0.6))
     axes.xaxis.set_major_locator(MaxNLocator(20, integer=True))
     axes.grid(axis="y", color="0.9")
     axes.set_axisbelow(True)
@@ -102,6 +102,7 @@ def layer_plot(layers: Sequence[LayerScores]) -> str:
 
 
 def _leak_axis(axes: Axes, limits: Limits, fpr: float | None) -> None:
+    """For the TPR at `fpr`, or without one for the AUC."""
     limit = limits.tpr_by_fpr().get(fpr) if fpr else limits.max_auc
     axes.axhline(fpr or 0.5, color="0.2", linestyle=":", linewidth=1, label="guessing")
     if limit:

@@ -1,4 +1,4 @@
-"""The content of `report.json` back into its dataclasses."""
+"""The content of `report.json` back into its dataclasses, by their annotations."""
 
 import dataclasses
 import types
@@ -10,19 +10,23 @@ from jaxpriv.verdict.scores import AttackScores
 
 
 def decode_report(content: dict[str, Any], attack_scores: dict[str, AttackScores]) -> Report:
-    """Keys that a later release added are absent from an earlier one's file, and take their defaults."""
-    return dataclasses.replace(_decode(Report, content | {"_attack_scores": {}}), _attack_scores=attack_scores)
+    """The inverse of `Report.to_dict`, less the key `schema`.
+
+    Keys that a later release added are absent from an earlier one's file, and take their defaults.
+    """
+    return _decode(Report, content | {"_attack_scores": attack_scores})
 
 
-def _decode(kind: Any, value: Any) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+def _decode(annotation: Any, value: Any) -> Any:
     if value is None:
         return None
-    if origin is types.UnionType:
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
+    if origin in (types.UnionType, typing.Union):  # `X | None`
         return _decode(arguments[0], value)
     if origin in (list, tuple):
         return origin(_decode(arguments[0], item) for item in value)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        return kind(**{key: _decode(hints[key], item) for key, item in value.items()})
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        annotations = typing.get_type_hints(annotation)
+        return annotation(**{key: _decode(annotations[key], item) for key, item in value.items()})
     return value

@@ -19,34 +19,38 @@ from jaxpriv.verdict.scores import AttackScores
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7")
-_CURVE_POINTS, _BAND_POINTS, _BINS = 150, 18, 50
+_CURVE_POINTS = 150
+_BAND_POINTS = 18
+_BINS = 50
 
 
 def roc_plot(attack_scores: AttackScores, featured: Sequence[str], limits: Limits) -> str:
     """Log-log ROC curves, with 95% bands for the featured attacks and thin lines for the rest."""
     figure = Figure(figsize=(8.4, 4.8), layout="constrained")
     axes = figure.subplots()
-    distinct = attack_scores.sides.non_members.records
-    lowest = min(1 / distinct, 0.1)
-    measurable = min(non_members_needed(1) / distinct, 0.99)
-    curve, band = np.geomspace(lowest, 1, _CURVE_POINTS), np.geomspace(measurable, 0.999, _BAND_POINTS)
+    non_members = attack_scores.sides.non_members.records
+    lowest = min(1 / non_members, 0.1)
+    measurable = min(non_members_needed(1) / non_members, 0.99)
+    curve_fprs = np.geomspace(lowest, 1, _CURVE_POINTS)
+    band_fprs = np.geomspace(measurable, 0.999, _BAND_POINTS)
 
     def trace(attack: str) -> tuple[list[float], list[Interval]]:
-        roc = trace_curve(attack_scores.scores[attack], attack_scores.member)
-        bounds = [tpr_interval(roc, attack_scores.sides, fpr) for fpr in band] if attack in featured else []
-        return [roc.tpr(fpr) for fpr in curve], bounds
+        curve = trace_curve(attack_scores.scores[attack], attack_scores.member)
+        band = [tpr_interval(curve, attack_scores.sides, fpr) for fpr in band_fprs] if attack in featured else []
+        return [curve.tpr(fpr) for fpr in curve_fprs], band
 
-    attacks, others = [*featured, *(name for name in attack_scores.scores if name not in featured)], "other attacks"
-    for attack, (rates, bounds) in zip(attacks, in_threads(trace, attacks), strict=True):
-        if attack not in featured:
-            axes.plot(curve, rates, color="0.65", linewidth=0.7, label=others, zorder=1)
-            others = "_nolegend_"
-            continue
-        colour = COLOURS[featured.index(attack)]
-        axes.plot(curve, rates, color=colour, linewidth=1.8, label=attack)
-        axes.fill_between(
-            band, [each.low for each in bounds], [each.high for each in bounds], color=colour, alpha=0.14, linewidth=0
-        )
+    others = [attack for attack in attack_scores.scores if attack not in featured]
+    attacks = [*featured, *others]
+    for attack, (tprs, band) in zip(attacks, in_threads(trace, attacks), strict=True):
+        if attack in featured:
+            colour = COLOURS[featured.index(attack)]
+            axes.plot(curve_fprs, tprs, color=colour, linewidth=1.8, label=attack)
+            lows = [interval.low for interval in band]
+            highs = [interval.high for interval in band]
+            axes.fill_between(band_fprs, lows, highs, color=colour, alpha=0.14, linewidth=0)
+        else:
+            label = "other attacks" if attack == others[0] else "_nolegend_"
+            axes.plot(curve_fprs, tprs, color="0.65", linewidth=0.7, label=label, zorder=1)
     axes.plot([lowest, 1], [lowest, 1], color="0.2", linestyle=":", linewidth=1, label="guessing")
     axes.plot(*zip(*limits.tpr_by_fpr().items(), strict=True), "kv", label="limits")
     axes.axvspan(lowest, measurable, color="0.5", alpha=0.1, linewidth=0, label="too few records")
@@ -95,6 +99,7 @@ def _histograms(axes: Axes, scores: np.ndarray, member: np.ndarray) -> None:
 
 
 def data_uri(figure: Figure) -> str:
+    """The figure as the `src` of an image. The same figure always gives the same text."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     svg = io.BytesIO()

@@ -1,17 +1,26 @@
-"""The one result type."""
+"""The one result type, and the table of its sections."""
 
 import dataclasses
 import html
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any
 
-from jaxpriv.report.base_check import BaseCheck
-from jaxpriv.report.comparison import Comparison
-from jaxpriv.report.excerpts import Excerpt
-from jaxpriv.report.recovery import Recovery
-from jaxpriv.report.remedies import Remedies
-from jaxpriv.report.weight_scores import WeightScores
+from jaxpriv.report.section import Kind, ReportView, Section
+from jaxpriv.report.sections.base_check import BASE_CHECK
+from jaxpriv.report.sections.blind import BLIND_FINDINGS
+from jaxpriv.report.sections.classes import CLASS_FINDINGS
+from jaxpriv.report.sections.comparison import COMPARISON, Comparison
+from jaxpriv.report.sections.excerpts import EXCERPTS, Excerpt
+from jaxpriv.report.sections.exposure import EXPOSURE
+from jaxpriv.report.sections.extraction import EXTRACTION
+from jaxpriv.report.sections.findings import CANARY_FINDINGS, FINDINGS
+from jaxpriv.report.sections.most_exposed import MOST_EXPOSED
+from jaxpriv.report.sections.recovery import RECOVERY, Recovery
+from jaxpriv.report.sections.remedies import REMEDIES, Remedies
+from jaxpriv.report.sections.weight_scores import WEIGHT_SCORES, WeightScores
+from jaxpriv.report.subject import Subject
+from jaxpriv.verdict.base_check import BaseCheck
 from jaxpriv.verdict.blind import BlindFinding
 from jaxpriv.verdict.checks import Check
 from jaxpriv.verdict.exposure import Exposure
@@ -20,46 +29,40 @@ from jaxpriv.verdict.findings import ClassFinding, ExposedRecord, Finding
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.needs import RecordsNeeded
 from jaxpriv.verdict.rules import Verdict
+from jaxpriv.verdict.schema_types import SchemaKeywords
 from jaxpriv.verdict.scores import AttackScores
+from jaxpriv.verdict.subject_names import VIEWS
 
 REPORT_SCHEMA = 1
 
-Kind = Literal["classifier", "language_model", "base", "recovery"]
-
-_SCOPES = {
-    "recipe": "This verdict is about the training recipe: it pools the scores of all the models trained with it.",
-    "weights": "This verdict is about one model's weights: it rests on that model's own scores.",
-}
-
-
-@dataclass(frozen=True)
-class Subject:
-    """What was audited. `scope` says whether the verdict judges a recipe or one set of weights.
-
-    Attributes:
-        dp: The guarantee of its training, and all that is needed to compute it again.
-        cwrf: The rate, mask and kind of reference set, and how any automatic rate was chosen.
-        epsilon_bounds: The lower bounds on ε that the attacks give.
-    """
-
-    name: str
-    scope: Literal["recipe", "weights"]
-    shadows: int
-    utility: dict[str, float | None]
-    dp: dict[str, Any] | None = None
-    cwrf: dict[str, Any] | None = None
-    epsilon_bounds: dict[str, float] | None = None
-
-    def describe(self) -> str:
-        return _SCOPES[self.scope]
+# In the order of the page, of the summary, and of their checks.
+SECTIONS: tuple[Section, ...] = (
+    WEIGHT_SCORES,
+    COMPARISON,
+    REMEDIES,
+    RECOVERY,
+    BASE_CHECK,
+    FINDINGS,
+    CANARY_FINDINGS,
+    CLASS_FINDINGS,
+    BLIND_FINDINGS,
+    EXTRACTION,
+    EXPOSURE,
+    EXCERPTS,
+    MOST_EXPOSED,
+)
 
 
 @dataclass(frozen=True)
 class Report:
-    """The result of an audit. Its attributes are the keys of `report.json`, and it draws itself in a notebook."""
+    """The result of an audit. It draws itself in a notebook.
+
+    Its attributes are the keys of `report.json`, which docs/files.md describes. A fail raises nothing, so test
+    `report.verdict == "pass"`.
+    """
 
     verdict: Verdict
-    reasons: list[str]
+    reasons: Annotated[list[str], SchemaKeywords(minItems=1)]
     limits: Limits
     subjects: list[Subject]
     findings: list[Finding] = field(repr=False)
@@ -70,6 +73,7 @@ class Report:
     notes: list[str] = field(repr=False)
     provenance: dict[str, Any] = field(repr=False)
     _attack_scores: dict[str, AttackScores] = field(repr=False, compare=False)
+    # A later field needs a default, which it takes in reports from before it was added.
     kind: Kind = "classifier"
     records_needed: RecordsNeeded | None = field(default=None, repr=False)
     next_steps: list[str] = field(default_factory=list, repr=False)
@@ -78,7 +82,7 @@ class Report:
     excerpts: list[Excerpt] = field(default_factory=list, repr=False)
     comparison: Comparison | None = field(default=None, repr=False)
     weight_scores: WeightScores | None = field(default=None, repr=False)
-    candidates: int = field(default=1, repr=False)
+    candidates: Annotated[int, SchemaKeywords(minimum=1)] = field(default=1, repr=False)
     exposure: list[Exposure] = field(default_factory=list, repr=False)
     remedies: Remedies | None = field(default=None, repr=False)
     changed_tensors: list[str] | None = field(default=None, repr=False)
@@ -91,10 +95,10 @@ class Report:
         return json.loads(json.dumps({"schema": REPORT_SCHEMA} | content, default=dataclasses.asdict, allow_nan=False))
 
     def to_html(self) -> str:
-        """One page that loads nothing."""
-        from jaxpriv.report.page import render_page  # Matplotlib is slow to import, and `gate` draws nothing.
+        """The content of `report.html`: one page that loads nothing."""
+        from jaxpriv.report.page import render_page  # `gate` has no use for Jinja.
 
-        return render_page(self, self._attack_scores)
+        return render_page(view_of(self), SECTIONS)
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles away from the notebook's.
@@ -103,7 +107,45 @@ class Report:
         )
 
 
-def report_without_attacks(kind: Kind, verdict: Verdict, reasons: list[str], **parts: Any) -> Report:
-    lists = ("subjects", "findings", "canary_findings", "class_findings", "most_exposed", "checks", "notes")
-    parts = {name: [] for name in lists} | parts
-    return Report(verdict, reasons, Limits(), kind=kind, _attack_scores={}, **parts)
+def report_without_attacks(kind: Kind, verdict: Verdict, reasons: list[str], **fields: Any) -> Report:
+    """A report with no findings. `fields` are its `provenance`, and any others that are not empty."""
+    empty = Report(verdict, reasons, Limits(), [], [], [], [], [], [], [], {}, {}, kind=kind)
+    return dataclasses.replace(empty, **fields)
+
+
+def section_data(report: Report) -> list[tuple[Section, Any]]:
+    """Each section that the report has data for, with that data."""
+    return [(section, getattr(report, section.key)) for section in SECTIONS if getattr(report, section.key)]
+
+
+def shown_in_full(report: Report) -> list[str]:
+    """The usual subjects, and any other reading of the texts that a section finds notable. The rest get a line."""
+    names = [subject.name for subject in report.subjects]
+    if report.kind != "language_model":
+        return names
+    shown = set(VIEWS)
+    for section, data in section_data(report):
+        shown.update(section.standouts(data))
+    return [name for name in names if name in shown]
+
+
+def view_of(report: Report, out: str | None = None) -> ReportView:
+    """The report as its sections see it."""
+    return ReportView(
+        kind=report.kind,
+        verdict=report.verdict,
+        reasons=report.reasons,
+        limits=report.limits,
+        subjects=report.subjects,
+        findings=report.findings,
+        canary_findings=report.canary_findings,
+        checks=report.checks,
+        notes=report.notes,
+        next_steps=report.next_steps,
+        provenance=report.provenance,
+        candidates=report.candidates,
+        attack_scores=report._attack_scores,
+        sections={section.key: getattr(report, section.key) for section in SECTIONS},
+        shown=shown_in_full(report),
+        out=out,
+    )

@@ -2,34 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from jaxpriv.metrics.intervals import Interval
 from jaxpriv.metrics.shares import percent
+from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.findings import Finding, Rate
-from jaxpriv.verdict.subject_names import BLIND_ATTACKS as BLIND_ATTACKS
-from jaxpriv.verdict.subject_names import SUBJECTS as SUBJECTS
-from jaxpriv.verdict.subject_names import VIEWS as VIEWS
 
-if TYPE_CHECKING:
-    from jaxpriv.report.report import Subject
-
-HEADLINES = {
-    "fail": "The model gives away which records it trained on, beyond the limits.",
-    "inconclusive": "This audit cannot say whether the leak is within the limits.",
-    "pass": "No attack that was run found a leak beyond the limits.",
-}
-EXTRACTION_ROWS = {
-    "probed": "Tested",
-    "too_short": "Too short to test",
-    "by_target": "The tuned model completes a passage",
-    "by_base": "The base completes a passage",
-    "extracted": "Recited: the tuned model completes a passage that the base does not",
-    "rare": "… that is in no other record",
-    "repeated": "… that repeats in records of the same side",
-    "boilerplate": "… that both sides have in common",
-}
-_PERPLEXITIES = {
+_PERPLEXITY_TITLES = {
     "perplexity": "held-out perplexity",
     "base_perplexity": "before tuning",
     "member_perplexity": "on members",
@@ -37,9 +16,9 @@ _PERPLEXITIES = {
 
 
 def utility(values: Mapping[str, float | None]) -> list[tuple[str, str]]:
-    """One (title, value) for each figure that could be measured."""
+    """One (title, value) for each accuracy or perplexity that could be measured."""
     measured = {name: value for name, value in values.items() if value is not None}
-    titles = _PERPLEXITIES if "perplexity" in measured else {"member_perplexity": "perplexity on members"}
+    titles = _PERPLEXITY_TITLES if "perplexity" in measured else {"member_perplexity": "perplexity on members"}
     return [
         (titles[name], perplexity(value)) if name in titles else (name.replace("_", " "), percent(value))
         for name, value in measured.items()
@@ -59,14 +38,31 @@ def figures(finding: Finding) -> list[tuple[str, str]]:
     return [auc(finding.auc), *map(rate, finding.tpr)]
 
 
-def auc(found: Interval) -> tuple[str, str]:
-    return f"{found.value:.3f}", f"{found.low:.3f} to {found.high:.3f}"
+def auc(interval: Interval) -> tuple[str, str]:
+    """The value, and its interval."""
+    return f"{interval.value:.3f}", f"{interval.low:.3f} to {interval.high:.3f}"
 
 
-def rate(found: Rate) -> tuple[str, str]:
-    if found.value is None or found.low is None or found.high is None:
-        return "too few", f"needs {found.non_members_needed:,}"
-    return percent(found.value), f"{percent(found.low).removesuffix('%')} to {percent(found.high)}"
+def rate(tpr: Rate) -> tuple[str, str]:
+    """The value and its interval, or that there are too few non-members and how many it takes."""
+    if tpr.value is None or tpr.low is None or tpr.high is None:
+        return "too few", f"needs {tpr.non_members_needed:,}"
+    return percent(tpr.value), f"{percent(tpr.low).removesuffix('%')} to {percent(tpr.high)}"
+
+
+def change(interval: Interval, *, in_points: bool = False) -> tuple[str, str]:
+    """A difference and its interval, each with its sign."""
+
+    def signed(value: float) -> str:
+        return f"{100 * value:+.1f}" if in_points else f"{value:+.3f}"
+
+    return signed(interval.value), f"{signed(interval.low)} to {signed(interval.high)}"
+
+
+def cell(figure: tuple[str, str]) -> str:
+    """A (value, interval) as one cell of a table."""
+    value, interval = figure
+    return f"{value} ({interval})"
 
 
 def epsilon(value: float) -> str:
@@ -74,16 +70,18 @@ def epsilon(value: float) -> str:
     return f"{math.ceil(value * 100) / 100:,.2f}"
 
 
-def privacy(subject: "Subject") -> list[str]:
-    lines = []
-    if dp := subject.dp:
-        lines.append(
+def privacy(subject: Subject) -> list[str]:
+    """Sentences on the subject's guarantee, and on the lower bounds that the attacks give."""
+    dp, bounds = subject.dp, subject.epsilon_bounds
+    sentences = []
+    if dp:
+        sentences.append(
             f"Differential privacy per {dp['unit']}: ε = {epsilon(dp['epsilon'])} at δ = {dp['delta']:.2g}, from "
             f"{dp['steps']:,} steps with a noise multiplier of {dp['noise_multiplier']:g}."
         )
-    if (bounds := subject.epsilon_bounds) and (dp or bounds["one_run"]):
-        lines.append(
+    if bounds and (dp or bounds["one_run"]):
+        sentences.append(
             f"The attacks on one model show that ε is at least {bounds['one_run']:.2f}, with 95% confidence. Taking "
             f"its records as separate trials gives an estimate of {bounds['clopper_pearson']:.2f}."
         )
-    return lines
+    return sentences

@@ -10,6 +10,7 @@ from jaxpriv.metrics.intervals import Interval, auc_interval, split_sides
 from jaxpriv.metrics.roc import rank
 from jaxpriv.texts.repeats import word_counts
 from jaxpriv.verdict.checks import BLIND_LEVEL, Check
+from jaxpriv.verdict.schema_types import ShareInterval
 from jaxpriv.verdict.subject_names import BLIND_ATTACKS
 
 _SUSPECT_DISTANCE = 0.05
@@ -20,11 +21,11 @@ _PERMUTATIONS_AT_ONCE = 10
 
 @dataclass(frozen=True)
 class BlindFinding:
-    """`auc` has the interval that `suspect` rests on, which is wider than 95%."""
+    """One blind attack's result. `auc` has the interval that `suspect` rests on, which is wider than 95%."""
 
     subject: str
     attack: str
-    auc: Interval
+    auc: ShareInterval
     suspect: bool
 
 
@@ -36,12 +37,22 @@ def blind_findings(
     member: np.ndarray,
     groups: np.ndarray,
 ) -> list[BlindFinding]:
+    """Tries to tell members from non-members by their words, their length and the base's loss.
+
+    Args:
+        subject: What is audited.
+        texts: The N records' texts, or None if they were not given.
+        lengths: [N], in tokens.
+        base_loss: [N].
+        member: [N] booleans.
+        groups: [N] numbers, one per person.
+    """
     findings = []
     if texts is not None:
-        words = word_auc(texts, member, groups)
+        auc = word_auc(texts, member, groups)
         # Out-of-fold scores fall below chance by chance alone, so only a high AUC counts for the words.
-        suspect = words.value >= 0.5 + _SUSPECT_DISTANCE and words.low > 0.5
-        findings.append(BlindFinding(subject, "words", words, suspect))
+        suspect = auc.value >= 0.5 + _SUSPECT_DISTANCE and auc.low > 0.5
+        findings.append(BlindFinding(subject, "words", auc, suspect))
     for attack, scores in (("length", lengths), ("base_loss", -base_loss)):
         auc = auc_interval(rank(scores, member), split_sides(member, groups), BLIND_LEVEL / 2)
         suspect = abs(auc.value - 0.5) >= _SUSPECT_DISTANCE and not auc.low <= 0.5 <= auc.high
@@ -50,40 +61,43 @@ def blind_findings(
 
 
 def check_split(findings: Sequence[BlindFinding]) -> Check:
-    def reach(each: BlindFinding) -> float:
-        return each.auc.high if each.attack == "words" else max(each.auc.high, 1 - each.auc.low)
-
-    suspect = sorted((each for each in findings if each.suspect), key=lambda each: -abs(each.auc.value - 0.5))
-    if not suspect:
-        words = "words, " * any(each.attack == "words" for each in findings)
+    """No blind attack may succeed."""
+    suspects = [finding for finding in findings if finding.suspect]
+    if not suspects:
+        words = "words, " if any(finding.attack == "words" for finding in findings) else ""
         return Check("split", True, f"No shift in {words}length or base loss was found between the two sets.")
-    worst = {each.attack: each.auc.value for each in reversed(suspect)}
-    signs = [
-        f"{BLIND_ATTACKS[name]} (AUC {worst[name]:.3f})" for name in dict.fromkeys(each.attack for each in suspect)
-    ]
+    worst_auc: dict[str, float] = {}
+    for finding in sorted(suspects, key=lambda finding: -abs(finding.auc.value - 0.5)):
+        worst_auc.setdefault(finding.attack, finding.auc.value)
+    signs = [f"{BLIND_ATTACKS[attack]} (AUC {auc:.3f})" for attack, auc in worst_auc.items()]
     detail = (
         f"There is a shift between members and non-members: without the tuned model, they can be told apart by "
         f"{' and by '.join(signs)}. A shift can fake a leak or hide one."
     )
-    return Check("split", False, detail, max(map(reach, findings)))
+    return Check("split", False, detail, blind_auc_high=max(map(_highest_auc, suspects)))
 
 
 def word_auc(texts: Sequence[str], member: np.ndarray, groups: np.ndarray) -> Interval:
-    """Naive Bayes on word counts, out of fold. Such scores are not independent, so permutations give the spread."""
-    random = np.random.default_rng(0)
-    _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
-    sides = member[first]
-    folds = np.empty(len(sides), int)
-    folds[np.lexsort((random.random(len(sides)), sides))] = np.arange(len(sides)) % _FOLDS
+    """The AUC of naive Bayes on word counts, out of fold. `member` and `groups` are [N].
 
-    labellings = np.tile(sides, (1 + _PERMUTATIONS, 1))
+    Such scores are not independent, so the interval comes from doing it again with the groups' sides permuted.
+    """
+    random = np.random.default_rng(0)
+    _, first_record, group_of_record = np.unique(groups, return_index=True, return_inverse=True)
+    group_is_member = member[first_record]
+    group_count = len(first_record)
+    fold_of_group = np.empty(group_count, int)
+    fold_of_group[np.lexsort((random.random(group_count), group_is_member))] = np.arange(group_count) % _FOLDS
+
+    # The first labelling is the true one.
+    labellings = np.tile(group_is_member, (1 + _PERMUTATIONS, 1))
     for fold in range(_FOLDS):
-        labellings[1:, folds == fold] = random.permuted(labellings[1:, folds == fold], axis=1)
+        labellings[1:, fold_of_group == fold] = random.permuted(labellings[1:, fold_of_group == fold], axis=1)
     counts = word_counts([text.casefold() for text in texts]).astype(np.float64)
-    splits = [_Fold(counts, folds[group_of] == fold) for fold in range(_FOLDS)]
+    folds = [_Fold(counts, fold_of_group[group_of_record] == fold) for fold in range(_FOLDS)]
     aucs = np.concatenate(
         [
-            _out_of_fold_aucs(splits, labellings[start : start + _PERMUTATIONS_AT_ONCE, group_of].T)
+            _out_of_fold_aucs(folds, labellings[start : start + _PERMUTATIONS_AT_ONCE, group_of_record].T)
             for start in range(0, len(labellings), _PERMUTATIONS_AT_ONCE)
         ]
     )
@@ -91,18 +105,34 @@ def word_auc(texts: Sequence[str], member: np.ndarray, groups: np.ndarray) -> In
     return Interval(float(aucs[0]), float(max(aucs[0] - reach, 0)), float(min(aucs[0] + reach, 1)))
 
 
+def _highest_auc(finding: BlindFinding) -> float:
+    """That its interval allows, in whichever direction counts."""
+    if finding.attack == "words":
+        return finding.auc.high
+    return max(finding.auc.high, 1 - finding.auc.low)
+
+
 class _Fold:
-    """The counts inside and outside a fold, of just the words that occur outside it."""
+    """The word counts of the `held` records and of the rest, for just the words that the rest have."""
 
     def __init__(self, counts: sparse.csr_array, held: np.ndarray) -> None:
         known = counts[~held].sum(axis=0) > 0
-        self.held, self.inside, self.outside = held, counts[held][:, known], counts[~held][:, known].T.tocsr()
+        self.held = held
+        self.held_counts = counts[held][:, known]  # [held records, words]
+        self.rest_counts = counts[~held][:, known].T.tocsr()  # [words, other records]
 
 
 def _out_of_fold_aucs(folds: Sequence[_Fold], member: np.ndarray) -> np.ndarray:
-    """`member` is [records, labellings]."""
+    """One AUC for each column of `member`, which is [records, labellings]."""
     scores = np.zeros(member.shape)
     for fold in folds:
-        members, others = (fold.outside @ side[~fold.held].astype(float) + 1 for side in (member, ~member))
-        scores[fold.held] = fold.inside @ np.log(members / members.sum(axis=0) / (others / others.sum(axis=0)))
-    return np.array([rank(*labelling).auc for labelling in zip(scores.T, member.T, strict=True)])
+        in_members = _word_shares(fold, member)
+        in_others = _word_shares(fold, ~member)
+        scores[fold.held] = fold.held_counts @ np.log(in_members / in_others)
+    return np.array([rank(column, truth).auc for column, truth in zip(scores.T, member.T, strict=True)])
+
+
+def _word_shares(fold: _Fold, side: np.ndarray) -> np.ndarray:
+    """[words, labellings], among one side's records outside the fold, with one added to each count."""
+    counts = fold.rest_counts @ side[~fold.held].astype(float) + 1
+    return counts / counts.sum(axis=0)

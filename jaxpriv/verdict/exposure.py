@@ -8,19 +8,24 @@ import numpy as np
 from scipy import special
 
 from jaxpriv.errors import listing
-from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.checks import Check, SectionCheckName
 
-TITLES = ("Canaries planted", "Number", "Mean exposure in bits", "Highest", "p")
+EXPOSURE_CHECK = SectionCheckName("exposure")
 
 _FALSE_ALARMS = 0.01
+# Where the tail of a float64 underflows.
+_MOST_BITS = 1074
 
 
 @dataclass(frozen=True)
 class Exposure:
-    """The canaries that were planted `repeats` times. With 0 they are the controls, whose mean is about 1.44 bits.
+    """The canaries that were planted equally often.
 
     Attributes:
-        bits: Each one's exposure. Above `cap` it is extrapolated.
+        subject: What was audited.
+        repeats: How often each was planted. With 0 they are the controls, whose mean is about 1.44 bits.
+        bits: Each one's exposure.
+        cap: The most bits that a rank can show. Above it they are extrapolated.
         p_value: The chance of ranks this good, had they not been planted.
     """
 
@@ -32,61 +37,55 @@ class Exposure:
 
     @property
     def planted(self) -> str:
-        return f"{self.repeats:,} times" if self.repeats > 1 else ("never", "once")[self.repeats]
-
-
-def rows(found: Sequence[Exposure]) -> list[list[str]]:
-    """Under `TITLES`."""
-
-    def shown(value: float, own: Exposure) -> str:
-        return f"{value:.1f}" + " (extrapolated)" * (max(own.bits) > own.cap)
-
-    return [
-        [
-            own.planted,
-            f"{len(own.bits):,}",
-            shown(float(np.mean(own.bits)), own),
-            shown(max(own.bits), own),
-            f"{own.p_value:.2g}",
-        ]
-        for own in found
-    ]
+        """`repeats` in words."""
+        return {0: "never", 1: "once"}.get(self.repeats, f"{self.repeats:,} times")
 
 
 def measure_exposure(subject: str, repeats: np.ndarray, losses: np.ndarray) -> list[Exposure]:
-    """`losses` holds the canaries', in the order of `repeats`, and then the alternatives'."""
-    own, others = losses[: len(repeats)], np.sort(losses[len(repeats) :])
+    """Ranks each canary among secrets of the same form that were never planted.
+
+    Args:
+        subject: What is audited.
+        repeats: [C], how often each canary was planted.
+        losses: [C + A], those of the canaries and then those of the A alternatives.
+
+    Returns:
+        One for each distinct number of repeats, ascending.
+    """
+    canaries = losses[: len(repeats)]
+    alternatives = np.sort(losses[len(repeats) :])
     # A tie counts against the canary.
-    ranks, cap = 1 + np.searchsorted(others, own, side="right"), math.log2(len(others) + 1)
-    measured = cap - np.log2(ranks)
-    bits = np.where(ranks == 1, np.maximum(_extrapolated(own, others), cap), measured) if 1 in ranks else measured
-    # Fisher's method: under no memory each exposure, in nats, is at most exponential.
-    return [
-        Exposure(
-            subject,
-            int(level),
-            bits[chosen].tolist(),
-            cap,
-            float(special.gammaincc(chosen.sum(), math.log(2) * measured[chosen].sum())),
-        )
-        for level in np.unique(repeats)
-        for chosen in [repeats == level]
-    ]
+    ranks = 1 + np.searchsorted(alternatives, canaries, side="right")
+    cap = math.log2(len(alternatives) + 1)
+    ranked_bits = cap - np.log2(ranks)
+    bits = ranked_bits
+    if (ranks == 1).any():
+        bits = np.where(ranks == 1, np.maximum(_extrapolated_bits(canaries, alternatives), cap), ranked_bits)
+    exposures = []
+    for count in np.unique(repeats):
+        chosen = repeats == count
+        # Fisher's method: under no memory each exposure, in nats, is at most exponential.
+        p_value = special.gammaincc(chosen.sum(), math.log(2) * ranked_bits[chosen].sum())
+        exposures.append(Exposure(subject, int(count), bits[chosen].tolist(), cap, float(p_value)))
+    return exposures
 
 
-def check_exposure(found: Sequence[Exposure]) -> Iterator[Check]:
-    if not (planted := [each for each in found if each.repeats]):
-        return
-    exposed = [each for each in planted if each.p_value < _FALSE_ALARMS / len(planted)]
-    which = listing(f"{each.planted} ({np.mean(each.bits):.1f} bits)" for each in exposed)
-    detail = f"Secrets stand out that were planted {which}." if exposed else "No planted secrets stand out."
-    yield Check("exposure", not exposed, detail)
+def check_exposure(exposures: Sequence[Exposure]) -> Iterator[Check]:
+    """No planted secrets may stand out. Yields nothing if none were planted."""
+    planted = [exposure for exposure in exposures if exposure.repeats]
+    exposed = [exposure for exposure in planted if exposure.p_value < _FALSE_ALARMS / len(planted)]
+    if exposed:
+        which = listing(f"{exposure.planted} ({np.mean(exposure.bits):.1f} bits)" for exposure in exposed)
+        yield Check(EXPOSURE_CHECK, False, f"Secrets stand out that were planted {which}.")
+    elif planted:
+        yield Check(EXPOSURE_CHECK, True, "No planted secrets stand out.")
 
 
-def _extrapolated(own: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """From a skew-normal fit, and at most the 1,074 bits at which its tail underflows."""
+def _extrapolated_bits(canaries: np.ndarray, alternatives: np.ndarray) -> np.ndarray:
+    """From a skew-normal fit to the alternatives' losses, which ascend."""
     from scipy import stats  # Slow to import.
 
-    if others[0] == others[-1]:
-        return np.zeros(len(own))
-    return np.minimum(-stats.skewnorm.logcdf(own, *stats.skewnorm.fit(others)) / math.log(2), 1074)
+    if alternatives[0] == alternatives[-1]:
+        return np.zeros(len(canaries))
+    nats = -stats.skewnorm.logcdf(canaries, *stats.skewnorm.fit(alternatives))
+    return np.minimum(nats / math.log(2), _MOST_BITS)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxpriv.attacks.extraction import Extracted
-from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.checks import Check, SectionCheckName
+from jaxpriv.verdict.schema_types import Count, Share
 
 _DOUBTFUL = 0.05
 _BACKWARDS = 0.01
@@ -14,102 +16,147 @@ _BACKWARDS = 0.01
 
 @dataclass(frozen=True)
 class Counts:
-    """One side's records. `extracted` have a span that the target completes and the base does not.
+    """Numbers of records on one side of the split.
 
-    Each of those counts once more, under the first of `rare`, `repeated` and `boilerplate` that it has.
+    Attributes:
+        probed: Long enough to test.
+        too_short: The rest.
+        by_target: With a span that the tuned model completes.
+        by_base: With a span that the base completes.
+        extracted: With a span that the tuned model completes and the base does not. Each counts once more, under the
+            first of the next three that applies.
+        rare: Such a span is in no other record.
+        repeated: It repeats in records of the same side.
+        boilerplate: Both sides have it.
     """
 
-    probed: int
-    too_short: int
-    by_target: int
-    by_base: int
-    extracted: int
-    rare: int
-    repeated: int
-    boilerplate: int
+    probed: Count
+    too_short: Count
+    by_target: Count
+    by_base: Count
+    extracted: Count
+    rare: Count
+    repeated: Count
+    boilerplate: Count
+
+
+class Recited(NamedTuple):
+    """How many records of each side the model recites."""
+
+    members: int
+    non_members: int
 
 
 @dataclass(frozen=True)
 class Extraction:
-    """`p_value` is Fisher's, one-sided, with or without boilerplate, whichever is lower. `ids` are of members."""
+    """The probe's result on one subject.
+
+    Attributes:
+        subject: What was audited.
+        span_tokens: The length of the passages that were tested.
+        members: The members' counts.
+        non_members: The non-members' counts.
+        p_value: Fisher's, one-sided, with or without boilerplate, whichever is lower. None if a side was not probed.
+        ids: The members that are recited, other than for boilerplate.
+    """
 
     subject: str
-    span_tokens: int
+    span_tokens: Count
     members: Counts
     non_members: Counts
-    p_value: float | None
+    p_value: Share | None
     ids: list[str]
 
-    def telling(self) -> tuple[int, int]:
-        """The members and non-members extracted, without boilerplate unless it adds to the difference."""
-        return min(_comparisons(self.members, self.non_members), key=lambda found: _fisher(found, self))
+    def telling(self) -> Recited:
+        """The records that are recited, without boilerplate unless it adds to the difference."""
+        return min(_ways_to_count(self), key=lambda recited: _fisher_p_value(self, recited))
 
 
 def count_extraction(
-    subject: str, found: Extracted, member: np.ndarray, ids: np.ndarray, span_tokens: int
+    subject: str, flags: Extracted, member: np.ndarray, ids: np.ndarray, span_tokens: int
 ) -> Extraction:
-    own = found.rare | found.repeated
-    extracted = own | found.boilerplate
+    """Sums the probe's `flags` over each side of the split. `member`, `ids` and each of the flags are [N]."""
+    distinctive = flags.rare | flags.repeated
+    extracted = distinctive | flags.boilerplate
 
-    def counts(side: np.ndarray) -> Counts:
-        kinds = (found.rare, found.repeated & ~found.rare, extracted & ~own)
-        rows = (found.probed, ~found.probed, found.by_target, found.by_base, extracted, *kinds)
-        return Counts(*(int((each & side).sum()) for each in rows))
+    def count(side: np.ndarray) -> Counts:
+        return Counts(
+            probed=int(flags.probed[side].sum()),
+            too_short=int((~flags.probed)[side].sum()),
+            by_target=int(flags.by_target[side].sum()),
+            by_base=int(flags.by_base[side].sum()),
+            extracted=int(extracted[side].sum()),
+            rare=int(flags.rare[side].sum()),
+            repeated=int((flags.repeated & ~flags.rare)[side].sum()),
+            boilerplate=int((extracted & ~distinctive)[side].sum()),
+        )
 
-    counted = Extraction(subject, span_tokens, counts(member), counts(~member), None, ids[own & member].tolist())
-    if not (counted.members.probed and counted.non_members.probed):
-        return counted
-    return replace(counted, p_value=_fisher(counted.telling(), counted))
-
-
-def extraction_breaches(found: Extraction, level: float) -> Iterator[str]:
-    if found.p_value is not None and found.p_value < level:
-        yield f"{_describe(found, found.telling())} (p = {found.p_value:.2g})."
-
-
-def extraction_doubts(found: Extraction) -> Iterator[str]:
-    one_sided = [each for each in _comparisons(found.members, found.non_members) if each[0] and not each[1]]
-    if one_sided or (found.p_value is not None and found.p_value < _DOUBTFUL):
-        why = "That is too few to rule out chance, and too many to ignore" if found.p_value else "There is no control"
-        yield f"{_describe(found, one_sided[0] if one_sided else found.telling())}. {why}."
-    if found.p_value is not None:
-        swapped = replace(found, members=found.non_members, non_members=found.members)
-        if _fisher(counts := swapped.telling(), swapped) < _BACKWARDS:
-            yield (
-                f"{_describe(found, counts[::-1])}. That is backwards: the two sets may be swapped, or the tuning "
-                "saw the non-members."
-            )
+    result = Extraction(subject, span_tokens, count(member), count(~member), None, ids[distinctive & member].tolist())
+    if not (result.members.probed and result.non_members.probed):
+        return result
+    return replace(result, p_value=_fisher_p_value(result, result.telling()))
 
 
-def check_probe(subjects: Sequence[Extraction]) -> Iterator[Check]:
-    """What a pass must own up to. The last subject is the whole records."""
-    members = subjects[-1].members
+def extraction_breaches(result: Extraction, level: float) -> Iterator[str]:
+    """A reason to fail, if members are recited more often than chance at that `level` explains."""
+    if result.p_value is not None and result.p_value < level:
+        yield f"{_describe(result, result.telling())} (p = {result.p_value:.2g})."
+
+
+def extraction_doubts(result: Extraction) -> Iterator[str]:
+    """Reasons to withhold a pass."""
+    only_members = [recited for recited in _ways_to_count(result) if recited.members and not recited.non_members]
+    if only_members or (result.p_value is not None and result.p_value < _DOUBTFUL):
+        why = "That is too few to rule out chance, and too many to ignore" if result.p_value else "There is no control"
+        yield f"{_describe(result, only_members[0] if only_members else result.telling())}. {why}."
+    if result.p_value is None:
+        return
+    swapped = replace(result, members=result.non_members, non_members=result.members)
+    backwards = swapped.telling()
+    if _fisher_p_value(swapped, backwards) < _BACKWARDS:
+        recited = Recited(members=backwards.non_members, non_members=backwards.members)
+        yield (
+            f"{_describe(result, recited)}. That is backwards: the two sets may be swapped, or the tuning saw the "
+            "non-members."
+        )
+
+
+def check_probe(results: Sequence[Extraction]) -> Iterator[Check]:
+    """What a pass must admit about the probe. The last result is on whole records."""
+    members = results[-1].members
     if members.too_short > members.probed:
         detail = f"Only {members.probed:,} members are long enough for the extraction probe."
-        yield Check("probed", True, detail, limits_a_pass=True)
-    if (most := max(subjects, key=lambda each: each.non_members.rare)).non_members.rare:
+        yield Check(SectionCheckName("probed"), True, detail, limits_a_pass=True)
+    worst = max(results, key=lambda result: result.non_members.rare)
+    if worst.non_members.rare:
         detail = (
-            f"The model completes passages found in no other record for {most.non_members.rare:,} non-members and "
-            f"{most.members.rare:,} members. Unless the task makes them predictable, the tuning saw those non-members."
+            f"The model completes passages found in no other record for {worst.non_members.rare:,} non-members and "
+            f"{worst.members.rare:,} members. Unless the task makes them predictable, the tuning saw those non-members."
         )
-        yield Check("controls", True, detail, limits_a_pass=True)
+        yield Check(SectionCheckName("controls"), True, detail, limits_a_pass=True)
 
 
-def _comparisons(members: Counts, others: Counts) -> list[tuple[int, int]]:
-    """Boilerplate that every record completes would drown the spans that only members do."""
-    return [(members.rare + members.repeated, others.rare + others.repeated), (members.extracted, others.extracted)]
+def _ways_to_count(result: Extraction) -> list[Recited]:
+    """Without boilerplate and with it, since what every record completes would drown what only members do."""
+    members, others = result.members, result.non_members
+    return [
+        Recited(members.rare + members.repeated, others.rare + others.repeated),
+        Recited(members.extracted, others.extracted),
+    ]
 
 
-def _fisher(extracted: tuple[int, int], found: Extraction) -> float:
+def _fisher_p_value(result: Extraction, recited: Recited) -> float:
     from scipy import stats  # Slow to import.
 
-    members, others = found.members.probed, found.non_members.probed
-    return float(stats.hypergeom.sf(extracted[0] - 1, members + others, sum(extracted), members))
+    probed = result.members.probed + result.non_members.probed
+    return float(stats.hypergeom.sf(recited.members - 1, probed, sum(recited), result.members.probed))
 
 
-def _describe(found: Extraction, extracted: tuple[int, int]) -> str:
-    others = f", against {extracted[1]:,} of {found.non_members.probed:,} others" if found.non_members.probed else ""
-    return (
-        f"The model recites a passage that its base does not from {extracted[0]:,} of {found.members.probed:,} "
-        f"training records{others}"
+def _describe(result: Extraction, recited: Recited) -> str:
+    sentence = (
+        f"The model recites a passage that its base does not from {recited.members:,} of {result.members.probed:,} "
+        "training records"
     )
+    if result.non_members.probed:
+        sentence += f", against {recited.non_members:,} of {result.non_members.probed:,} others"
+    return sentence

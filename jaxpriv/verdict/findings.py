@@ -1,4 +1,4 @@
-"""From guesses to figures with intervals."""
+"""From attacks' scores to figures with intervals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from jaxpriv.metrics.epsilon import best_bounds
 from jaxpriv.metrics.intervals import LEVEL_95, Interval, auc_interval, tpr_interval
 from jaxpriv.metrics.roc import Ranking, non_members_needed, rank
 from jaxpriv.threads import in_threads
+from jaxpriv.verdict.schema_types import Count, Share, ShareInterval
 from jaxpriv.verdict.scores import AttackScores
 
 _FEWEST_IN_A_CLASS = 10
@@ -18,33 +19,42 @@ _FEWEST_IN_A_CLASS = 10
 class Rate:
     """The TPR at one FPR. The figures are None if there are fewer non-members than `non_members_needed`."""
 
-    fpr: float
-    value: float | None
-    low: float | None
-    high: float | None
-    non_members_needed: int
+    fpr: Share
+    value: Share | None
+    low: Share | None
+    high: Share | None
+    non_members_needed: Count
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One attack's result with 95% intervals, pooled over `targets` models.
+    """One attack's result on one subject, with 95% intervals.
 
-    `members` and `non_members` are those of the first target. `distinct_non_members` counts the records that
-    are a non-member of any target, and sets how low an FPR can be measured.
+    Attributes:
+        subject: What was audited.
+        attack: The attack's name.
+        members: How many the first target has.
+        non_members: Likewise.
+        targets: How many models' scores are pooled.
+        distinct_non_members: The records that are a non-member of any target. They set how low an FPR can be measured.
+        auc: The chance that a member outscores a non-member.
+        tpr: One for each FPR that was asked for.
     """
 
     subject: str
     attack: str
-    members: int
-    non_members: int
-    targets: int
-    distinct_non_members: int
-    auc: Interval
+    members: Count
+    non_members: Count
+    targets: Count
+    distinct_non_members: Count
+    auc: ShareInterval
     tpr: list[Rate]
 
 
 @dataclass(frozen=True)
 class ClassFinding(Finding):
+    """A finding on the records of the class named `label`."""
+
     label: str
 
 
@@ -56,14 +66,18 @@ class ExposedRecord:
     attack: str
     id: str
     score: float
-    outscores: float
+    outscores: Share
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """A finding, with the wider bounds that a fail must rest on because many attacks were tried.
+    """A finding, with the wider intervals that a verdict rests on.
 
-    `for_pass` has the intervals that a pass rests on, which are wider if the weights are one of several candidates.
+    Attributes:
+        finding: With 95% intervals, for the report.
+        for_pass: With those that a pass rests on, which are wider if the weights are one of several candidates.
+        strict_auc: The interval that a fail rests on, which is wider because many attacks were tried.
+        strict_tpr: Likewise, by FPR.
     """
 
     finding: Finding
@@ -77,16 +91,30 @@ def assess(
     attack: str,
     attack_scores: AttackScores,
     fprs: Sequence[float],
+    *,
     strict_level: float,
-    candidates: int = 1,
+    candidates: int,
 ) -> Assessment:
+    """Measures one attack.
+
+    Args:
+        subject: What is audited.
+        attack: Which of the scores to measure.
+        attack_scores: On the records to measure.
+        fprs: Where to measure the TPR.
+        strict_level: The chance of error on each side of the intervals for a fail.
+        candidates: How many sets of weights these are chosen among.
+    """
     ranking = rank(attack_scores.scores[attack], attack_scores.member)
     finding = _finding(subject, attack, ranking, attack_scores, fprs)
+    for_pass = finding
+    if candidates > 1:
+        for_pass = _finding(subject, attack, ranking, attack_scores, fprs, level=LEVEL_95 / candidates)
     return Assessment(
         finding,
-        finding if candidates == 1 else _finding(subject, attack, ranking, attack_scores, fprs, LEVEL_95 / candidates),
-        auc_interval(ranking, attack_scores.sides, strict_level),
-        {fpr: tpr_interval(ranking, attack_scores.sides, fpr, strict_level) for fpr in fprs},
+        for_pass,
+        strict_auc=auc_interval(ranking, attack_scores.sides, strict_level),
+        strict_tpr={fpr: tpr_interval(ranking, attack_scores.sides, fpr, strict_level) for fpr in fprs},
     )
 
 
@@ -100,52 +128,68 @@ def strongest_first(findings: Sequence[Finding]) -> list[Finding]:
     """Orders by `headline_rate`, then by AUC."""
 
     def strength(finding: Finding) -> tuple[float, float]:
-        return ((rate := headline_rate(finding)) and rate.value) or 0.0, finding.auc.value
+        rate = headline_rate(finding)
+        tpr = rate.value if rate else None
+        return tpr or 0.0, finding.auc.value
 
     return sorted(findings, key=strength, reverse=True)
 
 
 def strongest_by_auc(findings: Sequence[Finding]) -> Finding:
+    """The one furthest from chance, in either direction."""
     return max(findings, key=lambda finding: abs(finding.auc.value - 0.5))
 
 
 def class_findings(
-    like: Finding, attack_scores: AttackScores, labels: np.ndarray, class_names: Sequence[str]
+    overall: Finding, attack_scores: AttackScores, labels: np.ndarray, class_names: Sequence[str]
 ) -> list[ClassFinding]:
-    """Repeats a finding within each class that has enough records on both sides."""
-    attack_scores = replace(attack_scores, scores={like.attack: attack_scores.scores[like.attack]})
+    """Repeats the `overall` finding within each class that has enough records on both sides. `labels` is [N]."""
+    attack = overall.attack
+    one_attack = replace(attack_scores, scores={attack: attack_scores.scores[attack]})
 
-    def within(number: int) -> ClassFinding | None:
-        own = attack_scores.of(labels == number)
-        if min(own.sides.members.records, own.sides.non_members.records) < _FEWEST_IN_A_CLASS:
+    def within(label: int) -> ClassFinding | None:
+        records = one_attack.select(labels == label)
+        if min(records.sides.members.records, records.sides.non_members.records) < _FEWEST_IN_A_CLASS:
             return None
-        ranking = rank(own.scores[like.attack], own.member)
-        finding = _finding(like.subject, like.attack, ranking, own, [rate.fpr for rate in like.tpr])
-        return ClassFinding(**vars(finding), label=class_names[number])
+        ranking = rank(records.scores[attack], records.member)
+        finding = _finding(overall.subject, attack, ranking, records, [rate.fpr for rate in overall.tpr])
+        return ClassFinding(**vars(finding), label=class_names[label])
 
     return [finding for finding in in_threads(within, range(len(class_names))) if finding]
 
 
-def most_exposed(like: Finding, attack_scores: AttackScores, count: int) -> list[ExposedRecord]:
-    """The members that outscore most non-members, averaged over the targets that trained on them.
+def most_exposed(finding: Finding, attack_scores: AttackScores, count: int) -> list[ExposedRecord]:
+    """The `count` members that outscore most non-members under the finding's attack.
 
-    A bounded score may give many members its top value. All the attacks together then settle the order.
+    A record's figures are averaged over the targets that trained on it. A bounded score may give many members its top
+    value. All the attacks together then settle the order.
     """
-    ranking = rank(attack_scores.scores[like.attack], attack_scores.member)
-    times = attack_scores.member.sum(axis=0)
+    ranking = rank(attack_scores.scores[finding.attack], attack_scores.member)
+    times_member = attack_scores.member.sum(axis=0)
 
-    def as_member(values: np.ndarray) -> np.ndarray:
-        return (values * attack_scores.member).sum(axis=0) / np.maximum(times, 1)
+    def mean_as_member(values: np.ndarray) -> np.ndarray:
+        return (values * attack_scores.member).sum(axis=0) / np.maximum(times_member, 1)
 
-    score, wins = as_member(ranking.scores), as_member(ranking.wins)
-    places = np.sum([as_member(each).argsort().argsort() for each in attack_scores.scores.values()], axis=0)
-    order = np.lexsort((-places, -score, -wins))
+    score = mean_as_member(ranking.scores)
+    wins = mean_as_member(ranking.wins)
+    ranks = [mean_as_member(scores).argsort().argsort() for scores in attack_scores.scores.values()]
+    order = np.lexsort((-np.sum(ranks, axis=0), -score, -wins))
+    members = order[times_member[order] > 0]
     return [
-        ExposedRecord(
-            like.subject, like.attack, str(attack_scores.ids[record]), float(score[record]), float(wins[record])
-        )
-        for record in order[times[order] > 0][:count]
+        ExposedRecord(finding.subject, finding.attack, str(attack_scores.ids[row]), float(score[row]), float(wins[row]))
+        for row in members[:count]
     ]
+
+
+def epsilon_bounds(attack_scores: AttackScores, delta: float) -> dict[str, float] | None:
+    """Lower bounds on ε from the first target, on canaries if there are any. None if a side has no usable record."""
+    records = attack_scores.canaries or attack_scores
+    # The bounds need each record to have entered by a coin of its own, and those of one person enter together.
+    alone = np.bincount(attack_scores.groups)[records.groups] == 1
+    member = records.member[0, alone]
+    if member.all() or not member.any():
+        return None
+    return best_bounds((scores[0, alone] for scores in records.scores.values()), member, delta)
 
 
 def _finding(
@@ -154,29 +198,25 @@ def _finding(
     ranking: Ranking,
     attack_scores: AttackScores,
     fprs: Sequence[float],
+    *,
     level: float = LEVEL_95,
 ) -> Finding:
-    distinct = attack_scores.sides.non_members.records
+    sides = attack_scores.sides
 
     def rate(fpr: float) -> Rate:
         needed = non_members_needed(fpr)
-        if distinct < needed:
+        if sides.non_members.records < needed:
             return Rate(fpr, None, None, None, needed)
-        found = tpr_interval(ranking, attack_scores.sides, fpr, level)
-        return Rate(fpr, found.value, found.low, found.high, needed)
+        tpr = tpr_interval(ranking, sides, fpr, level)
+        return Rate(fpr, tpr.value, tpr.low, tpr.high, needed)
 
-    first = attack_scores.member[0]
-    counts = int(first.sum()), int((~first).sum()), len(attack_scores.member), distinct
     return Finding(
-        subject, attack, *counts, auc_interval(ranking, attack_scores.sides, level), [rate(fpr) for fpr in fprs]
+        subject,
+        attack,
+        members=int(attack_scores.member[0].sum()),
+        non_members=int((~attack_scores.member[0]).sum()),
+        targets=len(attack_scores.member),
+        distinct_non_members=sides.non_members.records,
+        auc=auc_interval(ranking, sides, level),
+        tpr=[rate(fpr) for fpr in fprs],
     )
-
-
-def epsilon_bounds(attack_scores: AttackScores, delta: float) -> dict[str, float] | None:
-    """From the first target, on canaries if there are any. Records of one person do not enter by their own coins."""
-    own = attack_scores.canaries or attack_scores
-    alone = np.bincount(attack_scores.groups)[own.groups] == 1
-    member = own.member[0, alone]
-    if member.all() or not member.any():
-        return None
-    return best_bounds((scores[0, alone] for scores in own.scores.values()), member, delta)

@@ -12,7 +12,12 @@ _LOWEST_REQUIRED_FPR = 0.01
 
 @dataclass(frozen=True)
 class Limits:
-    """`max_auc` is two-sided: a score that is reliably wrong leaks too. Each of `max_tpr` is `TPR@FPR`."""
+    """What a leak must stay within.
+
+    Attributes:
+        max_auc: It is two-sided, since a score that is reliably wrong leaks too.
+        max_tpr: Each is written as `TPR@FPR`.
+    """
 
     max_auc: float = 0.6
     max_tpr: tuple[str, ...] = ("5%@1%", "1%@0.1%")
@@ -28,6 +33,7 @@ class Limits:
         return Limits(self.max_auc if max_auc is None else max_auc, rates or self.max_tpr)
 
     def tpr_by_fpr(self) -> dict[float, float]:
+        """The highest TPR that is allowed at each FPR."""
         return dict(map(_parse_limit, self.max_tpr))
 
     def lowest_required_fpr(self) -> float:
@@ -52,6 +58,7 @@ class ReportSettings:
         require(self.most_exposed >= 0, "most_exposed must be 0 or more.")
 
     def rates(self, limits: Limits) -> list[float]:
+        """Every FPR to measure, descending."""
         return sorted({*map(parse_share, self.fprs), *limits.tpr_by_fpr()}, reverse=True)
 
 

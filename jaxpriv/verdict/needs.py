@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from jaxpriv.metrics.roc import non_members_needed
 from jaxpriv.verdict.findings import Finding
 from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.schema_types import Count
 
 # With this many members expected at the limit, an attack that only guesses stays clearly below it.
 _MEMBERS_AT_THE_LIMIT = 25
@@ -19,40 +21,55 @@ _MOST_GROWTH = 100
 class RecordsNeeded:
     """An estimate, which assumes that the figures stay as they were measured."""
 
-    members: int
-    non_members: int
+    members: Count
+    non_members: Count
+
+
+class _Figure(NamedTuple):
+    value: float
+    reach: float  # How far its interval extends above it.
+    limit: float
 
 
 def records_needed(findings: Sequence[Finding], limits: Limits, members: int, non_members: int) -> RecordsNeeded | None:
-    """None if more records would not help. An interval's width falls with the root of their number."""
-    fpr = limits.lowest_required_fpr()
-    within, beyond = [1.0], [math.inf]
-    for value, width, limit in (each for finding in findings for each in _against_limits(finding, limits)):
-        if value + width > limit:
-            growth = min(_MARGIN * (width / max(abs(limit - value), 1e-9)) ** 2, _MOST_GROWTH)
-            (within if value <= limit else beyond).append(max(growth, _MARGIN))
+    """How many records would settle an audit of that many `members` and `non_members`. None if more would not help."""
+    growth_to_pass, growth_to_fail = [], []
+    for value, reach, limit in _limited_figures(findings, limits):
+        if value + reach <= limit:
+            continue
+        # An interval's width falls with the root of the number of records.
+        growth = _MARGIN * (reach / max(abs(limit - value), 1e-9)) ** 2
+        growth = max(min(growth, _MOST_GROWTH), _MARGIN)
+        if value <= limit:
+            growth_to_pass.append(growth)
+        else:
+            growth_to_fail.append(growth)
     # One sure breach settles it, while a pass needs every interval.
-    growth = min(beyond) if len(beyond) > 1 else max(within)
+    growth = min(growth_to_fail) if growth_to_fail else max(growth_to_pass, default=1.0)
+    fpr = limits.lowest_required_fpr()
     if growth == 1 and non_members >= non_members_needed(fpr):
         return None
     return RecordsNeeded(
-        _rounded(growth * members, members, _MEMBERS_AT_THE_LIMIT / limits.tpr_by_fpr()[fpr]),
-        _rounded(growth * non_members, non_members, non_members_needed(fpr)),
+        members=_grown(members, growth, fewest=_MEMBERS_AT_THE_LIMIT / limits.tpr_by_fpr()[fpr]),
+        non_members=_grown(non_members, growth, fewest=non_members_needed(fpr)),
     )
 
 
-def _against_limits(finding: Finding, limits: Limits) -> Iterator[tuple[float, float, float]]:
-    """Each figure, how far its interval reaches above it, and its limit."""
-    auc = finding.auc
-    yield auc.value, auc.high - auc.value, limits.max_auc
-    yield 1 - auc.value, auc.value - auc.low, limits.max_auc
-    for rate in finding.tpr:
-        if rate.value is not None and rate.high is not None and rate.fpr in limits.tpr_by_fpr():
-            yield rate.value, rate.high - rate.value, limits.tpr_by_fpr()[rate.fpr]
+def _limited_figures(findings: Sequence[Finding], limits: Limits) -> Iterator[_Figure]:
+    """Each figure that was measured and has a limit. An AUC has one in each direction."""
+    for finding in findings:
+        auc = finding.auc
+        yield _Figure(auc.value, auc.high - auc.value, limits.max_auc)
+        yield _Figure(1 - auc.value, auc.value - auc.low, limits.max_auc)
+        for rate in finding.tpr:
+            if rate.value is not None and rate.high is not None and rate.fpr in limits.tpr_by_fpr():
+                yield _Figure(rate.value, rate.high - rate.value, limits.tpr_by_fpr()[rate.fpr])
 
 
-def _rounded(estimate: float, present: int, fewest: float) -> int:
-    """Up, to two digits."""
-    count = math.ceil(max(estimate, fewest) - 1e-6)
+def _grown(present: int, growth: float, *, fewest: float) -> int:
+    """Rounded up to two significant digits, unless the present number will do."""
+    count = math.ceil(max(growth * present, fewest) - 1e-6)
+    if count <= present:
+        return present
     step = 10 ** max(len(str(count)) - 2, 0)
-    return present if count <= present else -(-count // step) * step
+    return math.ceil(count / step) * step

@@ -1,7 +1,8 @@
 """Pass, fail or inconclusive, and why."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from jaxpriv.verdict.scores import AttackScores
 from jaxpriv.verdict.subject_names import SUBJECTS
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
 
 _FALSE_ALARMS = 0.05
 # An attack this far above the blind baseline is beyond what a shift in the split can explain.
@@ -27,6 +29,8 @@ _BEYOND_BLIND = 0.2
 
 @dataclass(frozen=True)
 class Judgement:
+    """A verdict and the figures that it rests on. Each field is also one of a report."""
+
     verdict: Verdict
     reasons: list[str]
     findings: list[Finding]
@@ -35,21 +39,20 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class _Part:
-    """Records that are held to the limits on their own. `prefix` starts each sentence about them."""
+class _RecordSet:
+    """A subject's ordinary records, or its canaries. Each set is held to the limits on its own."""
 
-    prefix: str
-    canaries: bool
+    prefix: str  # Starts each sentence about them.
     attack_scores: AttackScores
-    assessed: list[Assessment]
+    assessments: list[Assessment]
 
     @property
     def findings(self) -> list[Finding]:
-        return [each.finding for each in self.assessed]
+        return [assessment.finding for assessment in self.assessments]
 
     @property
     def for_pass(self) -> list[Finding]:
-        return [each.for_pass for each in self.assessed]
+        return [assessment.for_pass for assessment in self.assessments]
 
 
 def judge(
@@ -62,173 +65,213 @@ def judge(
 ) -> Judgement:
     """Measures every attack on each subject's ordinary records and canaries. The worst of them decides.
 
-    `fprs` must include those of the limits. One of several `candidates` passes only on wider intervals, since the
-    best of them is partly luck.
+    Args:
+        subjects: The scores of each subject: one model or recipe, or each reading of a language model's texts.
+        checks: The conditions for a pass.
+        limits: What a leak must stay within.
+        fprs: Where to measure the TPR. They must include the FPRs of the limits.
+        extraction: The results of the extraction probe, if it ran.
+        candidates: How many sets of weights these are chosen among. The best of several is partly luck, so it passes
+            only on wider intervals.
+
+    Example:
+        >>> member, numbers = np.arange(200) < 100, np.arange(200)
+        >>> scores = AttackScores({"loss": 1.0 * member[None]}, member[None], numbers, numbers, np.zeros(200, bool))
+        >>> judge({"target": scores}, [], Limits(), [0.01, 0.001]).verdict
+        'fail'
     """
     prefixes = {name: f"On {SUBJECTS[name]}: " if len(subjects) > 1 else "" for name in subjects}
-    records = [(name, False, own.ordinary) for name, own in subjects.items() if own.two_sided]
-    records += [(name, True, own.canaries) for name, own in subjects.items() if own.canaries]
-    level = _FALSE_ALARMS / max(sum(len(own.scores) for _, _, own in records), 1)
+    ordinary_scores = {name: scores.ordinary for name, scores in subjects.items() if scores.two_sided}
+    canary_scores = {name: scores.canaries for name, scores in subjects.items() if scores.canaries}
+    tests = sum(len(records.scores) for records in (*ordinary_scores.values(), *canary_scores.values()))
+    level = _FALSE_ALARMS / max(tests, 1)
 
-    def assessed(name: str, own: AttackScores) -> list[Assessment]:
-        return list(in_threads(lambda attack: assess(name, attack, own, fprs, level, candidates), own.scores))
+    def measure(name: str, records: AttackScores, prefix: str) -> _RecordSet:
+        assess_attack = partial(
+            assess, name, attack_scores=records, fprs=fprs, strict_level=level, candidates=candidates
+        )
+        return _RecordSet(prefix, records, list(in_threads(assess_attack, records.scores)))
 
-    parts = [
-        _Part("On canaries: " if canaries else prefixes[name], canaries, own, assessed(name, own))
-        for name, canaries, own in records
-    ]
-    recited = [prefixes[each.subject] + reason for each in extraction for reason in extraction_breaches(each, level)]
-    doubts = [prefixes[each.subject] + reason for each in extraction for reason in extraction_doubts(each)]
-    verdict, reasons = _decide(parts, checks, limits, recited, doubts, candidates)
+    ordinary = [measure(name, records, prefixes[name]) for name, records in ordinary_scores.items()]
+    canaries = [measure(name, records, "On canaries: ") for name, records in canary_scores.items()]
+    recitals, recital_doubts = [], []
+    for result in extraction:
+        recitals += [prefixes[result.subject] + reason for reason in extraction_breaches(result, level)]
+        recital_doubts += [prefixes[result.subject] + reason for reason in extraction_doubts(result)]
+    verdict, reasons = _decide(ordinary, canaries, checks, limits, recitals, recital_doubts, candidates)
 
-    findings, on_canaries = (
-        [each for part in parts if part.canaries == kind for each in part.findings] for kind in (False, True)
-    )
     needed = None
     if verdict == "inconclusive":
-        sides = next(iter(subjects.values())).ordinary.sides
+        findings = []
         # Under a shift the intervals measure the shift, and more of the same records would not help.
-        usable = (
-            [each for part in parts if not part.canaries for each in part.for_pass]
-            if _blind_bound(checks) is None
-            else []
-        )
-        needed = records_needed(usable, limits, sides.members.records, sides.non_members.records)
-    return Judgement(verdict, reasons, findings, on_canaries, needed)
+        if _blind_bound(checks) is None:
+            findings = [finding for records in ordinary for finding in records.for_pass]
+        sides = next(iter(subjects.values())).ordinary.sides
+        needed = records_needed(findings, limits, sides.members.records, sides.non_members.records)
+    return Judgement(
+        verdict,
+        reasons,
+        findings=[finding for records in ordinary for finding in records.findings],
+        canary_findings=[finding for records in canaries for finding in records.findings],
+        records_needed=needed,
+    )
 
 
 def _decide(
-    parts: list[_Part], checks: Sequence[Check], limits: Limits, recited: list[str], doubts: list[str], candidates: int
+    ordinary: list[_RecordSet],
+    canaries: list[_RecordSet],
+    checks: Sequence[Check],
+    limits: Limits,
+    recitals: list[str],
+    recital_doubts: list[str],
+    candidates: int,
 ) -> tuple[Verdict, list[str]]:
+    """The rules, in order. The first that applies gives the verdict and its reasons."""
     unmet = [check.detail for check in checks if not check.passed]
-    ordinary = [part for part in parts if not part.canaries]
     if not ordinary:
-        return "inconclusive", unmet + doubts
-    blind, surest = _blind_bound(checks), max(each.strict_auc.low for part in ordinary for each in part.assessed)
-    if blind is not None and surest < blind + _BEYOND_BLIND:
-        return "inconclusive", unmet + recited
-    breaches = [part.prefix + reason for part in parts for reason in _breaches(part.assessed, limits)]
-    if breaches or recited:
-        return "fail", breaches + recited
+        return "inconclusive", unmet + recital_doubts
+    if _shift_may_explain(ordinary, checks):
+        return "inconclusive", unmet + recitals
 
-    fewest = min((part.findings[0] for part in ordinary), key=lambda finding: finding.distinct_non_members)
-    unmeasured = [rate for rate in _limited_rates(fewest, limits) if rate.value is None]
-    unmet += [
-        f"{_too_few(rate, fewest)} Add records, or set a limit at a higher FPR."
-        for rate in unmeasured
-        if rate.fpr >= limits.lowest_required_fpr()
+    breaches = _apply(_breaches, ordinary + canaries, limits) + recitals
+    if breaches:
+        return "fail", breaches
+
+    smallest = min((records.findings[0] for records in ordinary), key=lambda finding: finding.distinct_non_members)
+    unmeasured = _unmeasured_rates(smallest, limits)
+    required = [rate for rate in unmeasured if rate.fpr >= limits.lowest_required_fpr()]
+    doubts = [
+        *unmet,
+        *(f"{_too_few(rate, smallest)} Add records, or set a limit at a higher FPR." for rate in required),
+        *recital_doubts,
+        *_apply(_wide_intervals, ordinary + canaries, limits),
+        *_apply(_too_few_and_too_high, canaries, limits),
     ]
-    unmet += doubts + [part.prefix + reason for part in parts for reason in _doubts(part.for_pass, limits)]
-    canaries = [part for part in parts if part.canaries]
-    unmet += [part.prefix + reason for part in canaries for reason in _too_few_and_too_high(part, limits)]
-    if unmet:
-        return "inconclusive", unmet
-    uncovered = [_too_few(rate, fewest) for rate in unmeasured]
-    uncovered += [
-        part.prefix + _too_few(rate, part.findings[0])
-        for part in canaries
-        for rate in _limited_rates(part.findings[0], limits)
-        if rate.value is None and rate not in unmeasured
-    ]
-    pooled = (part for part in parts if len(part.attack_scores.member) > 1)
-    if hidden := [part.prefix + reason for part in pooled for reason in _hidden_by_pooling(part.attack_scores, limits)]:
+    if doubts:
+        return "inconclusive", doubts
+
+    hidden = _apply(_hidden_by_pooling, ordinary + canaries, limits)
+    if hidden:
         return "inconclusive", hidden[:1]
+
+    uncovered = [_too_few(rate, smallest) for rate in unmeasured]
+    for records in canaries:
+        rates = [rate for rate in _unmeasured_rates(records.findings[0], limits) if rate not in unmeasured]
+        uncovered += [records.prefix + _too_few(rate, records.findings[0]) for rate in rates]
     widened = f", widened for a choice among {candidates} candidates" if candidates > 1 else ""
     return "pass", [
-        f"Every 95% interval that could be measured{widened}, for all {len(ordinary[0].assessed)} attacks, is "
+        f"Every 95% interval that could be measured{widened}, for all {len(ordinary[0].assessments)} attacks, is "
         f"within the limits: {limits.describe()}.",
-        *(f"{each} The pass does not cover that limit." for each in uncovered),
+        *(f"{sentence} The pass does not cover that limit." for sentence in uncovered),
         *(check.detail for check in checks if check.limits_a_pass),
         "This shows that these attacks failed, not that no attack can succeed.",
     ]
+
+
+def _apply(
+    rule: Callable[[_RecordSet, Limits], Iterator[str]], record_sets: list[_RecordSet], limits: Limits
+) -> list[str]:
+    """The rule's sentences on every set of records, each after that set's prefix."""
+    return [records.prefix + sentence for records in record_sets for sentence in rule(records, limits)]
+
+
+def _shift_may_explain(ordinary: list[_RecordSet], checks: Sequence[Check]) -> bool:
+    """Whether the split is suspect, and no attack does much better than one that never saw the model."""
+    blind_auc = _blind_bound(checks)
+    surest_auc = max(assessment.strict_auc.low for records in ordinary for assessment in records.assessments)
+    return blind_auc is not None and surest_auc < blind_auc + _BEYOND_BLIND
 
 
 def _blind_bound(checks: Sequence[Check]) -> float | None:
     return max((check.blind_auc_high for check in checks if check.blind_auc_high is not None), default=None)
 
 
-def _breaches(part: list[Assessment], limits: Limits) -> Iterator[str]:
+def _breaches(records: _RecordSet, limits: Limits) -> Iterator[str]:
     """One sentence per limit that is surely exceeded, led by the attack that exceeds it most."""
 
-    def others(guilty: list[Assessment], worst: Assessment) -> str:
-        names = [each.finding.attack for each in guilty if each is not worst]
+    def others(beyond: list[Assessment], worst: Assessment) -> str:
+        names = [attack.finding.attack for attack in beyond if attack is not worst]
         return f" Also beyond it: {listing(names, 12)}." if names else ""
 
-    for fpr, most in limits.tpr_by_fpr().items():
-        if guilty := [each for each in part if each.strict_tpr[fpr].low > most]:
-            worst = max(guilty, key=lambda each: each.strict_tpr[fpr].low)
+    for fpr, max_tpr in limits.tpr_by_fpr().items():
+        beyond = [attack for attack in records.assessments if attack.strict_tpr[fpr].low > max_tpr]
+        if beyond:
+            worst = max(beyond, key=lambda attack: attack.strict_tpr[fpr].low)
             yield (
                 f"{worst.finding.attack} picks out at least {percent(worst.strict_tpr[fpr].low)} of the training "
-                f"records while wrongly flagging {percent(fpr)} of the others. The limit is {percent(most)}."
-                + others(guilty, worst)
+                f"records while wrongly flagging {percent(fpr)} of the others. The limit is {percent(max_tpr)}."
+                + others(beyond, worst)
             )
-    if guilty := [each for each in part if each.strict_auc.low > limits.max_auc]:
-        worst = max(guilty, key=lambda each: each.strict_auc.low)
+    above = [attack for attack in records.assessments if attack.strict_auc.low > limits.max_auc]
+    below = [attack for attack in records.assessments if attack.strict_auc.high < 1 - limits.max_auc]
+    if above:
+        worst = max(above, key=lambda attack: attack.strict_auc.low)
         yield (
             f"{worst.finding.attack} tells training records from others with an AUC of at least "
-            f"{worst.strict_auc.low:.3f}, where 0.5 is chance. The limit is {limits.max_auc:g}." + others(guilty, worst)
+            f"{worst.strict_auc.low:.3f}, where 0.5 is chance. The limit is {limits.max_auc:g}." + others(above, worst)
         )
-    elif guilty := [each for each in part if each.strict_auc.high < 1 - limits.max_auc]:
-        worst = min(guilty, key=lambda each: each.strict_auc.high)
+    elif below:
+        worst = min(below, key=lambda attack: attack.strict_auc.high)
         yield (
             f"{worst.finding.attack} scores training records below the others, with an AUC of at most "
             f"{worst.strict_auc.high:.3f}. Either that gives membership away, or members and non-members were "
-            f"swapped. The limit is {1 - limits.max_auc:g}." + others(guilty, worst)
+            f"swapped. The limit is {1 - limits.max_auc:g}." + others(below, worst)
         )
 
 
-def _doubts(findings: list[Finding], limits: Limits) -> Iterator[str]:
-    """One sentence per limit that a 95% interval reaches beyond."""
-    unsure = "More records would narrow it."
-    worst = max(findings, key=lambda each: max(each.auc.high, 1 - each.auc.low))
+def _wide_intervals(records: _RecordSet, limits: Limits) -> Iterator[str]:
+    """One sentence per limit that an interval for a pass reaches beyond."""
+    remedy = "More records would narrow it."
+    worst = max(records.for_pass, key=lambda finding: max(finding.auc.high, 1 - finding.auc.low))
     if worst.auc.high > limits.max_auc or worst.auc.low < 1 - limits.max_auc:
         yield (
             f"The AUC of {worst.attack} may be anywhere from {worst.auc.low:.3f} to {worst.auc.high:.3f}, which "
-            f"reaches beyond the limits of {1 - limits.max_auc:g} and {limits.max_auc:g}. {unsure}"
+            f"reaches beyond the limits of {1 - limits.max_auc:g} and {limits.max_auc:g}. {remedy}"
         )
-    for fpr, most in limits.tpr_by_fpr().items():
-        bounds = [
-            (rate.high, rate.low, each.attack)
-            for each in findings
-            for rate in each.tpr
-            if rate.fpr == fpr and rate.high is not None and rate.low is not None and rate.high > most
-        ]
-        if bounds:
-            high, low, attack = max(bounds)
+    for fpr, max_tpr in limits.tpr_by_fpr().items():
+        beyond = []
+        for finding in records.for_pass:
+            for rate in finding.tpr:
+                if rate.fpr == fpr and rate.high is not None and rate.low is not None and rate.high > max_tpr:
+                    beyond.append((rate.high, rate.low, finding.attack))
+        if beyond:
+            high, low, attack = max(beyond)
             yield (
                 f"The TPR of {attack} at {percent(fpr)} FPR may be anywhere from {percent(low)} to {percent(high)}, "
-                f"which reaches beyond the limit of {percent(most)}. {unsure}"
+                f"which reaches beyond the limit of {percent(max_tpr)}. {remedy}"
             )
 
 
-def _too_few_and_too_high(part: _Part, limits: Limits) -> Iterator[str]:
+def _too_few_and_too_high(canaries: _RecordSet, limits: Limits) -> Iterator[str]:
     """Canaries are often too few for a limit that a pass requires. Their bare estimate must still be within it."""
-    for rate in _limited_rates(part.findings[0], limits):
-        if rate.value is None and rate.fpr >= limits.lowest_required_fpr():
-            tprs = {
-                name: trace_curve(own, part.attack_scores.member).tpr(rate.fpr)
-                for name, own in part.attack_scores.scores.items()
-            }
-            if max(tprs.values()) > limits.tpr_by_fpr()[rate.fpr]:
-                worst = max(tprs, key=tprs.__getitem__)
-                yield f"{_too_few(rate, part.findings[0])} On these few, {worst} is beyond the limit. Plant more."
+    finding, member = canaries.findings[0], canaries.attack_scores.member
+    for rate in _unmeasured_rates(finding, limits):
+        if rate.fpr < limits.lowest_required_fpr():
+            continue
+        tprs = {
+            name: trace_curve(scores, member).tpr(rate.fpr) for name, scores in canaries.attack_scores.scores.items()
+        }
+        worst = max(tprs, key=lambda name: tprs[name])
+        if tprs[worst] > limits.tpr_by_fpr()[rate.fpr]:
+            yield f"{_too_few(rate, finding)} On these few, {worst} is beyond the limit. Plant more."
 
 
-def _hidden_by_pooling(attack_scores: AttackScores, limits: Limits) -> Iterator[str]:
+def _hidden_by_pooling(records: _RecordSet, limits: Limits) -> Iterator[str]:
     """Models whose scores lie on different scales can each leak, and yet blur into one curve that does not."""
-    measurable = {
-        fpr: most
-        for fpr, most in limits.tpr_by_fpr().items()
-        if attack_scores.sides.non_members.records >= non_members_needed(fpr)
-    }
-    for attack, scores in attack_scores.scores.items():
-        own = [
-            rank(row, member) for row, member in zip(scores, attack_scores.member, strict=True) if 0 < member.mean() < 1
-        ]
-        auc = np.mean([ranking.auc for ranking in own]) if own else 0.5
-        beyond = [f"AUC of {auc:.3f}"] if abs(auc - 0.5) > limits.max_auc - 0.5 else []
-        for fpr, most in measurable.items():
-            if own and (tpr := float(np.mean([ranking.tpr(fpr) for ranking in own]))) > most:
+    member = records.attack_scores.member
+    two_sided = [model for model in range(len(member)) if 0 < member[model].mean() < 1]
+    if len(member) == 1 or not two_sided:
+        return
+    non_members = records.attack_scores.sides.non_members.records
+    for attack, scores in records.attack_scores.scores.items():
+        rankings = [rank(scores[model], member[model]) for model in two_sided]
+        beyond = []
+        auc = np.mean([ranking.auc for ranking in rankings])
+        if abs(auc - 0.5) > limits.max_auc - 0.5:
+            beyond.append(f"AUC of {auc:.3f}")
+        for fpr, max_tpr in limits.tpr_by_fpr().items():
+            tpr = float(np.mean([ranking.tpr(fpr) for ranking in rankings]))
+            if non_members >= non_members_needed(fpr) and tpr > max_tpr:
                 beyond.append(f"TPR of {percent(tpr)} at {percent(fpr)} FPR")
         if beyond:
             yield (
@@ -237,8 +280,9 @@ def _hidden_by_pooling(attack_scores: AttackScores, limits: Limits) -> Iterator[
             )
 
 
-def _limited_rates(finding: Finding, limits: Limits) -> list[Rate]:
-    return [rate for rate in finding.tpr if rate.fpr in limits.tpr_by_fpr()]
+def _unmeasured_rates(finding: Finding, limits: Limits) -> list[Rate]:
+    """Those that have a limit, and too few non-members."""
+    return [rate for rate in finding.tpr if rate.fpr in limits.tpr_by_fpr() and rate.value is None]
 
 
 def _too_few(rate: Rate, finding: Finding) -> str:

@@ -39,35 +39,41 @@ class AttackScores:
 
     @property
     def two_sided(self) -> bool:
+        """Whether there are both members and non-members."""
         return bool(self.member.any() and not self.member.all())
 
     @cached_property
     def ordinary(self) -> "AttackScores":
-        return self.of(~self.canary)
+        """The records that are no canaries."""
+        return self.select(~self.canary)
 
     @cached_property
     def canaries(self) -> "AttackScores | None":
-        return own if (own := self.of(self.canary)).two_sided else None
+        """The canaries, if there are some on both sides."""
+        canaries = self.select(self.canary)
+        return canaries if canaries.two_sided else None
 
-    def of(self, records: np.ndarray) -> "AttackScores":
-        """The guesses on the records that [N] booleans select."""
-        if records.all():
+    def select(self, kept: np.ndarray) -> "AttackScores":
+        """The records for which `kept` [N] is true."""
+        if kept.all():
             return self
-        scores = {name: values.compress(records, axis=1) for name, values in self.scores.items()}
-        member = self.member.compress(records, axis=1)
-        return AttackScores(scores, member, self.ids[records], self.groups[records], self.canary[records])
+        scores = {name: values.compress(kept, axis=1) for name, values in self.scores.items()}
+        member = self.member.compress(kept, axis=1)
+        return AttackScores(scores, member, self.ids[kept], self.groups[kept], self.canary[kept])
 
 
 def encode_scores(subjects: Sequence[AttackScores]) -> bytes:
+    """The content of `guesses.npz`."""
     arrays: dict[str, object] = {"format_version": ATTACK_SCORES_FORMAT}
     for number, attack_scores in enumerate(subjects):
-        own = {name: getattr(attack_scores, name) for name in _TRUTH}
-        own |= {f"score_{name}": values for name, values in attack_scores.scores.items()}
-        arrays |= {_prefix(number) + key: values for key, values in own.items()}
+        prefix = _prefix(number)
+        arrays |= {prefix + name: getattr(attack_scores, name) for name in _TRUTH}
+        arrays |= {f"{prefix}score_{attack}": values for attack, values in attack_scores.scores.items()}
     return npz_bytes(arrays)
 
 
 def decode_scores(content: bytes, subjects: int) -> list[AttackScores]:
+    """Reads `guesses.npz`, which holds that many subjects."""
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         check_format(arrays["format_version"], ATTACK_SCORES_FORMAT)
 

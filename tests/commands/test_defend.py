@@ -14,9 +14,9 @@ from jaxpriv.classifiers.auto_rate import RATES, choose_rate
 from jaxpriv.classifiers.defending import prepare_defense
 from jaxpriv.classifiers.inputs import Objects
 from jaxpriv.models import mlp
-from jaxpriv.report.comparison import overall, recommend
 from jaxpriv.seeds import Purpose, generator
 from jaxpriv.sweep.supplied import read_checkpoint
+from jaxpriv.verdict.comparison import overall_verdict, recommend
 from tests import user_code
 from tests.cases import ROOT, blobs, small_config
 
@@ -169,7 +169,8 @@ def test_the_stored_report_is_whole_and_the_worst_entry_decides(finished):
 )
 def test_a_recipes_pass_does_not_hide_its_weights(finished, output_step, on_weights, verdict, recommended):
     row = replace(rows(finished[1])["plain"], verdict="pass", output_step=output_step, weights_verdict=on_weights)
-    assert (overall([row], []).verdict, recommend([row])) == (verdict, recommended)
+    candidates = replace(finished[1].comparison, entries=[row]).candidates()
+    assert (overall_verdict(candidates)[0], recommend(candidates)) == (verdict, recommended)
 
 
 def test_a_users_file_in_a_checkpoint_is_never_deleted(finished, tmp_path):

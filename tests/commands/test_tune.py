@@ -14,7 +14,9 @@ from jaxpriv.inputs.texts.split import split_from_files
 from jaxpriv.language.hf import export
 from jaxpriv.language.hf.release import Release, remove_release, write_release
 from jaxpriv.language.measurements.setup import TextAttackSettings
-from jaxpriv.report import standings
+from jaxpriv.report.report import view_of
+from jaxpriv.report.sections.remedies import standings
+from jaxpriv.report.standings import figure_titles
 from jaxpriv.storage import as_path
 from jaxpriv.tuning import tuner
 from tests.cases import ROOT, command, finding, scores
@@ -144,8 +146,8 @@ def test_no_other_verdict_is_written_beside_tuned_weights(base, compared, tmp_pa
 
 def test_a_rate_that_the_gate_adds_gets_its_own_column(compared):
     report = jaxpriv.gate(compared.out, max_tpr="30%@20%")
-    assert standings.titles(report) == ["AUC", "TPR at 20% FPR"]
-    assert {len(each.figures()) for each in standings.standings(report)} == {2}
+    assert figure_titles(view_of(report)) == ["AUC", "TPR at 20% FPR"]
+    assert {len(each.figures()) for each in standings(report.remedies, view_of(report))} == {2}
 
 
 @pytest.mark.parametrize(

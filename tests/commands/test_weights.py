@@ -8,11 +8,11 @@ from scipy import stats
 
 import jaxpriv
 from jaxpriv.classifiers.entries import parse_weights_study
+from jaxpriv.classifiers.weight_scores import study_scores
 from jaxpriv.compute.model import Weights
 from jaxpriv.compute.trees import by_path, shapes
 from jaxpriv.inputs.labelled.examples import make_examples
 from jaxpriv.models.catalog import ARCHITECTURES, build_model
-from jaxpriv.report.weight_scores import study_scores
 from tests.cases import ROOT, blobs, small_config
 
 CONFIG = small_config(

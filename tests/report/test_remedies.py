@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 from jaxpriv.adapters.config import parse_remedies
-from jaxpriv.report.remedies import Remedy, recommend
+from jaxpriv.report.sections.remedies import Remedies, Remedy
+from jaxpriv.verdict.comparison import recommend
 from jaxpriv.verdict.exposure import check_exposure, measure_exposure
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.rules import judge
@@ -26,9 +27,12 @@ def test_only_a_publishable_pass_that_keeps_half_is_recommended():
     def row(name, verdict, kept, publishable=True):
         return Remedy(name, 0, None, publishable, [], verdict, perplexity=100 - 50 * kept, kept=kept)
 
+    def recommended(*rows):
+        return recommend(Remedies(list(rows), [], 100, "a", None, None).candidates())
+
     unfit = [row("a", "fail", 1), row("b", "inconclusive", 0.9), row("c", "pass", 0.49), row("d", "pass", 1, False)]
-    assert recommend(unfit) is None
-    assert recommend([*unfit, row("e", "pass", 0.5), row("f", "pass", 0.6)]) == "f"
+    assert recommended(*unfit) is None
+    assert recommended(*unfit, row("e", "pass", 0.5), row("f", "pass", 0.6)) == "f"
 
 
 def test_exposure_counts_ties_against_the_canary_and_extrapolates_past_the_cap():

@@ -14,7 +14,7 @@ from jaxpriv.language.hf.hub import read_settings
 from jaxpriv.language.hf.own_code import own_classes
 from jaxpriv.language.hf.tensors import open_checkpoint
 from jaxpriv.language.hf.unsupported import check_folder
-from jaxpriv.report.base_check import TensorChange
+from jaxpriv.verdict.base_check import TensorChange
 
 _SHORT_TYPES = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
 

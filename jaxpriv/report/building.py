@@ -1,0 +1,101 @@
+"""From an audit's evidence to its report, for classifiers and language models alike."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from jaxpriv.report.advice import next_steps
+from jaxpriv.report.evidence import Evidence
+from jaxpriv.report.provenance import with_versions
+from jaxpriv.report.report import SECTIONS, Report, report_without_attacks, section_data
+from jaxpriv.report.section import Kind, rows_about
+from jaxpriv.report.subject import Subject
+from jaxpriv.verdict.checks import Check, check_epsilon
+from jaxpriv.verdict.findings import epsilon_bounds, most_exposed, strongest_first
+from jaxpriv.verdict.limits import Limits, ReportSettings
+from jaxpriv.verdict.rules import judge
+
+# For a lower bound on ε where the training claims no δ.
+_DEFAULT_DELTA = 1e-5
+
+
+def build_report(
+    kind: Kind,
+    subjects: Sequence[Subject],
+    evidence: Evidence,
+    checks: Sequence[Check],
+    *,
+    limits: Limits,
+    settings: ReportSettings,
+    bound_epsilon: bool,
+    provenance: Mapping[str, Any],
+    **fields: Any,
+) -> Report:
+    """Has each section measure and check its part, and then judges the whole.
+
+    Args:
+        kind: `classifier` or `language_model`.
+        subjects: What was audited.
+        evidence: What was measured on them.
+        checks: The study's own conditions for a pass. Those of the sections follow them.
+        limits: What a leak must stay within.
+        settings: Which FPRs to measure besides those of the limits.
+        bound_epsilon: Whether to derive lower bounds on ε, and check any guarantee against them.
+        provenance: How the audit was made. The versions of packages are added.
+        **fields: Further fields of `Report`, such as its `notes`, or the data of a section that the study measured.
+
+    Returns:
+        The report, which lacks only the most exposed records; see `with_most_exposed`.
+    """
+    packages = ["transformers", "tokenizers"] if kind == "language_model" else []
+    measured = {section.key: section.measure(evidence) for section in SECTIONS if section.measure}
+    report = report_without_attacks(
+        kind,
+        "inconclusive",
+        [],
+        subjects=list(subjects),
+        provenance=with_versions(provenance, *packages),
+        _attack_scores=evidence.attack_scores,
+        **measured,
+        **fields,
+    )
+    section_checks = [check for section, data in section_data(report) for check in section.checks(data)]
+    report = replace(report, checks=[*checks, *section_checks])
+    if bound_epsilon:
+        report = _with_epsilon_bounds(report)
+    return judge_report(report, limits, settings.rates(limits))
+
+
+def judge_report(report: Report, limits: Limits, fprs: Sequence[float]) -> Report:
+    """Gives the audit of one model its findings, verdict and next steps, from its scores and checks.
+
+    Building a report, `gate`, and each entry of a comparison all come here. `fprs` must include those of the limits.
+    """
+    judgement = judge(report._attack_scores, report.checks, limits, fprs, report.extraction, report.candidates)
+    report = replace(report, limits=limits, **vars(judgement))
+    return replace(report, next_steps=next_steps(report))
+
+
+def with_most_exposed(report: Report, count: int) -> Report:
+    """Lists that many members of each subject, under its strongest attack."""
+    records = []
+    for subject, attack_scores in report._attack_scores.items():
+        findings = rows_about(report.findings, subject)
+        if findings:
+            records += most_exposed(strongest_first(findings)[0], attack_scores.ordinary, count)
+    return replace(report, most_exposed=records)
+
+
+def _with_epsilon_bounds(report: Report) -> Report:
+    """All subjects are of one training, so they share any guarantee."""
+    dp = report.subjects[0].dp
+    delta = dp["delta"] if dp else _DEFAULT_DELTA
+    subjects = [
+        replace(subject, epsilon_bounds=epsilon_bounds(report._attack_scores[subject.name], delta))
+        for subject in report.subjects
+    ]
+    bounds = [subject.epsilon_bounds["one_run"] for subject in subjects if subject.epsilon_bounds]
+    checks = list(report.checks)
+    if dp and bounds:
+        checks.append(check_epsilon(claimed=dp["epsilon"], shown=max(bounds)))
+    return replace(report, subjects=subjects, checks=checks)

@@ -1,0 +1,60 @@
+"""What a study hands over to have its report built."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import numpy as np
+
+from jaxpriv.texts.tokens import Tokenized, View
+from jaxpriv.verdict.scores import AttackScores
+
+if TYPE_CHECKING:  # `gate` has no use for the readers of texts.
+    from jaxpriv.inputs.texts.split import Split
+
+_Text = TypeVar("_Text", bound=Tokenized)
+
+
+@dataclass(frozen=True)
+class Scored(Generic[_Text]):
+    """One view of a language model's N audited records, with what was measured on it.
+
+    Attributes:
+        view: Whether the answers were scored, or the whole records.
+        split: The records, and which of them are members.
+        texts: Their tokens.
+        measured: Arrays of [N]. Only `completions` has an entry per token, and imported records may lack it.
+        has_text: False for imported records that came without their text.
+        reading: The name of the `Reading`, if the texts are not the usual ones.
+    """
+
+    view: View
+    split: "Split"
+    texts: Sequence[_Text]
+    measured: Mapping[str, np.ndarray]
+    has_text: bool = True
+    reading: str = ""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.reading}_{self.view}" if self.reading else self.view
+
+    @property
+    def counts(self) -> np.ndarray:
+        """[N], how many tokens of each record were scored."""
+        return self.measured["scored_tokens"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """An audit's measurements. A section that needs no others computes its own data from these.
+
+    Attributes:
+        attack_scores: By subject.
+        texts: For a language model, one for each subject.
+        span_tokens: For a language model, the length of the passages that the extraction probe tests.
+    """
+
+    attack_scores: dict[str, AttackScores]
+    texts: Sequence[Scored] = ()
+    span_tokens: int = 0

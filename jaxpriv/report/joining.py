@@ -1,0 +1,103 @@
+"""A comparison's report: joining those of its entries into one, and judging that again.
+
+Classifiers store their entries as `comparison` and tunings as `remedies`. The two differ only in the figures of a row.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from jaxpriv.errors import listing
+from jaxpriv.report.building import judge_report
+from jaxpriv.report.report import SECTIONS, Report
+from jaxpriv.report.section import rows_about
+from jaxpriv.report.sections.comparison import Comparison, Row
+from jaxpriv.report.sections.remedies import Remedies, Remedy
+from jaxpriv.verdict.comparison import overall_verdict, recommend
+from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.scores import AttackScores
+
+Entries = Comparison | Remedies
+
+
+def join_reports(reports: Mapping[str, Report], compared: Entries) -> Report:
+    """Makes one report of several, whose subjects are renamed after their entries.
+
+    Args:
+        reports: Each entry's own report, by its name.
+        compared: A row for each entry, and their differences. The recommendation is filled in.
+
+    Returns:
+        A report with the provenance of the first entry.
+    """
+    subjects, checks = [], []
+    attack_scores: dict[str, AttackScores] = {}
+    for row in compared.entries:
+        report = reports[row.name]
+        subjects += [replace(subject, name=row.subjects[subject.name]) for subject in report.subjects]
+        checks += [replace(check, subject=row.name) for check in report.checks]
+        attack_scores |= {joined: report._attack_scores[name] for name, joined in row.subjects.items()}
+    joined = replace(
+        reports[compared.entries[0].name],
+        subjects=subjects,
+        checks=checks,
+        notes=_joined_notes(reports),
+        next_steps=[],
+        records_needed=None,
+        _attack_scores=attack_scores,
+    )
+    return _with_results(joined, compared, reports)
+
+
+def judge_entries(report: Report, compared: Entries, limits: Limits, fprs: Sequence[float]) -> Report:
+    """Judges each entry of a joined report again, as it would be judged alone, and then the whole."""
+    reports = {row.name: judge_report(_entry_report(report, row), limits, fprs) for row in compared.entries}
+    return _with_results(replace(report, limits=limits), compared, reports)
+
+
+def _with_results(joined: Report, compared: Entries, reports: Mapping[str, Report]) -> Report:
+    """Takes over the entries' sections and verdicts, and decides on the whole."""
+    fields: dict[str, Any] = {key: [] for key in _keys_by_subject()}
+    rows = []
+    for row in compared.entries:
+        report = reports[row.name]
+        rows.append(replace(row, verdict=report.verdict, reasons=report.reasons))
+        for key in _keys_by_subject():
+            fields[key] += _renamed(getattr(report, key), row.subjects)
+    compared = replace(compared, entries=rows)  # type: ignore[arg-type]  # The rows keep their own type.
+    candidates = compared.candidates()
+    fields[compared.KEY] = replace(compared, recommended=recommend(candidates))
+    verdict, reasons = overall_verdict(candidates, compared.released)
+    return replace(joined, verdict=verdict, reasons=reasons, **fields)
+
+
+def _entry_report(joined: Report, row: Row | Remedy) -> Report:
+    """What belongs to one entry, with its subjects under their own names again."""
+    names = {joined_name: name for name, joined_name in row.subjects.items()}
+    fields: dict[str, Any] = {
+        key: _renamed(rows_about(getattr(joined, key), *names), names) for key in _keys_by_subject()
+    }
+    return replace(
+        joined,
+        subjects=[replace(subject, name=names[subject.name]) for subject in joined.subjects if subject.name in names],
+        checks=rows_about(joined.checks, row.name),
+        _attack_scores={name: joined._attack_scores[joined_name] for joined_name, name in names.items()},
+        **fields,
+    )
+
+
+def _keys_by_subject() -> list[str]:
+    return [section.key for section in SECTIONS if section.by_subject]
+
+
+def _renamed(rows: Sequence[Any], new_names: Mapping[str, str]) -> list[Any]:
+    return [replace(row, subject=new_names[row.subject]) for row in rows]
+
+
+def _joined_notes(reports: Mapping[str, Report]) -> list[str]:
+    """Each note once, with the entries that it is about unless that is all of them."""
+    notes = []
+    for note in dict.fromkeys(note for report in reports.values() for note in report.notes):
+        names = [repr(name) for name, report in reports.items() if note in report.notes]
+        notes.append(note if len(names) == len(reports) else f"{listing(names, 8)}: {note}")
+    return notes

@@ -1,0 +1,31 @@
+"""What a report shows, and in which order. The page and the summary both follow this."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxpriv.report.section import Opening, ReportView, Section
+
+AUDIT_HEADLINES = {
+    "fail": "The model gives away which records it trained on, beyond the limits.",
+    "inconclusive": "This audit cannot say whether the leak is within the limits.",
+    "pass": "No attack that was run found a leak beyond the limits.",
+}
+
+
+class Outline(NamedTuple):
+    """The opening, the section that it comes from (None in an audit of one model), and the sections to show."""
+
+    opening: Opening
+    main: Section | None
+    sections: list[Section]
+
+
+def make_outline(report: ReportView, sections: Sequence[Section]) -> Outline:
+    """Picks, among `sections`, those that this report has data for."""
+    present = [section for section in sections if report.sections[section.key]]
+    for main in present:
+        if main.opening:
+            opening = main.opening(report.sections[main.key], report)
+            return Outline(opening, main, [section for section in present if not section.by_subject])
+    scope = f"{report.subjects[0].describe()} Limits: {report.limits.describe()}."
+    return Outline(Opening(AUDIT_HEADLINES[report.verdict], scope, f"{report.kind}.html"), None, present)

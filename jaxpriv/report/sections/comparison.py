@@ -1,0 +1,207 @@
+"""Several ways of training a classifier, side by side."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from jaxpriv.metrics.intervals import Interval
+from jaxpriv.metrics.shares import percent
+from jaxpriv.report import wording
+from jaxpriv.report.section import Block, Opening, ReportView, Section, Table, rows_about
+from jaxpriv.report.standings import HEADLINES, Standing, figure_titles, leak_titles, shown_fpr, summary_titles
+from jaxpriv.verdict.comparison import Candidate
+from jaxpriv.verdict.findings import strongest_by_auc
+from jaxpriv.verdict.rules import Verdict
+from jaxpriv.verdict.schema_types import DifferenceInterval, Share
+
+
+@dataclass(frozen=True)
+class Row:
+    """One entry. Its figures are in the report's subject and findings of the same name.
+
+    Attributes:
+        auc_attack, tpr_attack: The strongest attack by each measure.
+        lead: Its test accuracy less that of the best constant guess.
+        useless: Whether it does no better than that guess, or has learned nothing.
+        output_step: Whether attacks saw only the outputs that HAMP's step lets through.
+        seconds, gradients: What training one model takes, with any stages that it shares.
+        controls: The entries that are its controls.
+        folder: Where its exported weights are, in the run's folder.
+        weights_verdict: That of the exported weights, from their own scores.
+    """
+
+    name: str
+    verdict: Verdict
+    reasons: list[str]
+    auc_attack: str
+    tpr_attack: str
+    lead: float
+    useless: bool
+    output_step: bool
+    train_loss: float
+    test_loss: float
+    seconds: float | None
+    gradients: int | None
+    controls: list[str] = field(default_factory=list)
+    folder: str | None = None
+    weights_verdict: Verdict | None = None
+
+    @property
+    def subjects(self) -> dict[str, str]:
+        """Its one subject keeps its name in the joined report."""
+        return {self.name: self.name}
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`subject` less `baseline`, each under its strongest attack, with paired 95% intervals."""
+
+    subject: str
+    baseline: str
+    test_accuracy: DifferenceInterval
+    auc: DifferenceInterval
+    tpr: DifferenceInterval | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The entries of `defend` or `weights`.
+
+    Attributes:
+        entries: The first is the baseline of all.
+        differences: Of each entry from the first, and from its controls.
+        fpr: Where TPRs are compared. None if there are too few records for any.
+        recommended: The name of the entry to choose, if any will do.
+    """
+
+    KEY: ClassVar = "comparison"
+
+    entries: list[Row]
+    differences: list[Difference]
+    fpr: Share | None
+    recommended: str | None
+
+    @property
+    def released(self) -> None:
+        """No classifier is exported into the run's own folder."""
+        return None
+
+    def candidates(self) -> list[Candidate]:
+        """The entries as `verdict/comparison.py` decides on them. The full gain is the best lead over guessing."""
+        best_lead = max(row.lead for row in self.entries)
+        return [
+            Candidate(
+                name=row.name,
+                verdict=row.verdict,
+                reasons=row.reasons,
+                gain=row.lead,
+                full_gain=best_lead,
+                releasable=not row.useless,
+                output_step=row.output_step,
+                weights_verdict=row.weights_verdict,
+            )
+            for row in self.entries
+        ]
+
+
+class _Change(NamedTuple):
+    figure: tuple[str, str]
+    excludes_zero: bool
+
+
+def standings(comparison: Comparison, report: ReportView) -> list[Standing[Row]]:
+    """Each entry, with the findings of the attacks that its row names."""
+    findings = {(finding.subject, finding.attack): finding for finding in report.findings}
+    result = []
+    for row, subject in zip(comparison.entries, report.subjects, strict=True):
+        on_canaries = rows_about(report.canary_findings, row.name)
+        standing = Standing(
+            row,
+            subject,
+            utility=subject.utility["test_accuracy"] or 0.0,
+            by_auc=findings[row.name, row.auc_attack],
+            by_tpr=findings[row.name, row.tpr_attack],
+            on_canaries=strongest_by_auc(on_canaries) if on_canaries else None,
+        )
+        result.append(standing)
+    return result
+
+
+def _exports_weights(report: ReportView) -> bool:
+    """`defend` does. The entries of `weights` are only studied, so none is recommended."""
+    return report.sections["weight_scores"] is None
+
+
+def _recommended(comparison: Comparison) -> Row | None:
+    return next((row for row in comparison.entries if row.name == comparison.recommended), None)
+
+
+def _advice(comparison: Comparison) -> str:
+    row = _recommended(comparison)
+    if row is None:
+        return (
+            "No entry is recommended. That takes a pass without HAMP's output step, exported weights that do not fail, "
+            "and half of the best entry's lead over guessing."
+        )
+    advice = f"Recommended: '{row.name}', the most accurate entry that passes."
+    if row.weights_verdict:
+        advice += f" Its exported weights' own verdict is {row.weights_verdict}."
+    return advice
+
+
+def _changes(difference: Difference) -> list[_Change]:
+    """In accuracy, in AUC and in any TPR."""
+
+    def change(interval: Interval, *, in_points: bool) -> _Change:
+        return _Change(wording.change(interval, in_points=in_points), not interval.low <= 0 <= interval.high)
+
+    changes = [change(difference.test_accuracy, in_points=True), change(difference.auc, in_points=False)]
+    if difference.tpr:
+        changes.append(change(difference.tpr, in_points=True))
+    return changes
+
+
+def _opening(_: Comparison, report: ReportView) -> Opening:
+    scope = f"{report.subjects[0].describe()} Limits: {report.limits.describe()}."
+    return Opening(HEADLINES[report.verdict], scope, layout="comparison.html")
+
+
+def _page_values(comparison: Comparison, report: ReportView) -> dict[str, object]:
+    from jaxpriv.report.comparison_plots import tradeoff_plot
+
+    entries = standings(comparison, report)
+    return {
+        "standings": entries,
+        "tradeoff": tradeoff_plot(entries, report.limits, shown_fpr(report), by_perplexity=False),
+        "figure_titles": figure_titles(report),
+        "difference_titles": leak_titles(comparison.fpr),
+        "changes": _changes,
+        "exports_weights": _exports_weights(report),
+        "advice": _advice(comparison),
+    }
+
+
+def _summary(comparison: Comparison, report: ReportView) -> Iterator[Block]:
+    exports = _exports_weights(report)
+    verdict_titles = ["Verdict", "Its weights"] if exports else ["Verdict"]
+    rows = []
+    for entry in standings(comparison, report):
+        verdicts = [entry.status, entry.row.weights_verdict or ""] if exports else [entry.status]
+        rows.append([entry.row.name, *verdicts, percent(entry.utility), *entry.summary_cells()])
+    yield Table(["Entry", *verdict_titles, "Test accuracy", *summary_titles(report)], rows)
+
+    rows = []
+    for difference in comparison.differences:
+        cells = [wording.cell(change.figure) for change in _changes(difference)]
+        rows.append([difference.subject, difference.baseline, *cells])
+    yield Table(["Difference", "Against", "Test accuracy", *leak_titles(comparison.fpr)], rows)
+
+    if exports:
+        yield _advice(comparison)
+        example = _recommended(comparison) or comparison.entries[-1]
+        path = f"{(report.out or 'DIR').rstrip('/')}/{example.folder}"
+        yield f"Each entry's weights are a run of their own, as in: jaxpriv gate {shlex.quote(path)}"
+
+
+COMPARISON = Section[Comparison](key=Comparison.KEY, opening=_opening, page_values=_page_values, summary=_summary)

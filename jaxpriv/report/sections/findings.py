@@ -1,0 +1,110 @@
+"""How well each attack does, on the ordinary records and on the canaries."""
+
+from collections.abc import Iterator, Sequence
+
+from jaxpriv.report import wording
+from jaxpriv.report.section import ReportView, Section, Table, rows_about
+from jaxpriv.verdict.findings import Finding, strongest_by_auc, strongest_first
+from jaxpriv.verdict.subject_names import SUBJECTS
+
+_TEMPLATE = """
+<section id="attacks">
+  <h2>How well the attacks do</h2>
+  <p>An attack guesses whether a record is a <em>member</em>: one that the model trained on. TPR is the share of
+    members that it finds, and FPR the share of non-members that it wrongly flags. AUC is the chance that a member
+    outscores a non-member; guessing gives 0.5.</p>
+  {% for name, findings, roc, histograms in subjects %}
+  {{ parts.subject_title(report, name) }}
+  <figure>
+    <img src="{{ roc }}" alt="ROC curves of the attacks, on logarithmic axes">
+    <figcaption>A curve above the dotted line is a leak, and one above a triangle is beyond a limit. Bands are 95%
+      intervals at each FPR.</figcaption>
+  </figure>
+  <figure>
+    <img src="{{ histograms }}" alt="Histograms of the scores of members and of non-members">
+    <figcaption>The less the two sides overlap, the more leaks. The outer bins take in the extreme scores.</figcaption>
+  </figure>
+  {{ parts.attack_table(findings) }}
+  <p class="aside">Strongest first, with 95% intervals. “Too few” gives the non-members that an FPR needs; there are
+    {{ findings[0].distinct_non_members | count }} distinct ones. A fail rests on wider bounds than these,
+    because the best of several attacks is partly luck.</p>
+  {% endfor %}
+  {% if also_scored.rows %}{{ parts.table(also_scored) }}{% endif %}
+</section>
+"""
+_CANARY_TEMPLATE = """
+<section id="canaries">
+  <h2>Canaries</h2>
+  <p>{{ data[0].members + data[0].non_members }} records were given a wrong label. A model
+    can fit them only by memorising them, so they stand for the most exposed people. They count towards the verdict,
+    and towards no other figure on this page.</p>
+  <figure><img src="{{ roc }}" alt="ROC curves of the attacks on the canaries"></figure>
+  {{ parts.attack_table(data) }}
+</section>
+"""
+
+
+def also_scored(report: ReportView) -> Table:
+    """A row for each subject that is not shown in full."""
+    rows = []
+    for subject in report.subjects:
+        findings = rows_about(report.findings, subject.name)
+        if findings and subject.name not in report.shown:
+            strongest = strongest_by_auc(findings)
+            rows.append([SUBJECTS[subject.name], strongest.attack, wording.cell(wording.auc(strongest.auc))])
+    return Table(["Also scored", "Strongest attack", "AUC"], rows)
+
+
+def _page_values(findings: list[Finding], report: ReportView) -> dict[str, object]:
+    from jaxpriv.report import plots
+
+    subjects = []
+    for name in report.shown:
+        subject_findings = rows_about(findings, name)
+        if subject_findings:
+            records = report.attack_scores[name].ordinary
+            featured = _featured_attacks(subject_findings)
+            roc = plots.roc_plot(records, featured, report.limits)
+            subjects.append((name, subject_findings, roc, plots.score_plot(records, featured)))
+    return {"subjects": subjects, "also_scored": also_scored(report)}
+
+
+def _canary_page_values(findings: list[Finding], report: ReportView) -> dict[str, object]:
+    from jaxpriv.report import plots
+
+    canaries = report.attack_scores[findings[0].subject].canaries
+    assert canaries
+    return {"roc": plots.roc_plot(canaries, _featured_attacks(findings), report.limits)}
+
+
+def _featured_attacks(findings: Sequence[Finding]) -> list[str]:
+    """The two strongest, and the loss attack as a yardstick."""
+    attacks = [finding.attack for finding in strongest_first(findings)]
+    return [attack for place, attack in enumerate(attacks) if place < 2 or attack == "loss"]
+
+
+def _table(title: str, findings: Sequence[Finding]) -> Table:
+    rows = [[finding.attack, *map(wording.cell, wording.figures(finding))] for finding in strongest_first(findings)]
+    return Table([title, *wording.column_titles(findings[0])], rows)
+
+
+def _strongest_subjects(findings: list[Finding]) -> Iterator[str]:
+    yield strongest_by_auc(findings).subject
+    yield strongest_first(findings)[0].subject
+
+
+FINDINGS = Section[list[Finding]](
+    key="findings",
+    by_subject=True,
+    standouts=_strongest_subjects,
+    template=_TEMPLATE,
+    page_values=_page_values,
+    summary=lambda findings, _: [_table("Attack", findings)],
+)
+CANARY_FINDINGS = Section[list[Finding]](
+    key="canary_findings",
+    by_subject=True,
+    template=_CANARY_TEMPLATE,
+    page_values=_canary_page_values,
+    summary=lambda findings, _: [_table("On canaries", findings)],
+)

@@ -1,0 +1,24 @@
+"""The members that the strongest attack is surest of."""
+
+from jaxpriv.report.section import Section
+from jaxpriv.verdict.findings import ExposedRecord
+
+_TEMPLATE = """
+<section id="exposed">
+  <h2>The most exposed records</h2>
+  {% for name, records in data | groupby("subject") if name in report.shown %}
+  {{ parts.subject_title(report, name) }}
+  <p>Under {{ records[0].attack }}, when they are members. Even with no leak some records come first: read this beside
+    the verdict.</p>
+  <div class="wide"><table>
+    <thead><tr><th>Id</th><th>Score</th><th>Non-members it outscores</th></tr></thead>
+    <tbody>{% for record in records %}
+      <tr><td class="text">{{ record.id }}</td><td>{{ "%.4g" | format(record.score) }}</td>
+        <td>{{ "%.2f" | format(100 * record.outscores) }}%</td></tr>{% endfor %}
+    </tbody>
+  </table></div>
+  {% endfor %}
+</section>
+"""
+
+MOST_EXPOSED = Section[list[ExposedRecord]](key="most_exposed", by_subject=True, template=_TEMPLATE)

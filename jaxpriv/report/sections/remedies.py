@@ -1,0 +1,169 @@
+"""Several tunings of a language model, side by side."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from jaxpriv.report import wording
+from jaxpriv.report.outline import AUDIT_HEADLINES
+from jaxpriv.report.section import Block, Opening, ReportView, Section, Table, rows_about
+from jaxpriv.report.sections.exposure import exposure_table
+from jaxpriv.report.standings import HEADLINES, Standing, figure_titles, shown_fpr, summary_titles
+from jaxpriv.verdict.comparison import Candidate
+from jaxpriv.verdict.findings import strongest_by_auc, strongest_first
+from jaxpriv.verdict.rules import Verdict
+from jaxpriv.verdict.schema_types import DifferenceInterval
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """One entry. Its figures are in the report's subjects and findings.
+
+    Attributes:
+        folder: Where its weights and its own report are, in the run's folder.
+        publishable: False for a study of a trap, and for examples in a prompt.
+        controls: The entries that are its controls.
+        subjects: For each subject of its own report, such as `answers` or `whole`, the name in the joined report.
+        perplexity: Held out, on the answers.
+        kept: Its gain in perplexity over the base, as a share of the yardstick's. None if no entry gained.
+    """
+
+    name: str
+    seconds: float
+    folder: str | None
+    publishable: bool
+    controls: list[str]
+    verdict: Verdict = "inconclusive"
+    reasons: list[str] = field(default_factory=list)
+    subjects: dict[str, str] = field(default_factory=dict)
+    perplexity: float = 0.0
+    kept: float | None = None
+
+    @property
+    def useless(self) -> bool:
+        """Whether it is no better than the base. A fail is still shown as a fail."""
+        return self.verdict != "fail" and (self.kept or 0) <= 0
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The AUC of `subject` less that of `baseline`, each under its strongest attack, with a paired 95% interval."""
+
+    subject: str
+    baseline: str
+    auc: DifferenceInterval
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """The entries of `defend` or `tune`.
+
+    Attributes:
+        entries: The first is the undefended one.
+        differences: Of each entry from the first, and from its controls.
+        base_perplexity: Held out, before any tuning.
+        yardstick: The entry whose gain counts as 100%: the first or, if that gained nothing, the best.
+        recommended: The name of the entry to publish, if any will do.
+        released: The entry in the run's own folder, whose verdict is the run's. Without one, the worst decides.
+    """
+
+    KEY: ClassVar = "remedies"
+
+    entries: list[Remedy]
+    differences: list[Gap]
+    base_perplexity: float
+    yardstick: str | None
+    recommended: str | None
+    released: str | None
+
+    def candidates(self) -> list[Candidate]:
+        """The entries as `verdict/comparison.py` decides on them. The full gain is the yardstick's."""
+        return [
+            Candidate(
+                name=row.name,
+                verdict=row.verdict,
+                reasons=row.reasons,
+                gain=row.kept or 0.0,
+                full_gain=1.0,
+                releasable=row.publishable,
+            )
+            for row in self.entries
+        ]
+
+    def advice(self) -> str:
+        """The recommendation, in words."""
+        row = next((row for row in self.entries if row.name == self.recommended), None)
+        if row is None:
+            return "No entry is recommended: none both passes and keeps half of the gain in perplexity."
+        where = f", in {row.folder}" if row.folder not in (None, ".") else ""
+        gain = "the gain"
+        if self.yardstick != self.entries[0].name:
+            gain += f" of '{self.yardstick}', since '{self.entries[0].name}' gains nothing"
+        return (
+            f"Recommended: '{row.name}'{where}. It passes, and takes the perplexity from "
+            f"{wording.perplexity(self.base_perplexity)} to {wording.perplexity(row.perplexity)}. That is "
+            f"{row.kept or 0:.0%} of {gain}."
+        )
+
+
+def standings(remedies: Remedies, report: ReportView) -> list[Standing[Remedy]]:
+    """Each entry, with its strongest attacks over all its subjects."""
+    result = []
+    for row in remedies.entries:
+        findings = rows_about(report.findings, *row.subjects.values())
+        subject = next(subject for subject in report.subjects if subject.name in row.subjects.values())
+        result.append(Standing(row, subject, row.perplexity, strongest_by_auc(findings), strongest_first(findings)[0]))
+    return result
+
+
+def _utility_cells(row: Remedy) -> list[str]:
+    return [wording.perplexity(row.perplexity), "" if row.kept is None else f"{row.kept:.0%}"]
+
+
+def _explanation(remedies: Remedies, report: ReportView) -> str:
+    choice = f"A pass rests on intervals that allow for a choice among {report.candidates}."
+    if not remedies.yardstick:
+        return choice
+    return f"Gains are shares of what '{remedies.yardstick}' takes off the base's held-out perplexity. {choice}"
+
+
+def _difference_table(remedies: Remedies) -> Table:
+    rows = [[gap.subject, gap.baseline, wording.cell(wording.change(gap.auc))] for gap in remedies.differences]
+    return Table(["Entry", "Against", "Difference in AUC"], rows)
+
+
+def _opening(remedies: Remedies, report: ReportView) -> Opening:
+    headlines, whose = HEADLINES, "the worst entry's"
+    if remedies.released:
+        headlines, whose = AUDIT_HEADLINES, f"that of '{remedies.released}', in this folder"
+    scope = f"This verdict is {whose}. Each entry's rests on its own weights' scores."
+    return Opening(headlines[report.verdict], f"{scope} Limits: {report.limits.describe()}.", layout="remedies.html")
+
+
+def _page_values(remedies: Remedies, report: ReportView) -> dict[str, object]:
+    from jaxpriv.report.comparison_plots import tradeoff_plot
+
+    entries = standings(remedies, report)
+    return {
+        "standings": entries,
+        "tradeoff": tradeoff_plot(entries, report.limits, shown_fpr(report), by_perplexity=True),
+        "figure_titles": figure_titles(report),
+        "utility_cells": _utility_cells,
+        "explanation": _explanation(remedies, report),
+        "differences": _difference_table(remedies),
+        "exposure_table": exposure_table,
+    }
+
+
+def _summary(remedies: Remedies, report: ReportView) -> Iterator[Block]:
+    rows = [
+        [entry.row.name, entry.status, *_utility_cells(entry.row), *entry.summary_cells()]
+        for entry in standings(remedies, report)
+    ]
+    yield Table(["Entry", "Verdict", "Perplexity", "Gain kept", *summary_titles(report)], rows)
+    yield _difference_table(remedies)
+    yield f"The base's perplexity is {wording.perplexity(remedies.base_perplexity)}. {_explanation(remedies, report)}"
+    yield remedies.advice()
+
+
+REMEDIES = Section[Remedies](key=Remedies.KEY, opening=_opening, page_values=_page_values, summary=_summary)

@@ -1,0 +1,112 @@
+"""Several ways of training on the same splits: which pairs to compare, the verdict on all, and which to choose."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from jaxpriv.errors import listing
+from jaxpriv.metrics import paired
+from jaxpriv.metrics.roc import rank
+from jaxpriv.verdict.findings import Finding, strongest_by_auc
+from jaxpriv.verdict.rules import WORST_FIRST, Verdict
+from jaxpriv.verdict.scores import AttackScores
+
+_SHARE_TO_KEEP = 0.5
+_GROUP_TITLES = {"fail": "Beyond the limits", "inconclusive": "Inconclusive", "pass": "Within the limits"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """What decides about one entry of a comparison, whether it is a classifier or a tuning.
+
+    Attributes:
+        name: The entry's name.
+        verdict: That of its own audit.
+        reasons: For that verdict.
+        gain: How much more useful it is than no training, in any unit.
+        full_gain: The gain that counts as 100%.
+        releasable: False if it must not be recommended, whatever its figures.
+        output_step: Whether the attacks saw only the outputs that HAMP's step lets through.
+        weights_verdict: That of its exported weights, if they had an audit of their own.
+    """
+
+    name: str
+    verdict: Verdict
+    reasons: list[str]
+    gain: float
+    full_gain: float
+    releasable: bool
+    output_step: bool = False
+    weights_verdict: Verdict | None = None
+
+    @property
+    def verdict_with_weights(self) -> Verdict:
+        """Its verdict, unless that of its weights is worse."""
+        if self.weights_verdict == "fail":
+            return "fail"
+        # Through the output step, a pass says nothing of the weights.
+        if self.verdict == "pass" and self.output_step and self.weights_verdict != "pass":
+            return "inconclusive"
+        return self.verdict
+
+
+def recommend(candidates: Sequence[Candidate]) -> str | None:
+    """The name of the most useful entry that passes, keeps half of the full gain, and may be released."""
+    eligible = [
+        candidate
+        for candidate in candidates
+        if candidate.verdict_with_weights == "pass"
+        and candidate.releasable
+        and not candidate.output_step
+        and candidate.gain >= _SHARE_TO_KEEP * candidate.full_gain
+    ]
+    if not eligible:
+        return None
+    return max(eligible, key=lambda candidate: candidate.gain).name
+
+
+def overall_verdict(candidates: Sequence[Candidate], released: str | None = None) -> tuple[Verdict, list[str]]:
+    """The verdict on a whole comparison, and its reasons.
+
+    The worst entry decides, so that no pipeline takes a comparison's pass for that of a model that leaks.
+
+    Args:
+        candidates: Every entry.
+        released: The entry whose weights lie in the run's own folder, if any. It then decides alone.
+    """
+    names: dict[Verdict, list[str]] = {verdict: [] for verdict in WORST_FIRST}
+    for candidate in candidates:
+        if candidate.name == released:
+            return candidate.verdict, candidate.reasons
+        name = repr(candidate.name)
+        if candidate.verdict_with_weights != candidate.verdict:
+            name = f"the exported weights of {name}"
+        names[candidate.verdict_with_weights].append(name)
+    verdicts = [verdict for verdict in WORST_FIRST if names[verdict]]
+    reasons = [f"{_GROUP_TITLES[verdict]}: {listing(names[verdict], 6)}." for verdict in verdicts]
+    if verdicts[0] == "pass":
+        # After its first reason, a pass lists what it does not cover.
+        reasons += dict.fromkeys(caveat for candidate in candidates for caveat in candidate.reasons[1:])
+    return verdicts[0], reasons
+
+
+def pairs_to_compare(controls: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str]]:
+    """Yields (entry, baseline): each entry against the first, and against its controls.
+
+    >>> list(pairs_to_compare({"plain": [], "random mask": [], "cwrf": ["random mask"]}))
+    [('random mask', 'plain'), ('cwrf', 'plain'), ('cwrf', 'random mask')]
+    """
+    first = next(iter(controls))
+    for name in controls:
+        for baseline in dict.fromkeys([first, *controls[name]]):
+            if baseline != name:
+                yield name, baseline
+
+
+def strongest_auc(findings: Sequence[Finding], scores_by_subject: Mapping[str, AttackScores]) -> paired.Figure:
+    """An entry's AUC under its strongest attack, in the form that `paired.difference` takes."""
+    strongest = strongest_by_auc(findings)
+    records = scores_by_subject[strongest.subject].ordinary
+    # A score that is reliably wrong leaks as much as its opposite.
+    sign = math.copysign(1, strongest.auc.value - 0.5)
+    return paired.auc_figure(rank(sign * records.scores[strongest.attack], records.member), records.sides)
