@@ -63,7 +63,7 @@ class Report:
 
     verdict: Verdict
     reasons: Annotated[list[str], SchemaKeywords(minItems=1)]
-    limits: Limits
+    limits: Annotated[Limits, SchemaKeywords(required=["max_auc", "max_tpr"])]
     subjects: list[Subject]
     findings: list[Finding] = field(repr=False)
     canary_findings: list[Finding] = field(repr=False)

@@ -38,4 +38,4 @@ def report_schema() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(report_schema(), indent=1))
+    print(json.dumps(report_schema(), indent=2))

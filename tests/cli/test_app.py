@@ -82,6 +82,7 @@ def test_commands_that_train_nothing_do_not_import_jax(tmp_path):
         assert result.returncode == 0
         assert "jaxpriv.errors" in imported
         assert not {"jax", "flax"} & imported
+        assert ("matplotlib" in imported) == line.startswith("attack")
     assert sorted(np.load(tmp_path / "plan.npz")["shadow_member"].tolist()) == [[0, 0, 1, 1], [1, 1, 0, 0]]
 
 
