@@ -30,8 +30,8 @@ from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint
 from jaxpriv.language.hf.export import model_files
 from jaxpriv.language.hf.own_code import check_own_code
 from jaxpriv.language.hf.release import Release, check_replaceable, remove_release, write_release
-from jaxpriv.language.measurements.fingerprints import fingerprint_model
 from jaxpriv.language.measurements.setup import ScoringSetup
+from jaxpriv.language.scoring.fingerprints import fingerprint_model
 from jaxpriv.progress import track
 from jaxpriv.report.report import Report
 from jaxpriv.report.sections.remedies import Remedy

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.language.measurements.fingerprints import fingerprint_model
+from jaxpriv.language.scoring.fingerprints import fingerprint_model
 from jaxpriv.recovery import steps
 from jaxpriv.recovery.pairs import Pair, is_recovered, normalised
 from jaxpriv.recovery.querying import Answered, Querier, merged

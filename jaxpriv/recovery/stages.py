@@ -8,7 +8,7 @@ from etils import epath
 
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.language.measurements.fingerprints import fingerprint_model
+from jaxpriv.language.scoring.fingerprints import fingerprint_model
 from jaxpriv.recovery.attacks import Attacker
 from jaxpriv.recovery.general_text import GeneralText
 from jaxpriv.recovery.pairs import Pair

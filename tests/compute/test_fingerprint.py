@@ -14,7 +14,7 @@ from jaxpriv.compute import devices
 from jaxpriv.compute import fingerprint as fingerprints
 from jaxpriv.compute.fingerprint import fingerprint, fingerprint_computation, fingerprint_operations, traced_name
 from jaxpriv.language import transformer
-from jaxpriv.language.measurements.fingerprints import fingerprint_model
+from jaxpriv.language.scoring.fingerprints import fingerprint_model
 from jaxpriv.tuning import gradients, step
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.settings import LoraSettings, PrivacySettings, TuneSettings

@@ -81,7 +81,9 @@ def test_the_summary_shows_a_subjects_sections_under_that_subject():
 def test_a_comparison_splits_into_its_entries_and_joins_again(name):
     report = stored(name)
     compared = report.comparison or report.remedies
-    entries = {row.name: jaxpriv.gate(replace(_entry_report(report, row), **{compared.KEY: None})) for row in compared.entries}
+    entries = {
+        row.name: jaxpriv.gate(replace(_entry_report(report, row), **{compared.KEY: None})) for row in compared.entries
+    }
     assert [entry.reasons for entry in entries.values()] == [row.reasons for row in compared.entries]
     assert join_reports(entries, replace(compared, recommended="?")).to_dict() == report.to_dict()
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.language.measurements.fingerprints import fingerprint_model
 from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
 from jaxpriv.language.measurements.substitutes import Proposer, Substitute
+from jaxpriv.language.scoring.fingerprints import fingerprint_model
 from jaxpriv.language.scoring.forward import mean_losses
 from jaxpriv.progress import Advance, part_of
 from jaxpriv.texts.passages import Passage, plain_passage

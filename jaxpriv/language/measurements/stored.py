@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxpriv.compute.fingerprint import fingerprint
-from jaxpriv.language.measurements.fingerprints import fingerprint_model
 from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
+from jaxpriv.language.scoring.fingerprints import fingerprint_model
 from jaxpriv.progress import part_of, track
 from jaxpriv.runs.store import Store
 from jaxpriv.texts.tokens import Encoded

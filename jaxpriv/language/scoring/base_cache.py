@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.language.measurements.fingerprints import fingerprint_model
+from jaxpriv.language.scoring.fingerprints import fingerprint_model
 from jaxpriv.language.scoring.forward import PREDICTIONS, run_models
 from jaxpriv.progress import Advance, part_of
 from jaxpriv.runs.store import Store
