@@ -12,7 +12,7 @@ from benchmarks.speed.side import COMPARED_STEPS
 from benchmarks.training import plan_study
 from jaxpriv.compute.model import Weights
 from jaxpriv.compute.trees import by_path, from_paths
-from jaxpriv.sweep.schedule import run_in_threads
+from jaxpriv.sweep.threads import run_in_threads
 from jaxpriv.sweep.work import prepare_work
 
 

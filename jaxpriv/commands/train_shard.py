@@ -11,8 +11,8 @@ from jaxpriv.errors import InputError, require
 from jaxpriv.inputs.config.document import Config
 from jaxpriv.runs.folder import open_run
 from jaxpriv.storage import PathLike, as_path
+from jaxpriv.sweep.executor import Executor, parse_shard
 from jaxpriv.sweep.run import run_work
-from jaxpriv.sweep.shards import parse_shard
 from jaxpriv.sweep.work import prepare_work
 
 
@@ -39,12 +39,12 @@ def train_shard(
             any(study.sweep.is_repeatable(request.stage) for request in study.sweep.requests),
             "the work of a training function of your own is never reused, so a shard's would be lost.",
         )
-        sweep = part.of(choose_rates(study, progress=progress).sweep)
+        sweep = choose_rates(study, progress=progress).sweep
     except InputError:  # Refused input must not leave an earlier pass standing.
         open_run(folder)
         raise
     # A shard that comes late, and finds nothing to do, leaves the report standing.
-    if (work := prepare_work(sweep)) is None:
+    if (work := prepare_work(sweep, Executor(sweep.settings, part))) is None:
         return 0
     open_run(folder)
     return run_work(sweep, work, progress=progress)

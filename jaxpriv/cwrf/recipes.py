@@ -24,7 +24,7 @@ from jaxpriv.seeds import Purpose
 from jaxpriv.training.loop import TrainState, initial_state
 from jaxpriv.training.loop_recipe import Training, fresh_weights
 from jaxpriv.training.method import Method
-from jaxpriv.training.recipe import KEY_DATA, Job
+from jaxpriv.training.recipe import KEY_DATA, Checkpointing, Job
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,17 @@ class _Transformer:
     def working_bytes(self) -> int:
         return self.program.working_bytes
 
-    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> PyTree:
+    def train(
+        self,
+        jobs: Sequence[Job],
+        inputs: PyTree,
+        advance: Advance,
+        *,
+        steps: int | None = None,
+        checkpointing: Checkpointing | None = None,
+    ) -> PyTree:
         keys = np.stack([job.random(self.purpose)[0] for job in jobs])
-        return self.program.run(self.layout.spread((keys, given)), self.data)
+        return self.program.run(self.layout.spread((keys, inputs)), self.data)
 
 
 def initial_weights(model: Model) -> Transform:
@@ -196,8 +204,16 @@ class _Scorer:
     def working_bytes(self) -> int:
         return self.step.working_bytes
 
-    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
-        trained, initial = self.layout.spread(given)
+    def train(
+        self,
+        jobs: Sequence[Job],
+        inputs: PyTree,
+        advance: Advance,
+        *,
+        steps: int | None = None,
+        checkpointing: Checkpointing | None = None,
+    ) -> Weights:
+        trained, initial = self.layout.spread(inputs)
         tally = self.layout.spread(ScoreState(trained.params, jax.tree.map(_zeros, trained.params)))
         randoms = [job.random(Purpose.SCORES)[1] for job in jobs]
         total = self.recipe.steps if steps is None else steps

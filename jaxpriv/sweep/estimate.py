@@ -11,18 +11,32 @@ import psutil
 from jaxpriv.compute.devices import on_cpu
 from jaxpriv.compute.trees import count_bytes, shapes
 from jaxpriv.errors import require
+from jaxpriv.sweep.measurement import Measurement
 from jaxpriv.sweep.plan import Sweep
-from jaxpriv.sweep.schedule import blank_group, time_in_threads, time_training
+from jaxpriv.sweep.timing import time_in_threads, time_training, zeros_for_group
 from jaxpriv.sweep.work import Work, prepare_work
+from jaxpriv.training.recipe import Stage
 
 # Attacks and the report run on one core of the host. These are round figures for a current server core.
-_REPORT_SECONDS, _SECONDS_PER_SCORE = 3.0, 4e-7
-_REPORT_BYTES, _SORTING_BYTES_PER_GUESS, _ATTACK_BYTES_PER_SIGNAL = 60e6, 110, 25
+_REPORT_SECONDS = 3.0
+_SECONDS_PER_SCORE = 4e-7
+_REPORT_BYTES = 60e6
+_SORTING_BYTES_PER_SCORE = 110
+_ATTACK_BYTES_PER_SIGNAL = 25
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """The cost of what is left of an audit. `device_bytes` is per accelerator, and None on a CPU."""
+    """The cost of what is left of an audit.
+
+    Attributes:
+        models: All that the audit needs.
+        models_to_train: Those of them that are not stored yet.
+        seconds: For compiling, training, measuring, the attacks and the report.
+        memory_bytes: The host's peak.
+        device_bytes: The peak per accelerator, and None on a CPU.
+        disk_bytes: What would be written.
+    """
 
     models: int
     models_to_train: int
@@ -35,47 +49,70 @@ class Estimate:
 def estimate_sweep(sweep: Sweep, *, subjects: int, targets: int, attacks: int, queries: int) -> Estimate:
     """Each of the `subjects` has as many `targets`, `attacks` and `queries`."""
     require(
-        all(stage.recipe.steps is not None for stage in sweep.programs),
+        all(stage.recipe.steps is not None for stage in sweep.recipe_names),
         "a training function of your own cannot be timed without running it.",
     )
-    records, models = len(sweep.examples), len({sweep.name(request.job, request.stage) for request in sweep.requests})
+    records = len(sweep.examples)
+    models = len({sweep.name(request.job, request.stage) for request in sweep.requests})
+    scores = subjects * targets * records * attacks
+
     began = time.perf_counter()
     work = prepare_work(sweep)
-    attack_scores = subjects * targets * records * attacks
-    seconds = time.perf_counter() - began + subjects * _REPORT_SECONDS + _SECONDS_PER_SCORE * attack_scores
-    memory = psutil.Process().memory_info().rss
-    attacking = (
-        _REPORT_BYTES
-        + 8 * attack_scores
-        + records * (targets * _SORTING_BYTES_PER_GUESS + models / subjects * queries * _ATTACK_BYTES_PER_SIGNAL)
-    )
-    disk = 8 * attack_scores + 20 * subjects * records * attacks
+    seconds = time.perf_counter() - began + subjects * _REPORT_SECONDS + _SECONDS_PER_SCORE * scores
+    bytes_per_record = targets * _SORTING_BYTES_PER_SCORE + models / subjects * queries * _ATTACK_BYTES_PER_SIGNAL
+    memory = psutil.Process().memory_info().rss + _REPORT_BYTES + 8 * scores + records * bytes_per_record
+    disk = 8 * scores + 20 * subjects * records * attacks
     if work is None:
-        return Estimate(models, 0, seconds, int(memory + attacking), None, disk)
+        return Estimate(models, 0, seconds, int(memory), None, disk)
 
-    data = shapes((sweep.examples.x, sweep.examples.y))
-    for actions, jobs in Counter(group.actions for group in work.groups for _ in group.jobs).items():
-        for action in actions:
-            rows = sum(each.row_bytes(action.stage.shapes, data) for each in action.measurements if action.stage.shapes)
-            disk += jobs * (records * rows + action.store * count_bytes(action.stage.shapes))
-    training = work.working_bytes * work.layout.mesh.size * work.threads if on_cpu() else 0
-    device = None if on_cpu() else work.working_bytes + work.data_bytes
+    device = None
+    if on_cpu():
+        memory += work.working_bytes * work.layout.mesh.size * work.threads
+    else:
+        device = work.working_bytes + work.data_bytes
     seconds += _time_work(sweep, work)
-    return Estimate(models, work.models_to_train, seconds, int(memory + training + attacking), device, disk)
+    return Estimate(models, work.models_to_train, seconds, int(memory), device, disk + _stored_bytes(sweep, work))
+
+
+def _stored_bytes(sweep: Sweep, work: Work) -> int:
+    data = shapes((sweep.examples.x, sweep.examples.y))
+    total = 0
+    for tasks, jobs in Counter(group.tasks for group in work.groups for _ in group.jobs).items():
+        for task in tasks:
+            if weights := task.stage.shapes:
+                row_bytes = sum(measurement.row_bytes(weights, data) for measurement in task.measurements)
+                total += jobs * len(sweep.examples) * row_bytes
+            if task.store:
+                total += jobs * count_bytes(weights)
+    return total
 
 
 def _time_work(sweep: Sweep, work: Work) -> float:
-    jobs, timed, seconds = work.groups[0].jobs[:1] * work.layout.size, {}, 0.0
-    for actions, groups in Counter(group.actions for group in work.groups).items():
-        for action in actions:
-            program, recipe = sweep.programs[action.stage], action.stage.recipe
-            if action.run and program not in timed:
-                start, step = time_training(work.trainers[program], recipe, jobs, work.threads)
-                timed[program] = start + step * (recipe.steps or 0)
-            for name in {sweep.meters[each] for each in action.measurements} - timed.keys():
-                weights = work.layout.spread(blank_group(action.stage.shapes, work.layout.size))
-                call = functools.partial(work.meters[name].run_call, weights, 0)
-                timed[name] = min(time_in_threads(call, work.threads) for _ in range(2)) * len(work.meters[name].rows)
-            parts = [program] * action.run + [sweep.meters[each] for each in action.measurements]
-            seconds += math.ceil(groups / work.threads) * sum(timed[part] for part in parts)
-    return seconds
+    """Times each distinct recipe and measurement once, on one group."""
+    jobs = work.groups[0].jobs[:1] * work.layout.size
+    seconds_by_name: dict[str, float] = {}
+
+    def train(stage: Stage) -> float:
+        name = sweep.recipe_names[stage]
+        if name not in seconds_by_name:
+            timed = time_training(work.trainers[name], stage.recipe, jobs, work.threads)
+            seconds_by_name[name] = timed.start + timed.per_step * (stage.recipe.steps or 0)
+        return seconds_by_name[name]
+
+    def measure(stage: Stage, measurement: Measurement) -> float:
+        name = sweep.measurement_names[measurement]
+        if name not in seconds_by_name:
+            compiled = work.measurements[name]
+            weights = work.layout.spread(zeros_for_group(stage.shapes, work.layout.size))
+            call = functools.partial(compiled.run_call, weights, 0)
+            seconds_by_name[name] = min(time_in_threads(call, work.threads) for _ in range(2)) * len(compiled.rows)
+        return seconds_by_name[name]
+
+    total = 0.0
+    for tasks, groups in Counter(group.tasks for group in work.groups).items():
+        rounds = math.ceil(groups / work.threads)
+        for task in tasks:
+            if task.run:
+                total += rounds * train(task.stage)
+            total += rounds * sum(measure(task.stage, measurement) for measurement in task.measurements)
+    return total

@@ -36,32 +36,44 @@ class ModelRequest:
 
 @dataclass(frozen=True)
 class Sweep:
-    """Work is named by its content, so equal work in different orders, or in an earlier run, is done once.
+    """Work is named by its content, so equal work in different requests, or in an earlier run, is done once.
+
+    A piece is one file of arrays about a job at a stage: its `weights`, its `cost`, or a measurement.
 
     Attributes:
-        programs: The fingerprint of each stage's own recipe.
-        lineages: That of each stage with all the stages before it.
-        meters: The name of each measurement, with its fingerprint.
+        recipe_names: The fingerprint of each stage's own recipe.
+        stage_names: That of each stage with all the stages before it.
+        measurement_names: The piece that holds each measurement: its name, with its fingerprint.
     """
 
     examples: Examples
     requests: Sequence[ModelRequest]
     store: Store
     settings: ShadowSettings
-    programs: dict[Stage, str]
-    lineages: dict[Stage, str]
-    meters: dict[Measurement, str]
+    recipe_names: dict[Stage, str]
+    stage_names: dict[Stage, str]
+    measurement_names: dict[Measurement, str]
     _scratch: Store = field(default_factory=MemoryStore)
 
     def name(self, job: Job, stage: Stage) -> str:
-        secret = ["secret"] if job.secret else []
-        return fingerprint(self.examples.content_hash, self.lineages[stage], job.seed, job.index, job.members, *secret)
+        """Under which the job's pieces at that stage are stored."""
+        parts = [self.examples.content_hash, self.stage_names[stage], job.seed, job.index, job.members]
+        return fingerprint(*parts, "secret") if job.secret else fingerprint(*parts)
+
+    def fingerprint(self) -> str:
+        """Of all its models."""
+        return fingerprint(*(self.name(request.job, request.stage) for request in self.requests))
 
     def is_repeatable(self, stage: Stage) -> bool:
-        return self.lineages[stage] != _UNREPEATABLE
+        """Whether a change to the stage would be noticed, so that its work may be reused."""
+        return self.stage_names[stage] != _UNREPEATABLE
 
     def store_of(self, stage: Stage) -> Store:
         return self.store if self.is_repeatable(stage) else self._scratch
+
+    def outlasts_the_run(self, stage: Stage) -> bool:
+        """Whether the stage's pieces go to files, and not just to memory."""
+        return not isinstance(self.store_of(stage), MemoryStore)
 
     def has(self, job: Job, stage: Stage, piece: str) -> bool:
         return self.store_of(stage).has(f"{self.name(job, stage)}/{piece}")
@@ -69,31 +81,32 @@ class Sweep:
     def read(self, job: Job, stage: Stage, piece: str) -> dict[str, np.ndarray]:
         """A secret job's pieces are held, since another writer's would be of other weights than were measured."""
         name = f"{self.name(job, stage)}/{piece}"
-        if job.secret and not self._scratch.has(name):
+        if not job.secret:
+            return self.store_of(stage).read(name)
+        if not self._scratch.has(name):
             self._scratch.write(name, self.store_of(stage).read(name))
-        return (self._scratch if job.secret else self.store_of(stage)).read(name)
+        return self._scratch.read(name)
 
     def write(self, job: Job, stage: Stage, piece: str, arrays: dict[str, np.ndarray]) -> None:
-        for store in [self.store_of(stage), *[self._scratch] * job.secret]:
-            store.write(f"{self.name(job, stage)}/{piece}", arrays)
-
-    def remove(self, job: Job, stage: Stage, piece: str) -> None:
-        for store in (self.store_of(stage), self._scratch):
-            store.remove(f"{self.name(job, stage)}/{piece}")
+        name = f"{self.name(job, stage)}/{piece}"
+        self.store_of(stage).write(name, arrays)
+        if job.secret:
+            self._scratch.write(name, arrays)
 
     def measured(self, request: ModelRequest, name: str) -> np.ndarray:
-        (meter,) = (self.meters[each] for each in request.measurements if each.name == name)
-        return self.read(request.job, request.stage, meter)[name]
+        """The request's measurement of that name, with one row per record."""
+        (measurement,) = (measurement for measurement in request.measurements if measurement.name == name)
+        return self.read(request.job, request.stage, self.measurement_names[measurement])[name]
 
     def weights(self, job: Job, stage: Stage) -> Weights:
         return from_paths(self.read(job, stage, "weights"), stage.shapes)
 
     def seconds(self, job: Job, stage: Stage) -> float | None:
         """What training took of one core or device, with all earlier stages. None if that was not recorded."""
-        trained = [each for each in ancestry(stage) if each.stored]
-        if not trained or not all(self.has(job, each, "cost") for each in trained):
+        costly = [ancestor for ancestor in ancestry(stage) if ancestor.stored]
+        if not costly or not all(self.has(job, ancestor, "cost") for ancestor in costly):
             return None
-        return float(sum(self.read(job, each, "cost")["seconds"] for each in trained))
+        return float(sum(self.read(job, ancestor, "cost")["seconds"] for ancestor in costly))
 
 
 def ancestry(stage: Stage) -> list[Stage]:
@@ -110,14 +123,21 @@ def ancestry(stage: Stage) -> list[Stage]:
 def plan_sweep(examples: Examples, requests: Sequence[ModelRequest], store: Store, settings: ShadowSettings) -> Sweep:
     """Traces every recipe and measurement, which also finds most faults in the user's code."""
     data = shapes((examples.x, examples.y))
-    traced: dict[int, str] = {}
-    programs: dict[Stage, str] = {}
-    lineages: dict[Stage, str] = {}
-    for stage in (stage for final in dict.fromkeys(request.stage for request in requests) for stage in ancestry(final)):
-        if id(stage.recipe) not in traced:
-            traced[id(stage.recipe)] = stage.recipe.fingerprint(data) or _UNREPEATABLE
-        programs[stage] = traced[id(stage.recipe)]
-        lineages[stage] = functools.reduce(fingerprint, (lineages[need] for need in stage.needs), programs[stage])
-    on_weights = {each: request.stage.shapes for request in requests for each in request.measurements}
-    meters = {each: f"{each.name}-{each.fingerprint(weights, data)}" for each, weights in on_weights.items() if weights}
-    return Sweep(examples, requests, store, settings, programs, lineages, meters)
+    names_by_recipe_id: dict[int, str] = {}
+    recipe_names: dict[Stage, str] = {}
+    stage_names: dict[Stage, str] = {}
+    for final in dict.fromkeys(request.stage for request in requests):
+        for stage in ancestry(final):
+            if id(stage.recipe) not in names_by_recipe_id:
+                names_by_recipe_id[id(stage.recipe)] = stage.recipe.fingerprint(data) or _UNREPEATABLE
+            recipe_names[stage] = names_by_recipe_id[id(stage.recipe)]
+            earlier = [stage_names[need] for need in stage.needs]
+            stage_names[stage] = functools.reduce(fingerprint, earlier, recipe_names[stage])
+
+    measurement_names: dict[Measurement, str] = {}
+    for request in requests:
+        for measurement in request.measurements:
+            if request.stage.shapes and measurement not in measurement_names:
+                traced = measurement.fingerprint(request.stage.shapes, data)
+                measurement_names[measurement] = f"{measurement.name}-{traced}"
+    return Sweep(examples, requests, store, settings, recipe_names, stage_names, measurement_names)

@@ -1,107 +1,139 @@
 """Training and measuring every model that the store lacks."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import TypeVar
 
 import jax
 import numpy as np
 
-from jaxpriv import hosts
-from jaxpriv.compute.fingerprint import fingerprint
-from jaxpriv.compute.model import PyTree
+from jaxpriv.compute.model import PyTree, Weights
 from jaxpriv.compute.trees import by_path, stack, unstack
 from jaxpriv.errors import DivergedError, located, require
 from jaxpriv.inputs.labelled.plan import model_name
 from jaxpriv.progress import Advance, part_of, track
-from jaxpriv.runs.store import MemoryStore
 from jaxpriv.signals.logits import log_confidence, look_like_probabilities, scaled_logit
+from jaxpriv.sweep.executor import Executor
 from jaxpriv.sweep.plan import Sweep
-from jaxpriv.sweep.schedule import fill, run_in_threads
-from jaxpriv.sweep.shards import Shard
-from jaxpriv.sweep.states import SavedStates
-from jaxpriv.sweep.work import Action, Group, Work, prepare_work
-from jaxpriv.training.loop_recipe import DIVERGENCE_REMEDY, LoopTrainer
-from jaxpriv.training.recipe import Job
+from jaxpriv.sweep.threads import CheckStop
+from jaxpriv.sweep.work import Group, Task, Work, prepare_work
+from jaxpriv.training.checkpoints import ModelCheckpoints
+from jaxpriv.training.loop_recipe import DIVERGENCE_REMEDY
+from jaxpriv.training.recipe import Checkpointing, Job
 from jaxpriv.verdict.checks import exploded_loss
 
-# A training step costs about three forward passes.
+T = TypeVar("T")
+
+# Progress is counted in forward passes, and a training step costs about three.
 _PASSES_PER_STEP = 3
 
 
 def run_sweep(sweep: Sweep, *, progress: bool) -> int:
     """Completes the store, each process a share, and returns how many models that took training."""
-    team = hosts.team()
-    if team.count > 1:
-        hosts.gather(None, fingerprint(*(sweep.name(request.job, request.stage) for request in sweep.requests)))
-    own = Shard(team.index, team.count, reports=team.index == 0).of(sweep)
-    with hosts.alone():
+
+    def run_share(executor: Executor) -> int:
         with track("Compiling", None, shown=progress):
-            work = prepare_work(own)
-        trained = 0 if work is None else run_work(own, work, progress=progress)
-    return sum(hosts.gather(trained, "trained"))
+            work = prepare_work(sweep, executor)
+        return 0 if work is None else run_work(sweep, work, progress=progress)
+
+    return sum(Executor(sweep.settings).on_every_process(run_share, sweep.fingerprint))
 
 
 def run_work(sweep: Sweep, work: Work, *, progress: bool) -> int:
+    """Runs compiled work, and returns how many models that took training."""
     trained = work.models_to_train
-    passes = sum(
-        action.run * _PASSES_PER_STEP * action.stage.recipe.records_seen
-        + sum(each.passes for each in action.measurements) * len(sweep.examples)
-        for group in work.groups
-        for action in group.actions
-    )
     label = {0: "Measuring", 1: "Training 1 model"}.get(trained, f"Training {trained} models")
-    with track(label, passes, shown=progress) as advance:
-        run_in_threads(lambda group, check: _run_group(sweep, work, group, advance, check), work.groups, work.threads)
+    passes = sum(_passes(task, len(sweep.examples)) for group in work.groups for task in group.tasks)
+    with track(label, passes, shown=progress) as show_progress:
+
+        def run_group(group: Group, check_stop: CheckStop) -> None:
+            _GroupRunner(sweep, work, group, show_progress, check_stop).run()
+
+        work.executor.run(run_group, work.groups, work.layout, work.working_bytes)
     return trained
 
 
-def _run_group(sweep: Sweep, work: Work, group: Group, report: Advance, check: Callable[[], None]) -> None:
-    def advance(passes: float) -> None:
-        check()
-        report(passes)
+@dataclass(frozen=True)
+class _GroupRunner:
+    """Takes one group through its tasks."""
 
-    results: dict[str, PyTree] = {}
-    for place, action in enumerate(group.actions):
-        check()
-        states = SavedStates(sweep, action.stage, work.layout.per_device)
-        with located(f"'{action.label}'") if action.label else nullcontext():
-            if action.run:
-                given = tuple(results[sweep.lineages[need]] for need in action.stage.needs)
-                result = _train(sweep, work, group.jobs, action, given, states, advance)
+    sweep: Sweep
+    work: Work
+    group: Group
+    show_progress: Advance
+    check_stop: CheckStop
+
+    def run(self) -> None:
+        names = self.sweep.stage_names
+        results: dict[str, PyTree] = {}
+        for done, task in enumerate(self.group.tasks, 1):
+            self.check_stop()
+            results[task.stage_name] = self._run_task(task, results)
+            needed = {names[need] for later in self.group.tasks[done:] for need in later.stage.needs}
+            results = {name: result for name, result in results.items() if name in needed}
+
+    def _run_task(self, task: Task, earlier_results: dict[str, PyTree]) -> PyTree:
+        sweep, layout = self.sweep, self.work.layout
+        checkpoints = {
+            job: ModelCheckpoints(sweep.store_of(task.stage), sweep.name(job, task.stage), layout.per_device)
+            for job in self.group.jobs
+        }
+        with located(f"'{task.label}'") if task.label else nullcontext():
+            if task.run:
+                inputs = tuple(earlier_results[sweep.stage_names[need]] for need in task.stage.needs)
+                result = self._train(task, inputs, checkpoints)
             else:
-                result = stack(fill([sweep.weights(job, action.stage) for job in group.jobs], work.layout.size))
-            results[action.lineage] = result = work.layout.spread(result)
-            for measurement in action.measurements:
-                meter = sweep.meters[measurement]
-                measured = work.meters[meter].measure(
-                    result, part_of(advance, measurement.passes * len(sweep.examples))
-                )
-                for job, values in zip(group.jobs, measured, strict=False):
-                    _check_measured(sweep, job, action, measurement.name, values)
-                    sweep.write(job, action.stage, meter, {measurement.name: values})
-        states.clear(() if action.run else group.jobs)
-        needed = {sweep.lineages[need] for later in group.actions[place + 1 :] for need in later.stage.needs}
-        results = {lineage: kept for lineage, kept in results.items() if lineage in needed}
+                result = stack(_pad([sweep.weights(job, task.stage) for job in self.group.jobs], layout.size))
+            result = layout.spread(result)
+            self._measure(task, result)
+        for model_checkpoints in checkpoints.values():
+            # The run that stored the weights may have been killed before it could remove its own.
+            if model_checkpoints.used or not task.run:
+                model_checkpoints.remove()
+        return result
+
+    def _train(self, task: Task, inputs: PyTree, checkpoints: dict[Job, ModelCheckpoints]) -> PyTree:
+        sweep, stage, jobs = self.sweep, task.stage, self.group.jobs
+        checkpointing = None
+        if sweep.outlasts_the_run(stage):
+            checkpointing = Checkpointing(checkpoints, sweep.settings.checkpoint_seconds)
+        trainer = self.work.trainers[sweep.recipe_names[stage]]
+        advance = part_of(self._advance, _PASSES_PER_STEP * stage.recipe.records_seen)
+        result = trainer.train(_pad(jobs, self.work.layout.size), inputs, advance, checkpointing=checkpointing)
+        jax.block_until_ready(result)
+        if stage.stored:
+            for job in jobs:
+                sweep.write(job, stage, "cost", {"seconds": np.array(checkpoints[job].seconds())})
+        if task.store:
+            for job, weights in zip(jobs, unstack(result, len(jobs)), strict=True):
+                sweep.write(job, stage, "weights", by_path(weights))
+        return result
+
+    def _measure(self, task: Task, weights: Weights) -> None:
+        for measurement in task.measurements:
+            piece = self.sweep.measurement_names[measurement]
+            advance = part_of(self._advance, measurement.passes * len(self.sweep.examples))
+            measured = self.work.measurements[piece].measure(weights, advance)
+            for job, values in zip(self.group.jobs, measured, strict=False):  # The padding is left over.
+                _check_measured(self.sweep, job, task, measurement.name, values)
+                self.sweep.write(job, task.stage, piece, {measurement.name: values})
+
+    def _advance(self, passes: float) -> None:
+        self.check_stop()
+        self.show_progress(passes)
 
 
-def _train(
-    sweep: Sweep, work: Work, jobs: list[Job], action: Action, given: PyTree, states: SavedStates, advance: Advance
-) -> PyTree:
-    stage = action.stage
-    trainer, share = work.trainers[sweep.programs[stage]], _PASSES_PER_STEP * stage.recipe.records_seen
-    if isinstance(trainer, LoopTrainer) and not isinstance(sweep.store_of(stage), MemoryStore):
-        trainer = replace(trainer, states=states)
-    result = jax.block_until_ready(trainer.train(fill(jobs, work.layout.size), given, part_of(advance, share)))
-    for job in jobs if stage.stored else ():
-        sweep.write(job, stage, "cost", {"seconds": np.array(states.seconds(job))})
-    if action.store:
-        for job, own in zip(jobs, unstack(result, len(jobs)), strict=True):
-            sweep.write(job, stage, "weights", by_path(own))
-    return result
+def _passes(task: Task, records: int) -> float:
+    measuring = records * sum(measurement.passes for measurement in task.measurements)
+    return measuring + (_PASSES_PER_STEP * task.stage.recipe.records_seen if task.run else 0)
 
 
-def _check_measured(sweep: Sweep, job: Job, action: Action, name: str, values: np.ndarray) -> None:
+def _pad(items: list[T], size: int) -> list[T]:
+    """Repeats the last item, since a compiled program takes only full groups."""
+    return items + items[-1:] * (size - len(items))
+
+
+def _check_measured(sweep: Sweep, job: Job, task: Task, name: str, values: np.ndarray) -> None:
     who = model_name(job.index)
     if not np.isfinite(values).all():
         raise DivergedError(f"{who} diverged: its {name} hold NaN or infinite values. {DIVERGENCE_REMEDY}")
@@ -110,7 +142,7 @@ def _check_measured(sweep: Sweep, job: Job, action: Action, name: str, values: n
     require(
         not look_like_probabilities(values), "the model returns probabilities. Return logits: remove its last softmax."
     )
-    if action.stage.recipe.steps != 0 and not action.label:
+    if task.stage.recipe.steps != 0 and not task.label:
         loss = -log_confidence(scaled_logit(values[job.members, :1], sweep.examples.y[job.members])).mean()
         if loss > exploded_loss(values.shape[-1]):
             raise DivergedError(f"{who} diverged: its loss on its own members ended at {loss:.3g}. {DIVERGENCE_REMEDY}")

@@ -19,7 +19,7 @@ from jaxpriv.inputs.arrays import check_finite
 from jaxpriv.models.flax_modules import nnx_weights
 from jaxpriv.progress import Advance
 from jaxpriv.storage import downloaded
-from jaxpriv.training.recipe import Job
+from jaxpriv.training.recipe import Checkpointing, Job
 
 # What a training script keeps beside the weights, and which plays no part in a prediction.
 _BOOKKEEPING = {"opt_state", "optimizer", "step", "epoch", "rng", "rngs", "metrics"}
@@ -41,7 +41,15 @@ class Supplied:
     def prepare(self, layout: Layout, data: PyTree) -> "Supplied":
         return self
 
-    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
+    def train(
+        self,
+        jobs: Sequence[Job],
+        inputs: PyTree,
+        advance: Advance,
+        *,
+        steps: int | None = None,
+        checkpointing: Checkpointing | None = None,
+    ) -> Weights:
         return stack([self.weights] * len(jobs))
 
 

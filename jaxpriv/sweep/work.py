@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from jaxpriv.compute.devices import Layout
 from jaxpriv.compute.trees import count_bytes
-from jaxpriv.runs.store import MemoryStore
+from jaxpriv.sweep.executor import Executor
 from jaxpriv.sweep.measurement import CompiledMeasurement, Measurement
 from jaxpriv.sweep.plan import ModelRequest, Sweep
-from jaxpriv.sweep.schedule import choose_layout, count_threads, place_records
 from jaxpriv.training.recipe import Job, Stage, Trainer
 
 # Each compiler takes memory of its own.
@@ -18,25 +17,28 @@ _COMPILERS = 4
 
 
 @dataclass(frozen=True)
-class Action:
-    """A stage's result is made if `run`, and otherwise read from the store. Then it is measured.
+class Task:
+    """Getting one stage's result for a job, and measuring it.
 
     Attributes:
-        store: Whether to store it.
-        ordered: Whether it is a model that was asked for, and not just on the way to one.
+        stage_name: From the sweep's `stage_names`.
+        run: Whether the recipe must run. Otherwise its result is read from the store.
+        store: Whether to store the result.
+        label: That of the request that it serves.
+        requested: Whether it is a model that was asked for, and not just on the way to one.
     """
 
-    lineage: str
+    stage_name: str
     run: bool
     store: bool
     stage: Stage = field(compare=False)
     label: str | None
-    ordered: bool = False
+    requested: bool = False
     measurements: tuple[Measurement, ...] = ()
 
     @property
     def trains_a_model(self) -> bool:
-        return self.run and self.ordered and self.stage.stored
+        return self.run and self.requested and self.stage.stored
 
 
 @dataclass(frozen=True)
@@ -44,100 +46,120 @@ class Group:
     """Jobs that go through the same compiled programs together. One job's variants share their common stages here."""
 
     jobs: list[Job]
-    actions: tuple[Action, ...]
+    tasks: tuple[Task, ...]
 
 
 @dataclass(frozen=True)
 class Work:
-    """What is left of a sweep, compiled. The keys are those of the sweep's `programs` and `meters`."""
+    """What is left of a sweep for one executor, compiled.
 
+    Attributes:
+        trainers: By the sweep's `recipe_names`.
+        measurements: By its `measurement_names`.
+        data_bytes: What the records take on each device.
+    """
+
+    executor: Executor
     groups: list[Group]
     layout: Layout
     trainers: dict[str, Trainer]
-    meters: dict[str, CompiledMeasurement]
+    measurements: dict[str, CompiledMeasurement]
     data_bytes: int
 
     @property
     def models_to_train(self) -> int:
-        return sum(len(group.jobs) * action.trains_a_model for group in self.groups for action in group.actions)
+        return sum(len(group.jobs) for group in self.groups for task in group.tasks if task.trains_a_model)
 
     @property
     def working_bytes(self) -> int:
-        measuring = [meter.program.working_bytes for meter in self.meters.values()]
-        return max([*measuring, *(trainer.working_bytes for trainer in self.trainers.values())])
+        """The most that any of its programs takes on a device."""
+        training = [trainer.working_bytes for trainer in self.trainers.values()]
+        measuring = [measurement.program.working_bytes for measurement in self.measurements.values()]
+        return max(training + measuring)
 
     @property
     def threads(self) -> int:
-        return count_threads(self.layout, len(self.groups), self.working_bytes)
+        return self.executor.count_threads(self.layout, len(self.groups), self.working_bytes)
 
 
-def prepare_work(sweep: Sweep) -> Work | None:
-    """None if the sweep is complete."""
-    by_job: dict[Job, list[ModelRequest]] = defaultdict(list)
-    for request in sweep.requests:
-        by_job[request.job].append(request)
-    alike: dict[tuple[Action, ...], list[Job]] = defaultdict(list)
-    for job, requests in by_job.items():
-        if actions := _actions(sweep, job, requests):
-            alike[actions].append(job)
-    if not alike:
+def prepare_work(sweep: Sweep, executor: Executor | None = None) -> Work | None:
+    """Compiles what is left of the executor's share, which by default is the whole sweep. None if nothing is left."""
+    executor = executor or Executor(sweep.settings)
+    jobs_by_tasks = _jobs_by_tasks(sweep, executor)
+    if not jobs_by_tasks:
         return None
 
-    every = [action for actions in alike for action in actions]
-    recipes = {sweep.programs[action.stage]: action.stage.recipe for action in every if action.run}
-    measurements = {sweep.meters[each]: (each, action.stage) for action in every for each in action.measurements}
-    data, largest = place_records(sweep.examples.x, sweep.examples.y, sweep.settings), max(alike.values(), key=len)
-    layout = choose_layout(list(recipes.values()), data, largest[0], len(largest), sweep.settings)
+    all_tasks = [task for tasks in jobs_by_tasks for task in tasks]
+    recipes = {sweep.recipe_names[task.stage]: task.stage.recipe for task in all_tasks if task.run}
+    most_jobs = max(jobs_by_tasks.values(), key=len)
+    layout, data = executor.place(list(recipes.values()), most_jobs, sweep.examples.x, sweep.examples.y)
     groups = [
-        Group(jobs[start : start + layout.size], actions)
-        for actions, jobs in alike.items()
+        Group(jobs[start : start + layout.size], tasks)
+        for tasks, jobs in jobs_by_tasks.items()
         for start in range(0, len(jobs), layout.size)
     ]
-    data = layout.share(data)
+
     with ThreadPoolExecutor(_COMPILERS) as compilers:
-        trainers = {key: compilers.submit(recipe.prepare, layout, data) for key, recipe in recipes.items()}
-        meters = {
-            key: compilers.submit(each.prepare, stage.shapes, layout, data)
-            for key, (each, stage) in measurements.items()
-            if stage.shapes
-        }
+        trainers = {name: compilers.submit(recipe.prepare, layout, data) for name, recipe in recipes.items()}
+        measurements = {}
+        for task in all_tasks:
+            for measurement in task.measurements:
+                name = sweep.measurement_names[measurement]
+                if task.stage.shapes and name not in measurements:
+                    measurements[name] = compilers.submit(measurement.prepare, task.stage.shapes, layout, data)
         return Work(
+            executor,
             groups,
             layout,
-            {key: trainer.result() for key, trainer in trainers.items()},
-            {key: meter.result() for key, meter in meters.items()},
+            {name: compiled.result() for name, compiled in trainers.items()},
+            {name: compiled.result() for name, compiled in measurements.items()},
             count_bytes(data),
         )
 
 
-def _actions(sweep: Sweep, job: Job, requests: Iterable[ModelRequest]) -> tuple[Action, ...]:
-    """What one job still needs, each stage after those that it takes."""
-    actions: dict[str, Action] = {}
+def _jobs_by_tasks(sweep: Sweep, executor: Executor) -> dict[tuple[Task, ...], list[Job]]:
+    """Jobs that lack the same things can share a group."""
+    requests_by_job: dict[Job, list[ModelRequest]] = defaultdict(list)
+    for request in sweep.requests:
+        if executor.takes(request.job, repeatable=sweep.is_repeatable(request.stage)):
+            requests_by_job[request.job].append(request)
+    jobs_by_tasks: dict[tuple[Task, ...], list[Job]] = defaultdict(list)
+    for job, requests in requests_by_job.items():
+        if tasks := _tasks(sweep, job, requests):
+            jobs_by_tasks[tasks].append(job)
+    return jobs_by_tasks
 
-    def reach(stage: Stage, label: str | None) -> Action:
-        if (lineage := sweep.lineages[stage]) not in actions:
+
+def _tasks(sweep: Sweep, job: Job, requests: Iterable[ModelRequest]) -> tuple[Task, ...]:
+    """What one job still needs, each stage after those that it takes."""
+    tasks: dict[str, Task] = {}
+
+    def add_task(stage: Stage, label: str | None) -> Task:
+        name = sweep.stage_names[stage]
+        if name not in tasks:
             run = not (stage.stored and sweep.has(job, stage, "weights"))
-            for need in stage.needs if run else ():
-                reach(need, label)
-            lasting = sweep.settings.keep_weights and not isinstance(sweep.store_of(stage), MemoryStore)
-            actions[lineage] = Action(lineage, run, run and stage.stored and lasting, stage, label)
-        return actions[lineage]
+            if run:
+                for need in stage.needs:
+                    add_task(need, label)
+            store = run and stage.stored and sweep.settings.keep_weights and sweep.outlasts_the_run(stage)
+            tasks[name] = Task(name, run, store, stage, label)
+        return tasks[name]
 
     for request in requests:
         # Weights that are handed out get their own measurements, since stored ones may be of weights that were lost.
         lost = request.keep and not sweep.has(job, request.stage, "weights")
         lacking = [
-            each
-            for each in request.measurements
-            if job.secret or lost or not sweep.has(job, request.stage, sweep.meters[each])
+            measurement
+            for measurement in request.measurements
+            if job.secret or lost or not sweep.has(job, request.stage, sweep.measurement_names[measurement])
         ]
         if lacking or lost:
-            action = reach(request.stage, request.label)
-            measurements = {sweep.meters[each]: each for each in (*action.measurements, *lacking)}
-            actions[action.lineage] = replace(
-                action,
-                store=action.store or (action.run and request.keep),
-                ordered=action.ordered or bool(request.measurements),
-                measurements=tuple(measurements.values()),
+            task = add_task(request.stage, request.label)
+            distinct = {sweep.measurement_names[wanted]: wanted for wanted in (*task.measurements, *lacking)}
+            tasks[task.stage_name] = replace(
+                task,
+                store=task.store or (task.run and request.keep),
+                requested=task.requested or bool(request.measurements),
+                measurements=tuple(distinct.values()),
             )
-    return tuple(actions.values())
+    return tuple(tasks.values())

@@ -1,1 +1,1 @@
-"""The one training loop, and what it is made of."""
+"""Training: the compiled loop, the driver that calls it, and the recipes that a sweep runs."""

@@ -1,12 +1,13 @@
-"""Training on the loop as a recipe, from fresh weights or from an earlier stage's."""
+"""Training a group of classifiers on the loop, from fresh weights or from an earlier stage's."""
 
 import itertools
-import time
+import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,19 +19,18 @@ from jaxpriv.compute.model import Model, PyTree, Weights
 from jaxpriv.compute.trees import by_path, from_paths, stack, unstack
 from jaxpriv.errors import DivergedError, blamed_on
 from jaxpriv.inputs.labelled.plan import model_name
-from jaxpriv.progress import Advance
+from jaxpriv.progress import Advance, part_of
 from jaxpriv.seeds import Purpose
+from jaxpriv.training.driver import drive
 from jaxpriv.training.loop import TrainState, initial_state, run_steps
 from jaxpriv.training.method import Method
-from jaxpriv.training.recipe import KEY_DATA, Job
+from jaxpriv.training.recipe import KEY_DATA, Checkpointing, Job
 
 DIVERGENCE_REMEDY = (
     "That says nothing about privacy. Lower train.learning_rate, or set data.scale to standard if the inputs are large."
 )
 
-# A call is long enough to hide its overhead, and short enough for progress and Ctrl-C to get through.
 _MOST_STEPS_PER_CALL = 256
-_SECONDS_PER_CALL = 1.0
 
 
 def fresh_weights(model: Model, key_data: jax.Array, data: PyTree) -> tuple[Weights, jax.Array]:
@@ -42,12 +42,17 @@ def fresh_weights(model: Model, key_data: jax.Array, data: PyTree) -> tuple[Weig
 
 @dataclass(frozen=True)
 class Training:
-    """`resume(key, *given)` makes the first state from what the recipe `takes`. Without it, the weights are fresh."""
+    """The recipe that trains with a method and an optimizer.
+
+    Attributes:
+        start_from: `start_from(key, *inputs)` makes the first state from what the recipe `takes`. Without it, the
+            weights are fresh.
+    """
 
     method: Method
     optimizer: optax.GradientTransformation
     takes: tuple[PyTree, ...] = ()
-    resume: Callable[..., TrainState] | None = None
+    start_from: Callable[..., TrainState] | None = None
 
     @property
     def steps(self) -> int:
@@ -63,8 +68,10 @@ class Training:
         ):
             start = fingerprint_computation(self._start, (KEY_DATA, self.takes), data)
             advance = fingerprint_computation(self._advance, *self._step_shapes(data))
+        if self.method.dp is None:
+            return fingerprint(start, advance, self.steps)
         # The sampling rate acts on the host, so no trace holds it.
-        return fingerprint(start, advance, self.steps, *[repr(dp.sampling_rate)] if (dp := self.method.dp) else [])
+        return fingerprint(start, advance, self.steps, repr(self.method.dp.sampling_rate))
 
     def prepare(self, layout: Layout, data: PyTree) -> "LoopTrainer":
         with ThreadPoolExecutor(1) as background:
@@ -72,15 +79,16 @@ class Training:
             advance = compile_for_group(self._advance, *self._step_shapes(data), layout, donate=True)
             return LoopTrainer(self, layout, data, start.result(), advance)
 
-    def _start(self, own: PyTree, data: PyTree) -> TrainState:
-        key_data, given = own
-        if self.resume:
-            return self.resume(jax.random.wrap_key_data(key_data), *given)
+    def _start(self, per_model: PyTree, data: PyTree) -> TrainState:
+        key_data, inputs = per_model
+        if self.start_from:
+            return self.start_from(jax.random.wrap_key_data(key_data), *inputs)
         weights, key = fresh_weights(self.method.setup.model, key_data, data)
         return initial_state(weights, self.optimizer, key)
 
-    def _advance(self, own: PyTree, shared: PyTree) -> PyTree:
-        (state, rows), (data, count) = own, shared
+    def _advance(self, per_model: PyTree, shared: PyTree) -> PyTree:
+        state, rows = per_model
+        data, count = shared
         return run_steps(self.method.gradient, self.optimizer, state, data, rows, count), rows
 
     def _step_shapes(self, data: PyTree) -> tuple[PyTree, PyTree]:
@@ -89,78 +97,121 @@ class Training:
         return (state, rows), (data, jax.ShapeDtypeStruct((), np.int32))
 
 
-class States(Protocol):
-    """Where a group's unfinished models are kept, as the arrays of their `TrainState`."""
-
-    def load(self, job: Job) -> dict[str, np.ndarray] | None: ...
-    def due(self) -> bool: ...
-    def save(self, states: dict[Job, dict[str, np.ndarray]]) -> None: ...
-
-
 @dataclass(frozen=True)
 class LoopTrainer:
-    """With `states`, it resumes from them, and saves when they are due or `advance` cancels the work."""
+    """A `Training`, compiled: `start` makes a group's first state, and `advance` takes steps."""
 
     recipe: Training
     layout: Layout
     data: PyTree
     start: Program
     advance: Program
-    states: States | None = None
 
     @property
     def working_bytes(self) -> int:
         return self.advance.working_bytes
 
-    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
-        method, purpose = self.recipe.method, Purpose.FINE_TUNING if self.recipe.resume else Purpose.MODEL
+    def train(
+        self,
+        jobs: Sequence[Job],
+        inputs: PyTree,
+        advance: Advance,
+        *,
+        steps: int | None = None,
+        checkpointing: Checkpointing | None = None,
+    ) -> Weights:
+        run = GroupRun(self, jobs, inputs, advance, self.recipe.steps if steps is None else steps, checkpointing)
+        drive(run, checkpoint_seconds=checkpointing.seconds if checkpointing else math.inf)
+        return run.state.weights
+
+
+class GroupRun:
+    """A group of models as a `TrainingRun`. Each array of `state` has a first axis of models.
+
+    The group resumes at its earliest checkpoint. Models that were saved later wait, and each joins at its own step.
+    """
+
+    def __init__(
+        self,
+        trainer: LoopTrainer,
+        jobs: Sequence[Job],
+        inputs: PyTree,
+        advance: Advance,
+        steps: int,
+        checkpointing: Checkpointing | None,
+    ) -> None:
+        chex.assert_tree_shape_prefix(inputs, (len(jobs),))
+        self.steps = steps
+        self._trainer = trainer
+        self._jobs = jobs
+        self._advance = part_of(advance, 1 / max(steps, 1))
+        self._checkpoints = checkpointing.models if checkpointing else {}
+
+        purpose = Purpose.FINE_TUNING if trainer.recipe.start_from else Purpose.MODEL
         keys, randoms = zip(*(job.random(purpose) for job in jobs), strict=True)
-        state = self.start.run(self.layout.spread((np.stack(keys), given)), self.data)
-        # Models that were saved at different steps wait, and each joins when the group reaches its step.
-        waiting = {job: found for job in set(jobs) if self.states and (found := self.states.load(job))}
-        done = min(int(waiting[job]["step"]) if job in waiting else 0 for job in jobs)
-        streams = [
-            itertools.islice(method.batches(job.members, random), done, None)
-            for job, random in zip(jobs, randoms, strict=True)
-        ]
-        total, count = self.recipe.steps if steps is None else steps, 2
-        advance(done / max(total, 1))
-        while True:
-            if joining := {job: waiting.pop(job) for job in list(waiting) if waiting[job]["step"] == done}:
-                state = self._joined(state, jobs, joining)
-            if done == total:
-                return state.weights
-            count = min(count, total - done, *(int(own["step"]) - done for own in waiting.values()))
-            began = time.perf_counter()
-            rows = np.zeros((len(jobs), _MOST_STEPS_PER_CALL, method.width), np.int32)
-            rows[:, :count] = [list(itertools.islice(stream, count)) for stream in streams]
-            state, _ = self.advance.run((state, self.layout.spread(rows)), (self.data, np.int32(count)))
-            done += count
-            running = {job: row for row, job in enumerate(jobs) if job not in waiting}
-            _check_losses(np.asarray(state.loss), running, done)
-            try:
-                advance(count / total)
-            except CancelledError:
-                self._save(state, running)
-                raise
-            count = int(np.clip(count * _SECONDS_PER_CALL / (time.perf_counter() - began), 1, _MOST_STEPS_PER_CALL))
-            if self.states and done < total and self.states.due():
-                self._save(state, running)
+        self.state: TrainState = trainer.start.run(trainer.layout.spread((np.stack(keys), inputs)), trainer.data)
+        method = trainer.recipe.method
+        self._batches = [method.batches(job.members, random) for job, random in zip(jobs, randoms, strict=True)]
+        self._step = 0
+        self._waiting: dict[Job, dict[str, np.ndarray]] = {}
 
-    def _save(self, state: TrainState, rows: dict[Job, int]) -> None:
-        if self.states:
-            each = unstack(_keyless(state), self.layout.size)
-            self.states.save({job: by_path(each[row]) for job, row in rows.items()})
+    def resume(self) -> int:
+        for job, checkpoints in self._checkpoints.items():
+            if saved := checkpoints.load():
+                self._waiting[job] = saved
+        self._step = min(int(self._waiting[job]["step"]) if job in self._waiting else 0 for job in self._jobs)
+        self._batches = [itertools.islice(batches, self._step, None) for batches in self._batches]
+        self._join_waiting()
+        self._advance(self._step)
+        return self._step
 
-    def _joined(self, state: TrainState, jobs: Sequence[Job], saved: dict[Job, dict[str, np.ndarray]]) -> TrainState:
-        each = unstack(_keyless(state), len(jobs))
-        each = [from_paths(saved[job], own) if job in saved else own for job, own in zip(jobs, each, strict=True)]
-        return self.layout.spread(stack(each)._replace(key_data=state.key_data))
+    def running(self) -> AbstractContextManager[Advance]:
+        return nullcontext(self._advance)
 
+    def take_steps(self, most: int) -> int:
+        trainer = self._trainer
+        until_joining = [int(saved["step"]) - self._step for saved in self._waiting.values()]
+        count = min(most, _MOST_STEPS_PER_CALL, *until_joining)
+        rows = np.zeros((len(self._jobs), _MOST_STEPS_PER_CALL, trainer.recipe.method.width), np.int32)
+        rows[:, :count] = [list(itertools.islice(batches, count)) for batches in self._batches]
+        self.state, _ = trainer.advance.run((self.state, trainer.layout.spread(rows)), (trainer.data, np.int32(count)))
+        self._step += count
+        self._join_waiting()
+        return count
 
-def _keyless(state: TrainState) -> PyTree:
-    """A job draws its key again, and a secret one's would give its noise away."""
-    return state._replace(key_data=None)  # type: ignore[arg-type]
+    def check_loss(self) -> None:
+        _check_losses(np.asarray(self.state.loss), self._active_rows(), self._step)
+
+    def meets_goal(self) -> bool:
+        return False
+
+    def save(self) -> None:
+        if self._checkpoints:
+            states = self._states_without_keys()
+            for job, row in self._active_rows().items():
+                self._checkpoints[job].save(by_path(states[row]))
+
+    def finish(self) -> None:
+        """The sweep stores the weights."""
+
+    def _active_rows(self) -> dict[Job, int]:
+        """The rows of models that wait hold nothing of use."""
+        return {job: row for row, job in enumerate(self._jobs) if job not in self._waiting}
+
+    def _join_waiting(self) -> None:
+        joining = {job: saved for job, saved in self._waiting.items() if saved["step"] == self._step}
+        if not joining:
+            return
+        states = self._states_without_keys()
+        for row, job in enumerate(self._jobs):
+            if job in joining:
+                states[row] = from_paths(joining[job], states[row])
+        self.state = self._trainer.layout.spread(stack(states)._replace(key_data=self.state.key_data))
+        self._waiting = {job: saved for job, saved in self._waiting.items() if job not in joining}
+
+    def _states_without_keys(self) -> list[PyTree]:
+        """A job draws its key again, and a secret one's would give its noise away."""
+        return unstack(self.state._replace(key_data=None), len(self._jobs))  # type: ignore[arg-type]
 
 
 def _check_losses(losses: np.ndarray, rows: dict[Job, int], step: int) -> None:

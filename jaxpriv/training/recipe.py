@@ -1,6 +1,6 @@
 """The protocol between a way of training and the sweep that runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,15 +11,21 @@ from jaxpriv.compute.devices import Layout
 from jaxpriv.compute.model import PyTree, Weights
 from jaxpriv.progress import Advance
 from jaxpriv.seeds import Purpose, generator
+from jaxpriv.training.checkpoints import ModelCheckpoints
 
+# The shape of a JAX key as plain numbers, which can be stacked and stored.
 KEY_DATA = jax.ShapeDtypeStruct((2,), np.uint32)
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One model to train: its number in the run, the run's seed, and the positions of its members.
+    """One model to train.
 
-    A `secret` job ignores the seed, which reports print, because known noise would void its ε.
+    Attributes:
+        index: Its number in the run.
+        seed: The run's seed.
+        members: The positions of the records that it trains on.
+        secret: Whether to ignore the seed. Reports print the seed, and known noise would void its ε.
     """
 
     index: int
@@ -33,17 +39,38 @@ class Job:
         return random.integers(2**32, size=2, dtype=np.uint32), random
 
 
+@dataclass(frozen=True)
+class Checkpointing:
+    """Where each model of a group is saved while it trains, and after how many seconds."""
+
+    models: Mapping[Job, ModelCheckpoints]
+    seconds: float
+
+
 class Trainer(Protocol):
-    """A recipe that is ready to run, on one layout."""
+    """A recipe that is compiled for one layout."""
 
     @property
     def working_bytes(self) -> int:
         """Memory per device while a group trains."""
 
-    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> PyTree:
-        """Runs one full group, and reports its progress as shares of the whole. `steps` stops it early.
+    def train(
+        self,
+        jobs: Sequence[Job],
+        inputs: PyTree,
+        advance: Advance,
+        *,
+        steps: int | None = None,
+        checkpointing: Checkpointing | None = None,
+    ) -> PyTree:
+        """Runs one full group, and returns the results with a first axis of models.
 
-        `given` holds what the recipe takes. It and the result have a first axis of models.
+        Args:
+            jobs: As many as the layout holds. A short group repeats its last.
+            inputs: What the recipe `takes`, with a first axis of models.
+            advance: Is told the progress, in shares of the whole. It raises `CancelledError` to stop the work.
+            steps: Ends the work early, for timing.
+            checkpointing: For resuming. A trainer whose work is brief, or is not on the loop, ignores it.
         """
 
 
@@ -66,7 +93,7 @@ class Recipe(Protocol):
         """None if a change could go unnoticed, in which case no work is reused."""
 
     def prepare(self, layout: Layout, data: PyTree) -> Trainer:
-        """`data` is (x, y), shared over the layout."""
+        """Compiles it. `data` is (x, y), shared over the layout."""
 
 
 @dataclass(frozen=True, eq=False)

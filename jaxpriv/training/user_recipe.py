@@ -14,7 +14,7 @@ from jaxpriv.compute.trees import stack
 from jaxpriv.errors import blamed_on
 from jaxpriv.inputs.labelled.examples import Examples
 from jaxpriv.progress import Advance
-from jaxpriv.training.recipe import Job
+from jaxpriv.training.recipe import Checkpointing, Job
 
 TrainFunction = Callable[[jax.Array, jax.Array, jax.Array], PyTree]
 
@@ -46,7 +46,15 @@ class UserRecipe:
     def prepare(self, layout: Layout, data: PyTree) -> "UserRecipe":
         return self
 
-    def train(self, jobs: Sequence[Job], given: PyTree, advance: Advance, *, steps: int | None = None) -> Weights:
+    def train(
+        self,
+        jobs: Sequence[Job],
+        inputs: PyTree,
+        advance: Advance,
+        *,
+        steps: int | None = None,
+        checkpointing: Checkpointing | None = None,
+    ) -> Weights:
         distinct = {job.index: job for job in jobs}
         trained = {}
         for index, job in distinct.items():

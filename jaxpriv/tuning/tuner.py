@@ -1,14 +1,14 @@
-"""A whole tuning: which examples each update takes, and the loop over the updates."""
+"""A whole tuning: which examples each update takes, and its run on the driver."""
 
 import math
 import secrets
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 import jax
 import numpy as np
@@ -25,11 +25,12 @@ from jaxpriv.defenses import dp_sgd
 from jaxpriv.dp.guarantee import DpGuarantee
 from jaxpriv.errors import DivergedError
 from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.progress import track
+from jaxpriv.progress import Advance, track
 from jaxpriv.seeds import Purpose, generator
 from jaxpriv.stopping import held_back
+from jaxpriv.training.driver import drive
 from jaxpriv.training.loop import TrainState
-from jaxpriv.tuning.batches import BatchShape, Unit, choose_batch_shape, pack_update
+from jaxpriv.tuning.batches import BatchShape, Pool, Unit, choose_batch_shape, pack_update
 from jaxpriv.tuning.checkpoints import Checkpoint, Checkpoints
 from jaxpriv.tuning.examples import Example, group_units
 from jaxpriv.tuning.gradients import Noise
@@ -54,7 +55,14 @@ _SAMPLE_UPDATES = 16
 
 @dataclass(frozen=True)
 class Tuned:
-    """`seen` numbers the examples that it could have learnt from. `dp` is its guarantee."""
+    """The result of a tuning.
+
+    Attributes:
+        model: The base with what was trained.
+        trained: What was trained, alone.
+        seen: The numbers of the examples that it could have learnt from.
+        dp: Its guarantee after the `steps` that it took.
+    """
 
     model: LanguageModel
     trained: PyTree
@@ -80,7 +88,7 @@ class Tuning:
     Attributes:
         examples: Each has a token that counts.
         frozen: Booleans for the entries that must not move.
-        shape: Takes the place of the best geometry, so that several tunings share one compiled step.
+        shape: Takes the place of the best shape of micro-batches, so that several tunings share one compiled step.
         npo: Unlearns the examples that have a reference. Each update then takes whole groups.
         section: Where in the config its learning rate stands.
     """
@@ -98,6 +106,7 @@ class Tuning:
 
     @cached_property
     def units(self) -> list[list[int]]:
+        """The numbers of the examples that are sampled together: a group's, or else each alone."""
         by_group = self.npo or (self.privacy and self.privacy.unit == "group")
         return group_units(self.examples) if by_group else [[number] for number in range(len(self.examples))]
 
@@ -106,7 +115,10 @@ class Tuning:
         return math.ceil(len(self.units) / self.settings.update_size)
 
     def steps(self, epochs: float | None = None) -> int:
-        return math.ceil(round((self.settings.epochs if epochs is None else epochs) * self.steps_per_epoch, 6))
+        """The updates in so many epochs, or in all."""
+        if epochs is None:
+            epochs = self.settings.epochs
+        return math.ceil(round(epochs * self.steps_per_epoch, 6))
 
     @property
     def guarantee(self) -> DpGuarantee | None:
@@ -123,16 +135,19 @@ class Tuning:
     @cached_property
     def fingerprint(self) -> str:
         """At a constant rate it leaves the epochs out, so that a shorter tuning is the start of a longer."""
-        endless = self.settings.schedule == "constant" and not self.privacy
-        settings = replace(self.settings, epochs=1 if endless else self.settings.epochs, remat=False)
-        start = {key: value for key, value in self.trainable.start.items() if key != "params"}
-        trees = by_path([start, self.trainable.fixed.get("lora"), self.frozen])
+        settings = replace(self.settings, remat=False)
+        if settings.schedule == "constant" and not self.privacy:
+            settings = replace(settings, epochs=1)
+        # The base's own weights are named by its hashes.
+        start = {collection: tree for collection, tree in self.trainable.start.items() if collection != "params"}
+        arrays = by_path([start, self.trainable.fixed.get("lora"), self.frozen])
         return fingerprint(
             fingerprint_step(self.network, self.trainable, self.frozen, private=self.privacy is not None),
-            (self.base.hashes, settings, self.seed, self.privacy, self.trainable.dropout, trees, self.units),
-            (self.npo, [each.reference is None for each in self.examples]),
-            *(np.concatenate([getattr(each, name) for each in self.examples]) for name in ("ids", "counted")),
-            np.array([len(each.ids) for each in self.examples]),
+            (self.base.hashes, settings, self.seed, self.privacy, self.trainable.dropout, arrays, self.units),
+            (self.npo, [example.reference is None for example in self.examples]),
+            np.concatenate([example.ids for example in self.examples]),
+            np.concatenate([example.counted for example in self.examples]),
+            np.array([len(example.ids) for example in self.examples]),
         )
 
     @cached_property
@@ -141,32 +156,57 @@ class Tuning:
 
     @cached_property
     def network(self) -> Network:
-        settings, trains_head = self.settings, "params" in self.trainable.start
-        dropout = self.trainable.dropout > 0
         return Network(
-            self.base.architecture, settings.remat, settings.dtype, dropout, trains_head, self.npo, self.mesh
+            self.base.architecture,
+            remat=self.settings.remat,
+            products=self.settings.dtype,
+            dropout=self.trainable.dropout > 0,
+            trains_head="params" in self.trainable.start,
+            npo=self.npo,
+            mesh=self.mesh,
         )
 
     @cached_property
     def batch_shape(self) -> BatchShape:
-        size, count = min(self.settings.update_size, len(self.units)), self.mesh.size
-        most = dp_sgd.largest_batch(size / len(self.units), len(self.units)) if self.privacy else size
-        longest, random = max(len(each.counted) for each in self.examples), np.random.default_rng(0)
-        most_tokens = min(self.settings.batch_size * longest, (1024 if devices.on_cpu() else 16384) * count)
-        return self.shape or choose_batch_shape(
-            [self._fetch(self._sample(random, size)) for _ in range(_SAMPLE_UPDATES)],
+        if self.shape:
+            return self.shape
+        size = min(self.settings.update_size, len(self.units))
+        most_units = dp_sgd.largest_batch(size / len(self.units), len(self.units)) if self.privacy else size
+        unit_sizes = sorted(map(len, self.units))
+        longest = max(len(example.counted) for example in self.examples)
+        tokens_per_device = 1024 if devices.on_cpu() else 16384
+        most_tokens = min(self.settings.batch_size * longest, tokens_per_device * self.mesh.size)
+        random = np.random.default_rng(0)
+        return choose_batch_shape(
+            [self._examples_of(self._sample(random, size)) for _ in range(_SAMPLE_UPDATES)],
             longest=longest,
-            most_examples=sum(sorted(map(len, self.units))[-math.ceil(most) :]),
+            most_examples=sum(unit_sizes[-math.ceil(most_units) :]),
             most_tokens=max(most_tokens, longest),
-            multiple=count,
+            multiple=self.mesh.size,
         )
 
     def units_at(self, step: int) -> list[Unit]:
-        """Under DP they are drawn in secret, since a known sample would void ε."""
-        size, (epoch, place) = self.settings.update_size, divmod(step, self.steps_per_epoch)
+        """What that update trains on. Under DP it is drawn in secret, since a known sample would void ε."""
+        size = self.settings.update_size
         if self.privacy:
-            return self._fetch(self._sample(_secret_random(), size))
-        return self._fetch(self._order(epoch)[place * size :][:size])
+            return self._examples_of(self._sample(_secret_random(), size))
+        epoch, position = divmod(step, self.steps_per_epoch)
+        return self._examples_of(self._order(epoch)[position * size :][:size])
+
+    def step_arguments(self, step: int) -> tuple[Pool, np.ndarray, Hyperparameters]:
+        """The arguments of `take_step` that change from one update to the next."""
+        settings = self.settings
+        if dp := self.guarantee:
+            noise = Noise(dp.clip, dp.noise_multiplier, dp.sampling_rate * len(self.units))
+            pool, parts = pack_update(self.units_at(step), self.batch_shape, "units")
+            max_grad_norm = math.inf
+        else:
+            noise = None
+            pool, parts = pack_update(self.units_at(step), self.batch_shape, settings.average)
+            max_grad_norm = settings.max_grad_norm or math.inf
+        rate = settings.learning_rate_at(step, self.steps_per_epoch)
+        hyperparameters = Hyperparameters(rate, settings.weight_decay, max_grad_norm, self.trainable.dropout, noise)
+        return shard_rows(pool, self.mesh), parts, jax.tree.map(np.float32, hyperparameters)
 
     def check(self) -> None:
         """Refuses a tuning that does not fit in memory, or that has no guarantee, before anything is allocated."""
@@ -181,103 +221,142 @@ class Tuning:
         label: str | None = None,
         goal: Goal | None = None,
     ) -> Tuned:
-        """Goes on from the last checkpoint under `folder`. `epochs` stops it early, and a `label` shows progress."""
+        """Tunes, and goes on from the last checkpoint if there is one.
+
+        Args:
+            folder: Where checkpoints are kept. None keeps none.
+            epochs: Stops it before the epochs of its settings.
+            label: Shows progress under this name.
+            goal: Stops it once this is met.
+        """
         hosts.gather(None, self.fingerprint)
         self.check()
         name = fingerprint(self.fingerprint, goal.name, goal.every) if goal else self.fingerprint
-        steps, checkpoints = self.steps(epochs), Checkpoints(None if folder is None else folder / name)
+        checkpoints = Checkpoints(None if folder is None else folder / name)
         with within_memory():
-            key = jax.random.key(generator(self.seed, Purpose.MODEL).integers(2**32))
-            reached = checkpoints.latest(
-                steps, first_state(self.trainable.start, self.frozen, key, self.mesh), self.mesh
-            )
-            if int(reached.state.step) < steps and not self._meets(goal, reached.state):
-                reached = self._train(reached, steps, checkpoints, label, goal)
-        return self._result(reached)
+            run = TuningRun(self, self.steps(epochs), checkpoints, label, goal)
+            drive(run, checkpoint_seconds=_SECONDS_BETWEEN_CHECKPOINTS)
+        return self.result(run.state, run.seconds)
 
-    def _meets(self, goal: Goal | None, state: TrainState) -> bool:
-        return (
-            goal is not None and int(state.step) % goal.every == 0 and goal.met(self._result(Checkpoint(state)).model)
-        )
-
-    def _result(self, reached: Checkpoint) -> Tuned:
-        trained = first_copy(reached.state.weights.params, self.base.devices)
-        steps, seen = int(reached.state.step), np.arange(len(self.examples))
-        if not self.privacy:
+    def result(self, state: TrainState, seconds: float) -> Tuned:
+        """What the tuning has made when it is at `state`."""
+        trained = first_copy(state.weights.params, self.base.devices)
+        steps = int(state.step)
+        if dp := self.guarantee:
+            dp = dp.after(steps)
+            seen = np.arange(len(self.examples))
+            # The noise is secret, so only the weights themselves can name the result.
+            name = fingerprint(self.fingerprint, steps, *map(np.asarray, jax.tree.leaves(trained)))
+        else:
             units = self._order(0)[: steps * self.settings.update_size]
             seen = np.array(sorted(number for unit in units for number in self.units[unit]), int)
-        # Under DP the noise is secret, so only the weights themselves can name the result.
-        name = fingerprint(self.fingerprint, steps, *map(np.asarray, jax.tree.leaves(trained) if self.privacy else ()))
-        model = self.trainable.model(self.base, trained, name)
-        return Tuned(
-            model, trained, seen, reached.seconds, self.guarantee.after(steps) if self.guarantee else None, steps
-        )
-
-    def _train(
-        self, reached: Checkpoint, steps: int, checkpoints: Checkpoints, label: str | None, goal: Goal | None
-    ) -> Checkpoint:
-        (state, seconds, first_loss), fixed = reached, place(self.trainable.fixed, self.mesh)
-        start, dp, recent = int(state.step), self.guarantee, deque[float](maxlen=_RECENT_STEPS)
-        network = fitting_network(self.network, state, fixed, *self._arguments(start, dp))
-        began = time.monotonic()
-
-        def save(*, last: bool) -> None:
-            nonlocal seconds, began
-            own = first_copy(state, self.base.devices)
-            # Known noise would void ε, so its key is not stored.
-            own = own._replace(key_data=np.zeros(2, np.uint32)) if self.privacy else own
-            _check_sound(own, int(own.step), recent, first_loss, self.section, last=last)
-            checkpoints.save(Checkpoint(own, seconds := seconds + time.monotonic() - began, first_loss), keep=last)
-            began = time.monotonic()
-
-        with (
-            track(label or "", None if goal else steps - start, shown=label is not None) as advance,
-            held_back() as stop,
-        ):
-            for step in range(start, steps):
-                try:
-                    if any(hosts.gather(stop(), "step")):
-                        raise SystemExit(128 + signal.SIGTERM)
-                    arguments = self._keyed(state), fixed, *self._arguments(step, dp)
-                except SystemExit:  # Also how the loss of another process arrives.
-                    if step > start:
-                        save(last=False)
-                    raise
-                state = take_step(network, *arguments)
-                if loss := float(state.loss):  # An update that sampled no one has none.
-                    recent.append(loss)
-                    first_loss = loss if first_loss is None else first_loss
-                last = step + 1 == steps or (math.isfinite(loss) and self._meets(goal, state))
-                if last or not math.isfinite(loss) or time.monotonic() - began > _SECONDS_BETWEEN_CHECKPOINTS:
-                    save(last=last)
-                advance(1)
-                if last:
-                    break
-        return Checkpoint(state, seconds, first_loss)
-
-    def _keyed(self, state: TrainState) -> TrainState:
-        if not self.privacy:
-            return state
-        return state._replace(key_data=place(_secret_random().integers(2**32, size=2, dtype=np.uint32), self.mesh))
-
-    def _arguments(self, step: int, dp: DpGuarantee | None) -> tuple[Any, ...]:
-        settings = self.settings
-        noise = Noise(dp.clip, dp.noise_multiplier, dp.sampling_rate * len(self.units)) if dp else None
-        pool, parts = pack_update(self.units_at(step), self.batch_shape, "units" if dp else settings.average)
-        rate, most = settings.learning_rate_at(step, self.steps_per_epoch), None if dp else settings.max_grad_norm
-        hyperparameters = Hyperparameters(rate, settings.weight_decay, most or math.inf, self.trainable.dropout, noise)
-        return shard_rows(pool, self.mesh), parts, jax.tree.map(np.float32, hyperparameters)
+            name = fingerprint(self.fingerprint, steps)
+        return Tuned(self.trainable.model(self.base, trained, name), trained, seen, seconds, dp, steps)
 
     def _sample(self, random: np.random.Generator, size: int) -> np.ndarray:
-        """Under DP, each unit joins by its own coin."""
+        """Under DP, each unit joins by its own coin, and `size` is only the mean."""
         units = len(self.units)
-        return random.choice(units, random.binomial(units, min(size / units, 1)) if self.privacy else size, False)
+        if self.privacy:
+            size = random.binomial(units, min(size / units, 1))
+        return random.choice(units, size, replace=False)
 
     def _order(self, epoch: int) -> np.ndarray:
         return _shuffled(self.seed, epoch, len(self.units))
 
-    def _fetch(self, chosen: np.ndarray) -> list[Unit]:
-        return [[self.examples[number] for number in self.units[unit]] for unit in chosen]
+    def _examples_of(self, units: np.ndarray) -> list[Unit]:
+        return [[self.examples[number] for number in self.units[unit]] for unit in units]
+
+
+class TuningRun:
+    """A tuning as a `TrainingRun`. `seconds` is what its steps have taken, in this run and earlier ones."""
+
+    def __init__(
+        self, tuning: Tuning, steps: int, checkpoints: Checkpoints, label: str | None, goal: Goal | None
+    ) -> None:
+        key = jax.random.key(generator(tuning.seed, Purpose.MODEL).integers(2**32))
+        self.state = first_state(tuning.trainable.start, tuning.frozen, key, tuning.mesh)
+        self.steps = steps
+        self.seconds = 0.0
+        self._tuning = tuning
+        self._checkpoints = checkpoints
+        self._label = label
+        self._goal = goal
+        self._first_loss: float | None = None
+        self._recent_losses = deque[float](maxlen=_RECENT_STEPS)
+
+    def resume(self) -> int:
+        self.state, self.seconds, self._first_loss = self._checkpoints.latest(self.steps, self.state, self._tuning.mesh)
+        return int(self.state.step)
+
+    @contextmanager
+    def running(self) -> Iterator[Advance]:
+        tuning, step = self._tuning, int(self.state.step)
+        self._fixed = place(tuning.trainable.fixed, tuning.mesh)
+        self._network = fitting_network(tuning.network, self.state, self._fixed, *tuning.step_arguments(step))
+        self._clock_started = time.monotonic()
+        steps_left = None if self._goal else self.steps - step
+        with track(self._label or "", steps_left, shown=self._label is not None) as advance, held_back() as signalled:
+            self._signalled = signalled
+            yield advance
+
+    def take_steps(self, most: int) -> int:
+        """One at a time, since each update is packed on the host."""
+        # All processes stop at the same step, whichever of them got the signal.
+        if any(hosts.gather(self._signalled(), "step")):
+            raise SystemExit(128 + signal.SIGTERM)
+        tuning, state = self._tuning, self.state
+        if tuning.privacy:
+            secret_key = _secret_random().integers(2**32, size=2, dtype=np.uint32)
+            state = state._replace(key_data=place(secret_key, tuning.mesh))
+        self.state = take_step(self._network, state, self._fixed, *tuning.step_arguments(int(state.step)))
+        return 1
+
+    def check_loss(self) -> None:
+        loss = float(self.state.loss)
+        if loss == 0:  # The update sampled no one.
+            return
+        self._recent_losses.append(loss)
+        if self._first_loss is None:
+            self._first_loss = loss
+        if not math.isfinite(loss):
+            raise self._diverged(math.nan)
+
+    def meets_goal(self) -> bool:
+        if self._goal is None or int(self.state.step) % self._goal.every:
+            return False
+        return self._goal.met(self._tuning.result(self.state, self.seconds).model)
+
+    def save(self) -> None:
+        self._store(self._checked_state(), keep=False)
+
+    def finish(self) -> None:
+        """Adam's steps are bounded, so a loss can explode and stay finite. Until now it could have recovered."""
+        state = self._checked_state()
+        loss = float(np.mean(self._recent_losses or [0.0]))
+        if self._first_loss is not None and loss > 1.5 * self._first_loss + 1:
+            raise self._diverged(loss)
+        self._store(state, keep=True)
+
+    def _checked_state(self) -> TrainState:
+        """This process's copy. The last update may have broken the weights after its loss was taken."""
+        state = first_copy(self.state, self._tuning.base.devices)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.weights.params)):
+            raise self._diverged(math.nan)
+        return state
+
+    def _store(self, state: TrainState, *, keep: bool) -> None:
+        if self._tuning.privacy:  # Known noise would void ε.
+            state = state._replace(key_data=np.zeros(2, np.uint32))  # type: ignore[arg-type]
+        self.seconds += time.monotonic() - self._clock_started
+        self._checkpoints.save(Checkpoint(state, self.seconds, self._first_loss), keep=keep)
+        self._clock_started = time.monotonic()
+
+    def _diverged(self, loss: float) -> DivergedError:
+        return DivergedError(
+            f"the tuning diverged: its loss went from {self._first_loss or 0:.3g} to {loss:.3g} by step "
+            f"{int(self.state.step)}. That says nothing about privacy, and no weights were written. "
+            f"Lower {self._tuning.section}.learning_rate."
+        )
 
 
 def _secret_random() -> np.random.Generator:
@@ -288,16 +367,3 @@ def _secret_random() -> np.random.Generator:
 @lru_cache(maxsize=1)
 def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
     return generator(seed, Purpose.FINE_TUNING, epoch).permutation(count)
-
-
-def _check_sound(
-    state: TrainState, step: int, recent: Sequence[float], first: float | None, section: str, *, last: bool
-) -> None:
-    """Adam's steps are bounded, so a loss can explode and stay finite. It may also recover before the end."""
-    loss = float(np.mean(recent or [0.0]))
-    finite = math.isfinite(loss) and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.weights.params))
-    if not finite or (last and first is not None and loss > 1.5 * first + 1):
-        raise DivergedError(
-            f"the tuning diverged: its loss went from {first or 0:.3g} to {loss if finite else math.nan:.3g} by step "
-            f"{step}. That says nothing about privacy, and no weights were written. Lower {section}.learning_rate."
-        )

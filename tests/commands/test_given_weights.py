@@ -95,7 +95,7 @@ def test_a_module_that_is_bound_to_the_target_gives_fresh_shadows(memorised):
     def lineages(model):
         objects = Objects((X, Y), model, target=memorised, members=np.arange(2400) < 1200)
         study = prepare_audit(load_inputs(CONFIG, None, objects), None)
-        return study.variants[0].given_start, list(study.sweep.lineages.values())
+        return study.variants[0].given_start, list(study.sweep.stage_names.values())
 
     assert lineages(NET.bind(memorised)) == lineages(NET)
 

@@ -181,7 +181,7 @@ def test_the_study_runs_on_qwen3_and_goes_on_where_it_was_stopped(tmp_path, monk
     monkeypatch.setattr(tuner, "take_step", counted)
     monkeypatch.setattr("jaxpriv.recovery.general_text._SAMPLES", 32)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(tuner.Tuning, "_meets", lambda *_: False)
+        patch.setattr(tuner.TuningRun, "meets_goal", lambda *_: False)
         patch.setattr(tuner.time, "monotonic", lambda: len(taken) / 2)
         jaxpriv.recover(config, tmp_path / "run", progress=False)
     with pytest.raises(jaxpriv.InputError, match="did not finish"):

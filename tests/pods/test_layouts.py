@@ -13,7 +13,7 @@ from jaxpriv.classifiers.study import prepare_audit
 from jaxpriv.compute.devices import Layout
 from jaxpriv.compute.rows import OnHost
 from jaxpriv.compute.trees import shapes
-from jaxpriv.sweep import schedule
+from jaxpriv.sweep import layouts
 from jaxpriv.sweep.settings import ShadowSettings
 from tests.cases import blobs
 from tests.language import copy_of
@@ -103,17 +103,17 @@ def test_accelerators_share_a_model_if_they_would_be_idle_or_it_would_not_fit(
     monkeypatch, models, wanted, free, layout
 ):
     recipe = SimpleNamespace(steps=1, prepare=lambda own, _: SimpleNamespace(working_bytes=10_000 // own.data))
-    monkeypatch.setattr(schedule, "on_cpu", lambda: False)
-    monkeypatch.setattr(schedule, "free_device_bytes", lambda: free)
+    monkeypatch.setattr(layouts, "on_cpu", lambda: False)
+    monkeypatch.setattr(layouts, "free_device_bytes", lambda: free)
     settings = ShadowSettings(per_device=1, devices_per_model=wanted)
-    assert schedule.choose_layout([recipe], blobs(), None, models, settings) == layout
+    assert layouts.choose_layout([recipe], blobs(), None, models, settings) == layout
 
 
 def test_records_that_do_not_fit_stay_on_the_host(order, monkeypatch):
     x, y = blobs()
-    assert schedule.place_records(x, y, ShadowSettings())[0] is x
-    monkeypatch.setattr(schedule, "free_device_bytes", lambda: x.nbytes)
-    data = schedule.place_records(x, y, ShadowSettings())
+    assert layouts.place_records(x, y, ShadowSettings())[0] is x
+    monkeypatch.setattr(layouts, "free_device_bytes", lambda: x.nbytes)
+    data = layouts.place_records(x, y, ShadowSettings())
     assert isinstance(data[0], OnHost)
     assert [leaf.shape for leaf in jax.tree.leaves(Layout(4, 1).share(data))] == [y.shape]
 

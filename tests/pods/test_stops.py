@@ -19,9 +19,9 @@ from jaxpriv.classifiers.inputs import Objects, load_inputs
 from jaxpriv.classifiers.study import prepare_audit
 from jaxpriv.runs import folder as run_folder
 from jaxpriv.runs import store
-from jaxpriv.sweep import run, schedule
+from jaxpriv.sweep import executor, run
 from jaxpriv.sweep.plan import Sweep
-from jaxpriv.training import loop_recipe
+from jaxpriv.training import driver, loop_recipe
 from jaxpriv.tuning import tuner
 from tests.cases import blobs
 from tests.pods import jobs
@@ -44,7 +44,7 @@ def interruptible():
 def watch_calls(monkeypatch, then=lambda step: None):
     """Makes each call one step long, and lists the step that it reaches."""
     steps, check = [], loop_recipe._check_losses
-    monkeypatch.setattr(loop_recipe, "_SECONDS_PER_CALL", 0)
+    monkeypatch.setattr(driver, "_SECONDS_PER_CALL", 0)
     monkeypatch.setattr(
         loop_recipe, "_check_losses", lambda *given: (check(*given), steps.append(given[2]), then(given[2]))
     )
@@ -72,7 +72,7 @@ def test_ctrl_c_saves_and_models_at_different_steps_resume_together(unbroken, tm
     assert not any("key_data" in np.load(path) for path in tmp_path.glob("pieces/*/state-*.npz"))
 
     steps = watch_calls(monkeypatch)
-    monkeypatch.setattr(schedule, "core_count", lambda: 1)
+    monkeypatch.setattr(executor, "core_count", lambda: 1)
     with jobs.one_device():
         assert_alike(sweep(tmp_path, per_device=2), unbroken)
     assert (steps[:5], saved_steps(tmp_path)) == ([9, 10, 11, 12, 13], [])
@@ -89,7 +89,7 @@ def test_after_a_full_disk_the_last_whole_checkpoint_is_used(unbroken, tmp_path,
 
     with monkeypatch.context() as patch, pytest.raises(jaxpriv.InputError, match=r"No space left.*free space"):  # noqa: PT012
         watch_calls(patch)
-        patch.setattr("jaxpriv.sweep.states._TRAINING_PER_SAVING", 0)
+        patch.setattr("jaxpriv.training.driver._TRAINING_PER_SAVING", 0)
         patch.setattr(type(epath.Path()), "write_bytes", filling)
         jaxpriv.train_shard(SWEEP, tmp_path, "0/6", data=blobs(), overrides={"shadows.checkpoint_seconds": 0})
     assert (saved_steps(tmp_path), list(tmp_path.rglob("*.part"))) == ([2, 3], [])
@@ -129,7 +129,7 @@ def killed_sweep(folder, cache, moment):
     jax.config.update("jax_compilation_cache_dir", str(cache))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     random, work = np.random.default_rng(moment), run.run_work
-    loop_recipe._SECONDS_PER_CALL, operations = 0, itertools.count(-int(random.integers(1, 150)))
+    driver._SECONDS_PER_CALL, operations = 0, itertools.count(-int(random.integers(1, 150)))
 
     def die():
         os.kill(os.getpid(), signal.SIGKILL)

@@ -9,7 +9,8 @@ import jaxpriv
 from jaxpriv.classifiers.inputs import Objects, load_inputs
 from jaxpriv.classifiers.study import prepare_audit
 from jaxpriv.compute.model import cross_entropy
-from jaxpriv.sweep import schedule
+from jaxpriv.sweep import layouts
+from jaxpriv.sweep.timing import TrainingTime
 from jaxpriv.training import loop_recipe
 from tests.cases import blobs, scores, small_config
 
@@ -116,10 +117,12 @@ def test_the_step_is_compiled_once_for_all_models(monkeypatch):
 @pytest.mark.parametrize(("seconds", "per_device"), [({1: 1.0, 3: 2.0}, 3), ({1: 1.0, 3: 4.0}, 1)])
 def test_the_layout_that_is_faster_per_model_wins(monkeypatch, seconds, per_device):
     sweep = prepare_audit(load_inputs(CONFIG, None, Objects(data=blobs())), None).sweep
-    monkeypatch.setattr(schedule, "on_cpu", lambda: False)
-    monkeypatch.setattr(schedule, "time_training", lambda trainer, recipe, jobs, threads: (0, seconds[len(jobs) // 4]))
+    monkeypatch.setattr(layouts, "on_cpu", lambda: False)
+    monkeypatch.setattr(
+        layouts, "time_training", lambda trainer, recipe, jobs, threads: TrainingTime(0, seconds[len(jobs) // 4])
+    )
     first = sweep.requests[0]
-    assert schedule.choose_layout([first.stage.recipe], blobs(), first.job, 12, sweep.settings).per_device == per_device
+    assert layouts.choose_layout([first.stage.recipe], blobs(), first.job, 12, sweep.settings).per_device == per_device
 
 
 @pytest.mark.parametrize(("rate", "symptom"), [(1e6, "nan|inf"), (300.0, "ended at")])

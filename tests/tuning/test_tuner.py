@@ -56,6 +56,7 @@ def test_a_stopped_or_shorter_tuning_goes_on_to_the_unbroken_result(tuning, tmp_
     folder, unbroken = epath.Path(tmp_path), flat(tuning.run(None).trained)
     with_settings(tuning, epochs=0.5).run(folder)
     monkeypatch.setattr(tuner, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("jaxpriv.training.driver._TRAINING_PER_SAVING", 0)
     before = watch(monkeypatch, stop_at=5)
     with pytest.raises(KeyboardInterrupt):
         tuning.run(folder)
