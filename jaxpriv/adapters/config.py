@@ -2,24 +2,26 @@
 
 import dataclasses
 import math
-import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
+
+import pydantic
+from pydantic_core import PydanticUseDefault
 
 from jaxpriv.adapters.holdout import TextSettings
 from jaxpriv.compute.devices import check_devices_per_model
 from jaxpriv.errors import listing, require
-from jaxpriv.inputs.config.entries import common_sections, folder_name, listed_entries, wants_controls, within_entry
-from jaxpriv.inputs.config.sections import (
-    as_document,
-    as_mapping,
-    check_keys,
-    convert,
-    parse_optional,
-    parse_section,
-    parse_seed,
+from jaxpriv.inputs.config.entries import (
+    COMPARISON_KEYS,
+    common_sections,
+    folder_name,
+    listed_entries,
+    refuse_keys_of,
+    wants_controls,
+    within_entry,
 )
+from jaxpriv.inputs.config.sections import ConfigModel, ConfigSection, Seed, as_document, as_mapping, read_section
 from jaxpriv.language.hf.sizing import DevicesPerModel
 from jaxpriv.language.measurements.setup import TextAttackSettings
 from jaxpriv.tuning.rewinding import fine_tuning
@@ -36,13 +38,15 @@ from jaxpriv.tuning.settings import (
 from jaxpriv.verdict.limits import Limits
 
 _REPLACEABLE = ("method", "lora", "prompt", "train", "defense", "cwrf", "precurious")
+# The methods that read each of these sections.
 _READERS = {"lora": {"lora"}, "prompt": {"soft_prompt", "in_context"}}
 _MOST_AUDITED_EPOCHS = 1_000
-_OPTIONAL: dict[str, type] = {"cwrf": RewindSettings, "precurious": TrapSettings}
 
 
 @dataclass(frozen=True)
 class TuneConfig:
+    """How one language model is tuned and audited."""
+
     seed: int
     base: str
     data: TextSettings
@@ -79,6 +83,7 @@ class TuneConfig:
 
     @property
     def needs_auxiliary(self) -> bool:
+        """Whether the method needs records besides the members and the non-members."""
         return bool(self.precurious or (self.cwrf and self.cwrf.needs_scores and self.cwrf.kl_weight))
 
     def describe(self) -> dict[str, Any]:
@@ -90,7 +95,13 @@ class TuneConfig:
 
 @dataclass(frozen=True)
 class TuneEntry:
-    """One set of weights to audit. `epochs` stops its config's tuning early."""
+    """One set of weights to audit.
+
+    Attributes:
+        epochs: Stops its config's tuning early.
+        controls: The names of the entries that are its controls.
+        lacks_controls: Whether one of CWRF's three is not among them.
+    """
 
     name: str
     config: TuneConfig
@@ -104,75 +115,11 @@ class TuneEntry:
 
     @property
     def length(self) -> float:
+        """For how many epochs it is tuned."""
         return self.epochs or self.config.train.epochs
 
 
-def is_tuning(document: Mapping[str, Any]) -> bool:
-    return "base" in document
-
-
-def parse_tuning(document: Mapping[str, Any]) -> list[TuneEntry]:
-    """The whole tuning, and then its earlier epochs if they are to be audited."""
-    for key in ("compare", "controls"):
-        require(document.get(key) is None, f"`{key}` is for `jaxpriv defend`. Run that, or add --set {key}=null.")
-    config = _parse(common_sections(document))
-    _refuse_unread(document, [config])
-    earlier = _earlier_epochs(config)
-    return [TuneEntry(f"epoch {config.train.epochs:g}", config), *(TuneEntry(f"epoch {n}", config, n) for n in earlier)]
-
-
-def parse_remedies(document: Mapping[str, Any]) -> list[TuneEntry]:
-    """The undefended tuning, one with fewer epochs, and those of `compare` or else the usual remedies."""
-    common = common_sections(document)
-    config, entries = _parse(common), []
-    for name, sections in listed_entries(document, _REPLACEABLE):
-        with within_entry(name):
-            own = _parse(common | sections)
-            require(
-                own.train.max_tokens in (None, config.train.max_tokens),
-                "all entries are audited on the same tokens, so max_tokens belongs in the config's own `train`.",
-            )
-            _refuse_unread(sections, [own])
-        entries.append(TuneEntry(name, replace(own, train=replace(own.train, max_tokens=config.train.max_tokens))))
-    plain = replace(config, defense=None, cwrf=None, precurious=None)
-    entries = entries or _usual_remedies(config, plain)
-    first = next((entry for entry in entries if entry.config == plain), TuneEntry("undefended", plain))
-    entries = [first, *(entry for entry in entries if entry is not first)]
-    _refuse_unread(common, [entry.config for entry in entries])
-    if (
-        plain.method != "in_context"
-        and not _earlier_epochs(plain)
-        and not any(_is_shorter(each, plain) for each in entries)
-    ):
-        epochs = plain.train.epochs
-        entries.insert(1, TuneEntry("fewer epochs", _lasting(plain, epochs // 3 or min(1, epochs / 2))))
-    add = wants_controls(document, any(entry.config.cwrf for entry in entries))
-    return [
-        each
-        for entry in _with_controls(entries, add=add)
-        for each in (
-            entry,
-            *(TuneEntry(f"{entry.name}, epoch {n}", entry.config, n) for n in _earlier_epochs(entry.config)),
-        )
-    ]
-
-
-def _parse(document: Mapping[str, Any]) -> TuneConfig:
-    kinds = typing.get_type_hints(TuneConfig)
-    require(document.get("base"), "there is no `base`. Name the language model to tune: a folder or a hub name.")
-    check_keys(document, list(kinds), "")
-    plain = {"base": "", "method": "lora", "each_epoch": False, "merged": False}
-    values = {key: convert(key, kinds[key], document.get(key) or default) for key, default in plain.items()}
-    values["devices_per_model"] = convert(
-        "devices_per_model", DevicesPerModel, document.get("devices_per_model", "auto")
-    )
-    values |= {"seed": parse_seed(document), "defense": _defense(document.get("defense"))}
-    values |= {key: parse_optional(document, key, kind) for key, kind in _OPTIONAL.items()}
-    sections = {key: parse_section(key, kind, document.get(key)) for key, kind in kinds.items() if key not in values}
-    return TuneConfig(**values, **sections)
-
-
-def _defense(section: Any) -> PrivacySettings | None:
+def _read_defense(section: Any) -> PrivacySettings | None:
     options = as_mapping("defense", section)
     name = options.pop("name", None) or "none"
     require(
@@ -181,7 +128,94 @@ def _defense(section: Any) -> PrivacySettings | None:
         "lora.dropout, lora.exclude, train.weight_decay and train.epochs.",
     )
     require(name != "none" or not options, f"defense has {listing(options)}, which needs `name: dp_sgd`.")
-    return parse_section("defense", PrivacySettings, options) if name == "dp_sgd" else None
+    return read_section(PrivacySettings, options) if name == "dp_sgd" else None
+
+
+class _TuneFile(ConfigModel):
+    """The config of `tune`, and that of one entry of `defend`."""
+
+    seed: Seed = 0
+    base: str
+    data: ConfigSection[TextSettings]
+    method: Method = "lora"
+    lora: ConfigSection[LoraSettings]
+    prompt: ConfigSection[PromptSettings]
+    train: ConfigSection[TuneSettings]
+    defense: Annotated[PrivacySettings | None, pydantic.PlainValidator(_read_defense)]
+    cwrf: ConfigSection[RewindSettings] | None
+    precurious: ConfigSection[TrapSettings] | None
+    canaries: ConfigSection[SecretSettings]
+    attacks: ConfigSection[TextAttackSettings]
+    limits: ConfigSection[Limits]
+    each_epoch: bool = False
+    merged: bool = False
+    devices_per_model: DevicesPerModel = "auto"
+
+    @pydantic.field_validator("method", "each_epoch", "merged", mode="before")
+    @classmethod
+    def _default_if_empty(cls, value: Any) -> Any:
+        if not value:
+            raise PydanticUseDefault
+        return value
+
+
+def is_tuning(document: Mapping[str, Any]) -> bool:
+    """Whether the config is a language model's, and not a classifier's."""
+    return "base" in document
+
+
+def parse_tuning(document: Mapping[str, Any]) -> list[TuneEntry]:
+    """The whole tuning, and then its earlier epochs if they are to be audited."""
+    refuse_keys_of("defend", COMPARISON_KEYS, document)
+    config = _parse(common_sections(document))
+    _refuse_unread(document, [config])
+    earlier = [TuneEntry(f"epoch {epoch}", config, epoch) for epoch in _earlier_epochs(config)]
+    return [TuneEntry(f"epoch {config.train.epochs:g}", config), *earlier]
+
+
+def parse_remedies(document: Mapping[str, Any]) -> list[TuneEntry]:
+    """The undefended tuning, one with fewer epochs, and those of `compare` or else the usual remedies."""
+    common = common_sections(document)
+    config = _parse(common)
+    plain = replace(config, defense=None, cwrf=None, precurious=None)
+    entries = _compared_entries(document, config) or _usual_remedies(config, plain)
+    undefended = next((entry for entry in entries if entry.config == plain), TuneEntry("undefended", plain))
+    entries = [undefended, *(entry for entry in entries if entry is not undefended)]
+    _refuse_unread(common, [entry.config for entry in entries])
+
+    has_shorter = _earlier_epochs(plain) or any(_is_shorter(entry, plain) for entry in entries)
+    if plain.method != "in_context" and not has_shorter:
+        epochs = plain.train.epochs
+        entries.insert(1, TuneEntry("fewer epochs", _with_epochs(plain, epochs // 3 or min(1, epochs / 2))))
+
+    add = wants_controls(document, has_cwrf=any(entry.config.cwrf for entry in entries))
+    result = []
+    for entry in _with_controls(entries, add=add):
+        result.append(entry)
+        for epoch in _earlier_epochs(entry.config):
+            result.append(TuneEntry(f"{entry.name}, epoch {epoch}", entry.config, epoch))
+    return result
+
+
+def _compared_entries(document: Mapping[str, Any], common: TuneConfig) -> list[TuneEntry]:
+    """Those that `compare` lists."""
+    max_tokens = common.train.max_tokens
+    entries = []
+    for name, sections in listed_entries(document, _REPLACEABLE):
+        with within_entry(name):
+            config = _parse(common_sections(document) | sections)
+            require(
+                config.train.max_tokens in (None, max_tokens),
+                "all entries are audited on the same tokens, so max_tokens belongs in the config's own `train`.",
+            )
+            _refuse_unread(sections, [config])
+        entries.append(TuneEntry(name, replace(config, train=replace(config.train, max_tokens=max_tokens))))
+    return entries
+
+
+def _parse(document: Mapping[str, Any]) -> TuneConfig:
+    require(document.get("base"), "there is no `base`. Name the language model to tune: a folder or a hub name.")
+    return TuneConfig(**dict(_TuneFile.parse(document)))
 
 
 def _refuse_unread(document: Mapping[str, Any], configs: list[TuneConfig]) -> None:
@@ -195,12 +229,12 @@ def _earlier_epochs(config: TuneConfig) -> list[int]:
     return list(range(1, math.ceil(config.train.epochs))) if wanted else []
 
 
-def _lasting(config: TuneConfig, epochs: float) -> TuneConfig:
+def _with_epochs(config: TuneConfig, epochs: float) -> TuneConfig:
     return replace(config, train=replace(config.train, epochs=epochs))
 
 
 def _is_shorter(entry: TuneEntry, plain: TuneConfig) -> bool:
-    return entry.length < plain.train.epochs and entry.config == _lasting(plain, entry.length)
+    return entry.length < plain.train.epochs and entry.config == _with_epochs(plain, entry.length)
 
 
 def _usual_remedies(config: TuneConfig, plain: TuneConfig) -> list[TuneEntry]:
@@ -218,24 +252,31 @@ def _usual_remedies(config: TuneConfig, plain: TuneConfig) -> list[TuneEntry]:
             **remedies,
             "dp_sgd": replace(plain, defense=PrivacySettings(epsilon=8)),
         }
-    return [TuneEntry(name, own) for name, own in remedies.items() if own != plain]
+    return [TuneEntry(name, remedy) for name, remedy in remedies.items() if remedy != plain]
 
 
 def _with_controls(entries: list[TuneEntry], *, add: bool) -> list[TuneEntry]:
     """Links each CWRF entry to those of its controls that are listed. If `add`, the others follow it."""
     result: list[TuneEntry] = []
     for entry in entries:
-        names, added, controls = [], [], _controls(entry.config)
+        controls = _controls(entry.config)
+        names = []
+        added = []
         for title, config in controls.items():
-            known = next((each for each in (*entries, *result) if each.config == config), None)
-            added += [TuneEntry(f"{entry.name}, {title}", config)] if add and not known else []
-            names += [known.name] if known else [added[-1].name] if add else []
+            control = next((other for other in (*entries, *result) if other.config == config), None)
+            if control is None and add:
+                control = TuneEntry(f"{entry.name}, {title}", config)
+                added.append(control)
+            if control is not None:
+                names.append(control.name)
         result += [replace(entry, controls=tuple(names), lacks_controls=len(names) < len(controls)), *added]
     return result
 
 
 def _controls(config: TuneConfig) -> dict[str, TuneConfig]:
-    if not (cwrf := config.cwrf) or not cwrf.needs_scores:
+    """By title, the configs that show whether CWRF's scores are what helps."""
+    cwrf = config.cwrf
+    if not cwrf or not cwrf.needs_scores:
         return {}
     same_tuning = RewindSettings(0.0, epochs=cwrf.epochs, learning_rate=cwrf.learning_rate)
     rate = (fine_tuning(cwrf, config.train) or config.train).learning_rate

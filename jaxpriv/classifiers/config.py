@@ -1,23 +1,25 @@
 """The settings of a classifier's audit, checked."""
 
 import dataclasses
-import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+import pydantic
 
 from jaxpriv.attacks.settings import AttackSettings
-from jaxpriv.cwrf.settings import CwrfSettings
+from jaxpriv.cwrf.settings import CwrfSettings, WeightsSettings
 from jaxpriv.defenses.catalog import DEFENSES, Defense
-from jaxpriv.errors import InputError, listing, require, suggest
+from jaxpriv.errors import listing, require, suggest
+from jaxpriv.inputs.config.entries import COMPARISON_KEYS, refuse_keys_of
 from jaxpriv.inputs.config.sections import (
+    ConfigModel,
+    ConfigSection,
+    Seed,
     as_document,
     as_mapping,
     check_keys,
-    convert,
-    parse_optional,
-    parse_section,
-    parse_seed,
+    read_section,
 )
 from jaxpriv.inputs.labelled.plan import CanarySettings
 from jaxpriv.inputs.labelled.sources import DataSettings
@@ -25,8 +27,6 @@ from jaxpriv.models.catalog import ARCHITECTURES
 from jaxpriv.sweep.settings import ShadowSettings, TargetSettings
 from jaxpriv.training.settings import TrainSettings
 from jaxpriv.verdict.limits import Limits, ReportSettings
-
-_OF_ONE_COMMAND = {"compare": "defend", "controls": "defend", "weights": "weights"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class AuditConfig:
+    """How one kind of model is trained and audited. `docs/config.md` describes each section."""
+
     seed: int
     data: DataSettings
     model: ModelSettings
@@ -58,23 +60,26 @@ class AuditConfig:
     report: ReportSettings
 
 
-def parse_audit_config(document: Mapping[str, Any]) -> AuditConfig:
-    kinds = typing.get_type_hints(AuditConfig)
-    require("base" not in document, "`base` names a language model. Run `jaxpriv tune` or `jaxpriv defend`.")
-    for key, owner in _OF_ONE_COMMAND.items():
-        require(document.get(key) is None, f"`{key}` is for `jaxpriv {owner}`. Run that, or add --set {key}=null.")
-    check_keys(document, [*kinds, *_OF_ONE_COMMAND], "")
-    special: dict[str, Any] = {
-        "seed": parse_seed(document),
-        "model": _model(document.get("model")),
-        "defense": _defense(document.get("defense")),
-        "cwrf": parse_optional(document, "cwrf", CwrfSettings),
-    }
-    plain = {name: parse_section(name, kind, document.get(name)) for name, kind in kinds.items() if name not in special}
-    return AuditConfig(**special, **plain)
+def _read_model(section: Any) -> ModelSettings:
+    """The model's name says which other keys the section may have."""
+    options = as_mapping("model", section)
+    model = read_section(ModelSettings, {"pretrained_elsewhere": options.pop("pretrained_elsewhere", False)})
+    if not options:
+        return model
+    if "factory" in options:
+        check_keys(options, ["factory"])
+        return dataclasses.replace(model, factory=str(options["factory"]))
+    require(
+        "name" in options,
+        f"model has {listing(options)}, but no name. Add one of {listing(ARCHITECTURES)}, or a factory.",
+    )
+    name = str(options.pop("name"))
+    require(name in ARCHITECTURES, f"model.name: there is no model '{name}'. {suggest(name, ARCHITECTURES)}")
+    return dataclasses.replace(model, name=name, options=read_section(ARCHITECTURES[name].Settings, options))
 
 
-def _defense(section: Any) -> Defense:
+def _read_defense(section: Any) -> Defense:
+    """The defence's name says which other keys the section may have."""
     options = as_mapping("defense", section)
     if not options:
         return Defense()
@@ -82,28 +87,48 @@ def _defense(section: Any) -> Defense:
     name = str(options.pop("name") or "none")
     require(name in DEFENSES, f"defense.name: there is no defence '{name}'. {suggest(name, DEFENSES)}")
     require(name != "none" or not options, f"defense is none, so {listing(options)} would have no effect. Remove it.")
-    return Defense(name, parse_section("defense", DEFENSES[name].Settings, options))
+    return Defense(name, read_section(DEFENSES[name].Settings, options))
 
 
-def _model(section: Any) -> ModelSettings:
-    options = as_mapping("model", section)
-    elsewhere = convert("model.pretrained_elsewhere", bool, options.pop("pretrained_elsewhere", False))
-    return dataclasses.replace(_architecture(options), pretrained_elsewhere=elsewhere)
+class _ClassifierFile(ConfigModel):
+    """The config of `audit` and `weights`, and that of one entry of `defend`."""
+
+    seed: Seed = 0
+    data: ConfigSection[DataSettings]
+    model: Annotated[ModelSettings, pydantic.PlainValidator(_read_model)]
+    train: ConfigSection[TrainSettings]
+    defense: Annotated[Defense, pydantic.PlainValidator(_read_defense)]
+    cwrf: ConfigSection[CwrfSettings] | None
+    shadows: ConfigSection[ShadowSettings]
+    canaries: ConfigSection[CanarySettings]
+    target: ConfigSection[TargetSettings]
+    attacks: ConfigSection[AttackSettings]
+    limits: ConfigSection[Limits]
+    report: ConfigSection[ReportSettings]
+    # `defend` takes these two out, and reads each entry as a config of its own.
+    compare: None
+    controls: None
+    weights: ConfigSection[WeightsSettings]
 
 
-def _architecture(options: dict[str, Any]) -> ModelSettings:
-    if "factory" in options:
-        check_keys(options, ["factory"], "model.")
-        return ModelSettings(factory=str(options["factory"]))
-    if not options:
-        return ModelSettings()
-    if "name" not in options:
-        raise InputError(
-            f"model has {listing(options)}, but no name. Add one of {listing(ARCHITECTURES)}, or a factory."
-        )
-    name = str(options.pop("name"))
-    require(name in ARCHITECTURES, f"model.name: there is no model '{name}'. {suggest(name, ARCHITECTURES)}")
-    return ModelSettings(name, parse_section("model", ARCHITECTURES[name].Settings, options))
+def parse_audit_config(document: Mapping[str, Any]) -> AuditConfig:
+    """Checks the config of `audit`, and fills in its defaults.
+
+    >>> parse_audit_config({"model": {"name": "mlp", "hidden": 64}}).model.options.hidden
+    (64,)
+    """
+    refuse_keys_of("weights", ["weights"], document)
+    config, _ = parse_weights_config(document)
+    return config
+
+
+def parse_weights_config(document: Mapping[str, Any]) -> tuple[AuditConfig, WeightsSettings]:
+    """Checks the config of `weights`, which is that of `audit` with one more section."""
+    require("base" not in document, "`base` names a language model. Run `jaxpriv tune` or `jaxpriv defend`.")
+    refuse_keys_of("defend", COMPARISON_KEYS, document)
+    file = _ClassifierFile.parse(document)
+    sections = {field.name: getattr(file, field.name) for field in dataclasses.fields(AuditConfig)}
+    return AuditConfig(**sections), file.weights
 
 
 def describe(config: AuditConfig) -> dict[str, Any]:

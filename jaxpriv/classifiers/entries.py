@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jaxpriv.classifiers.config import AuditConfig, parse_audit_config
+from jaxpriv.classifiers.config import AuditConfig, parse_audit_config, parse_weights_config
 from jaxpriv.cwrf.recipes import Edit
-from jaxpriv.cwrf.settings import CwrfSettings, WeightsSettings
+from jaxpriv.cwrf.settings import CwrfSettings
 from jaxpriv.defenses.catalog import Defense
 from jaxpriv.errors import require
 from jaxpriv.inputs.config.entries import common_sections, folder_name, listed_entries, wants_controls, within_entry
-from jaxpriv.inputs.config.sections import parse_section
 
 _REPLACEABLE = ("defense", "cwrf", "train", "model")
 _REAL_REFERENCE = "real reference"
@@ -43,30 +42,38 @@ class Entry:
 
 def sole_entry(config: AuditConfig) -> Entry:
     """The config as it stands, named for its defence."""
-    parts = [config.defense.name] * (config.defense != Defense()) + ["cwrf"] * bool(config.cwrf)
+    parts = []
+    if config.defense != Defense():
+        parts.append(config.defense.name)
+    if config.cwrf:
+        parts.append("cwrf")
     return Entry("+".join(parts) or "plain", config)
 
 
 def undefended(config: AuditConfig) -> Entry:
+    """The config without its defence and CWRF."""
     return Entry("plain", replace(config, defense=Defense(), cwrf=None))
 
 
 def parse_comparison(document: Mapping[str, Any]) -> tuple[AuditConfig, list[Entry]]:
     """`defend`'s config and entries. Without `compare`, they are no defence and the config as it stands."""
     common = common_sections(document)
-    config, entries = parse_audit_config(common), []
+    config = parse_audit_config(common)
+    entries = []
     for name, sections in listed_entries(document, _REPLACEABLE):
         with within_entry(name):
             entries.append(Entry(name, parse_audit_config(common | sections)))
     if not entries:
-        entries = list({entry.name: entry for entry in (undefended(config), sole_entry(config))}.values())
-    return config, _with_controls(entries, add=wants_controls(document, any(entry.config.cwrf for entry in entries)))
+        entries = [undefended(config)]
+        if entries[0].config != config:
+            entries.append(sole_entry(config))
+    add = wants_controls(document, has_cwrf=any(entry.config.cwrf for entry in entries))
+    return config, _with_controls(entries, add=add)
 
 
 def parse_weights_study(document: Mapping[str, Any]) -> tuple[AuditConfig, list[Entry]]:
     """The config, which always has `cwrf`, and the entries: the trained model, its prunings, and the ablations."""
-    settings = parse_section("weights", WeightsSettings, document.get("weights"))
-    config = parse_audit_config({key: value for key, value in document.items() if key != "weights"})
+    config, settings = parse_weights_config(document)
     cwrf = config.cwrf or CwrfSettings()
     rate = 0.0 if cwrf.rate == "auto" else cwrf.rate
     require(
@@ -74,12 +81,14 @@ def parse_weights_study(document: Mapping[str, Any]) -> tuple[AuditConfig, list[
         "`weights` studies the highest scores, so cwrf.rate must be a share above 0, and cwrf.mask must be pve.",
     )
     require(settings.ablations or config.defense == Defense(), "`defense` applies only to the ablations. Remove it.")
-    config, plain = replace(config, cwrf=cwrf), undefended(config)
+    plain = undefended(config)
+    config = replace(config, cwrf=cwrf)
     pruning = replace(plain.config, cwrf=replace(cwrf, kl_weight=0.0))
     entries = [plain]
-    # Pruning nothing shows what the fine-tuning does alone.
-    sparsities = (0.0, *sorted(settings.sparsities)) if settings.sparsities else ()
-    entries += [Entry(f"pruned {100 * each:g}%", pruning, Edit(each, "lowest", "zero")) for each in sparsities]
+    if settings.sparsities:
+        # Pruning nothing shows what the fine-tuning does alone.
+        for sparsity in (0.0, *sorted(settings.sparsities)):
+            entries.append(Entry(f"pruned {100 * sparsity:g}%", pruning, Edit(sparsity, "lowest", "zero")))
     if settings.ablations:
         entries += [
             Entry("A1 zeroed", config, Edit(rate, to="zero")),
@@ -93,7 +102,9 @@ def parse_weights_study(document: Mapping[str, Any]) -> tuple[AuditConfig, list[
 
 def _with_controls(entries: list[Entry], *, add: bool) -> list[Entry]:
     """Links each CWRF entry to those of its controls that are listed. If `add`, the others follow it."""
-    known, result = {_essence(entry.config): entry.name for entry in reversed(entries)}, []
+    # Of equal entries, the first gives the name.
+    known = {_without_unused(entry.config): entry.name for entry in reversed(entries)}
+    result = []
     for entry in entries:
         controls = _controls(entry.config)
         added = [
@@ -101,15 +112,17 @@ def _with_controls(entries: list[Entry], *, add: bool) -> list[Entry]:
             for title, config in controls.items()
             if add and config not in known
         ]
-        known |= {each.config: each.name for each in added}
-        names = tuple(known[each] for each in controls.values() if each in known)
+        known |= {control.config: control.name for control in added}
+        names = tuple(known[config] for config in controls.values() if config in known)
         lacking = {title for title, config in controls.items() if config not in known} - {_REAL_REFERENCE}
         result += [replace(entry, controls=names, lacks_controls=bool(lacking)), *added]
     return result
 
 
 def _controls(config: AuditConfig) -> dict[str, AuditConfig]:
-    if not (cwrf := config.cwrf) or not cwrf.needs_scores:
+    """By title, the configs that show whether CWRF's scores are what helps."""
+    cwrf = config.cwrf
+    if not cwrf or not cwrf.needs_scores:
         return {}
     # With the fine-tuning's batches and learning rate, since those were chosen to suit the defence.
     scratch = replace(cwrf.tuning(config.train), epochs=config.train.epochs, warmup_epochs=config.train.warmup_epochs)
@@ -120,12 +133,19 @@ def _controls(config: AuditConfig) -> dict[str, AuditConfig]:
     }
     if cwrf.reference == "perturbed":
         controls[_REAL_REFERENCE] = replace(config, cwrf=replace(cwrf, reference="held_out"))
-    return {title: _essence(each) for title, each in controls.items()}
+    return {title: _without_unused(control) for title, control in controls.items()}
 
 
-def _essence(config: AuditConfig) -> AuditConfig:
+def _without_unused(config: AuditConfig) -> AuditConfig:
     """Without settings for scores that are never taken, so that equal controls are seen to be equal."""
-    if not (cwrf := config.cwrf) or cwrf.needs_scores or cwrf.rate == "auto":
+    cwrf = config.cwrf
+    if not cwrf or cwrf.needs_scores or cwrf.rate == "auto":
         return config
-    tuning: dict[str, Any] = {key: getattr(cwrf, key) for key in ("epochs", "batch_size", "learning_rate")}
-    return replace(config, cwrf=CwrfSettings(cwrf.rate, mask="random" if cwrf.rate else "pve", **tuning))
+    used = CwrfSettings(
+        cwrf.rate,
+        mask="random" if cwrf.rate else "pve",
+        epochs=cwrf.epochs,
+        batch_size=cwrf.batch_size,
+        learning_rate=cwrf.learning_rate,
+    )
+    return replace(config, cwrf=used)

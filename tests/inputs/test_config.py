@@ -105,6 +105,44 @@ def test_a_bad_setting_is_named(assignment, message):
         parse(assignment)
 
 
+@pytest.mark.parametrize("parse_command", [parse_tuning, parse_remedies, parse_recovery])
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"lroa": {}}, "unknown key 'lroa'. Did you mean 'lora'"),
+        ({"lora": {"rnak": 4}}, "unknown key 'lora.rnak'. Did you mean 'rank'"),
+        ({"lora": {"rank": 0}}, "lora: rank is 0"),
+        ({"lora": {"rank": True}}, "lora.rank is True, but it is not a switch"),
+        ({"train": True}, "train is True. It must be a section"),
+        ({"method": "loro"}, "method is 'loro'. It should be 'lora'"),
+        ({"seed": None}, "seed is None"),
+    ],
+)
+def test_each_command_names_a_fault_alike(parse_command, given, message):
+    with pytest.raises(InputError, match=f"^{message}"):
+        parse_command({"base": "b"} | given)
+
+
+def test_null_stands_for_a_default_and_a_path_for_its_text():
+    document = {"base": ROOT, "method": None, "train": None}
+    assert parse_tuning(document) == parse_tuning({"base": str(ROOT)})
+    assert parse_recovery(document | {"margin": None}) == parse_recovery({"base": str(ROOT)})
+
+
+@pytest.mark.parametrize(
+    ("given", "until"),
+    [
+        ({}, (0.7, 0.35)),
+        ({"unlearn": {"beta": 1}}, (0.7, 0.35)),
+        ({"unlearn": {"until": []}}, ()),
+        ({"unlearn": None}, None),
+    ],
+)
+def test_a_study_unlearns_unless_it_is_told_not_to(given, until):
+    unlearn = parse_recovery({"base": "b", "data": {"source": "invented"}} | given).unlearn
+    assert (unlearn and unlearn.until) == until
+
+
 def test_controls_are_added_once_and_train_from_scratch_as_the_fine_tuning_does():
     cwrf = {"batch_size": 256, "learning_rate": 0.01}
     compare = {"a": {"cwrf": cwrf}, "b": {"cwrf": cwrf | {"per_example": True}}, "scratch": {"train": cwrf}}

@@ -13,24 +13,40 @@ CONTROLS_OFFER = (
     "--controls, or `controls: true`, to see whether the scores are what helps."
 )
 
+COMPARISON_KEYS = ("compare", "controls")
+
 _LONGEST_NAME = 60
 
 
 class Named(Protocol):
+    """An entry of any study."""
+
     @property
     def name(self) -> str: ...
 
 
 def folder_name(name: str) -> str:
+    """The name of an entry's folder.
+
+    >>> folder_name("cwrf, rate 0")
+    'cwrf-rate-0'
+    """
     return re.sub(r"[^\w+=.-]+", "-", name).strip(".-") or "entry"
+
+
+def refuse_keys_of(command: str, keys: Sequence[str], document: Mapping[str, Any]) -> None:
+    """Refuses keys that only another command reads."""
+    for key in keys:
+        require(document.get(key) is None, f"`{key}` is for `jaxpriv {command}`. Run that, or add --set {key}=null.")
 
 
 def common_sections(document: Mapping[str, Any]) -> dict[str, Any]:
     """What each entry starts from."""
-    return {key: value for key, value in document.items() if key not in ("compare", "controls")}
+    return {key: value for key, value in document.items() if key not in COMPARISON_KEYS}
 
 
 def within_entry(name: str) -> AbstractContextManager[None]:
+    """Messages name the entry."""
     return located(f"compare.{name}, whose sections replace the config's whole")
 
 
@@ -53,7 +69,8 @@ def listed_entries(document: Mapping[str, Any], replaceable: Sequence[str]) -> I
         yield str(name), sections
 
 
-def wants_controls(document: Mapping[str, Any], has_cwrf: bool) -> bool:
+def wants_controls(document: Mapping[str, Any], *, has_cwrf: bool) -> bool:
+    """Whether the config asks for the controls of its CWRF entries."""
     controls = document.get("controls") or False
     require(isinstance(controls, bool), f"controls is {controls!r}. It must be true or false.")
     require(not controls or has_cwrf, "controls are CWRF's, and no entry has `cwrf`.")
@@ -61,12 +78,12 @@ def wants_controls(document: Mapping[str, Any], has_cwrf: bool) -> bool:
 
 
 def check_names(entries: Sequence[Named]) -> None:
-    """Each names a folder, perhaps on a disk that ignores letter case."""
+    """Refuses names that cannot each be a folder, on a disk that ignores letter case too."""
     for entry in entries:
         require(
             len(entry.name.strip()) > 0 and len(entry.name.encode(errors="replace")) <= 2 * _LONGEST_NAME,
             f"compare: the name '{entry.name[:_LONGEST_NAME]}' is empty or too long. Choose a short one.",
         )
         folder = folder_name(entry.name)
-        alike = [f"'{each.name}'" for each in entries if folder_name(each.name).casefold() == folder.casefold()]
+        alike = [f"'{other.name}'" for other in entries if folder_name(other.name).casefold() == folder.casefold()]
         require(len(alike) == 1, f"compare: {listing(alike)} would share the folder '{folder}'. Rename one.")

@@ -1,85 +1,176 @@
-"""A section of a config into its frozen dataclass."""
+"""The base of each command's pydantic model, and the messages for a config that does not fit it.
+
+A section is a plain frozen dataclass, which checks its values in `__post_init__`. To add a key, add a field there. To
+add a section, add a `ConfigSection` field to the command's model.
+
+>>> @dataclasses.dataclass(frozen=True)
+... class Training:
+...     epochs: int = 10
+>>> class Example(ConfigModel):
+...     train: ConfigSection[Training]
+>>> Example.parse({"train": {"epochs": "3"}}).train
+Training(epochs=3)
+>>> Example.parse({"train": {"epoch": 3}})
+Traceback (most recent call last):
+jaxpriv.errors.InputError: unknown key 'train.epoch'. Did you mean 'epochs'?
+"""
 
 import contextlib
 import dataclasses
 import datetime
+import functools
 import json
 import os
 import re
 import typing
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, Self, TypeAlias, TypeVar
 
 import pydantic
+from pydantic_core import CoreSchema, core_schema
 
-from jaxpriv.errors import InputError, located, require, shortened, suggest
+from jaxpriv.errors import InputError, require, shortened, suggest
 
 T = TypeVar("T")
 
-_POINT = "Write decimals with a point, as in 0.5."
+_USE_A_POINT = "Write decimals with a point, as in 0.5."
 
 
-def parse_section(name: str, kind: type[T], section: Any) -> T:
-    values = as_mapping(name, section)
-    hints = typing.get_type_hints(kind)
-    check_keys(values, list(hints), f"{name}.")
-    typed = {key: convert(f"{name}.{key}", hints[key], value) for key, value in values.items()}
-    with located(name):
-        return kind(**typed)
+class _Fault(ValueError):
+    """A fault whose message needs the dotted key at which it lies. Only pydantic knows that, once it has caught it."""
+
+    def __init__(self, message_at: Callable[[str], str]) -> None:
+        self.message_at = message_at
 
 
-def parse_seed(document: Mapping[str, Any]) -> int:
-    seed = document.get("seed", 0)
+class ConfigModel(pydantic.BaseModel):
+    """Keys and values as people write them in YAML. A field with no default gets null if its key is absent."""
+
+    model_config = pydantic.ConfigDict(defer_build=True, protected_namespaces=())
+
+    @classmethod
+    def parse(cls, document: Mapping[str, Any]) -> Self:
+        """Checks a whole config. The `InputError` names the first fault, with its key."""
+        try:
+            return cls.model_validate(document)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            cause = first["ctx"]["error"]
+            key = ".".join(map(str, first["loc"]))
+            raise InputError(cause.message_at(key) if isinstance(cause, _Fault) else str(cause)) from None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _check_section(cls, section: Any) -> dict[str, Any]:
+        if not isinstance(section, Mapping | None):
+            raise _Fault(lambda key: _not_a_section(key, section))
+        given = dict(section or {})
+        check_keys(given, cls.model_fields)
+        return {name: None for name, field in cls.model_fields.items() if field.is_required()} | given
+
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _check_value(cls, value: Any, validate: Callable[[Any], Any], info: pydantic.ValidationInfo) -> Any:
+        value = [_path_as_text(item) for item in value] if isinstance(value, list | tuple) else _path_as_text(value)
+        takes_switch = cls.model_fields[str(info.field_name)].annotation is bool
+        try:
+            checked = validate(value)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "value_error":  # A validator of ours has explained it.
+                raise
+            if not takes_switch:
+                _refuse_switches(value)
+            with contextlib.suppress(pydantic.ValidationError):
+                return validate([value])  # One item stands for a list of one.
+            raise _wrong_value(value, first["msg"]) from None
+        if not takes_switch:
+            _refuse_switches(value)
+        return checked
+
+
+def read_section(kind: type[T], section: Any) -> T:
+    """Makes the dataclass `kind` from a section. For a `ConfigModel`'s validators, where a name picks the kind."""
+    given = _model_of(typing.cast(type, kind)).model_validate(section)
+    try:
+        return kind(**{name: getattr(given, name) for name in given.model_fields_set})
+    except InputError as error:
+        message = str(error)
+        raise _Fault(lambda key: f"{key}: {message}") from None
+
+
+@functools.cache
+def _model_of(kind: type) -> type[ConfigModel]:
+    """The defaults are placeholders. The real ones stay with the dataclass."""
+    fields: dict[str, Any] = {name: (hint, None) for name, hint in typing.get_type_hints(kind).items()}
+    return pydantic.create_model(kind.__name__, __base__=ConfigModel, **fields)
+
+
+def _section_schema(kind: type, _: pydantic.GetCoreSchemaHandler) -> CoreSchema:
+    return core_schema.no_info_plain_validator_function(functools.partial(read_section, kind))
+
+
+def _checked_seed(seed: Any) -> int:
     require(type(seed) is int and seed >= 0, f"seed is {seed!r}. It must be a whole number, 0 or more.")
     return seed
 
 
-def as_mapping(name: str, section: Any) -> dict[str, Any]:
-    require(
-        section is None or isinstance(section, Mapping),
-        f"{name} is {shortened(repr(section))}. It must be a section of keys and values.",
-    )
+# `ConfigSection[X]` is the dataclass X, with its defaults if the section is absent. `ConfigSection[X] | None` is for a
+# section that switches something on by being there.
+ConfigSection: TypeAlias = Annotated[T, pydantic.GetPydanticSchema(_section_schema)]
+Seed: TypeAlias = Annotated[int, pydantic.PlainValidator(_checked_seed)]
+
+
+def check_keys(section: Mapping[Any, Any], known: Collection[str]) -> None:
+    """Refuses an unknown key, and suggests a known one. For a `ConfigModel`'s validators."""
+    unknown = [name for name in section if name not in known]
+    if not unknown:
+        return
+    name = str(unknown[0])
+    # Within braces, a decimal comma ends the value and makes a key of the decimals.
+    is_decimals = name.isdecimal() and section[unknown[0]] is None
+    remedy = _USE_A_POINT if is_decimals else suggest(name, known)
+
+    def message_at(key: str) -> str:
+        dotted = f"{key}.{name}" if key else name
+        return f"unknown key '{dotted}'. {remedy}"
+
+    raise _Fault(message_at)
+
+
+def as_mapping(key: str, section: Any) -> dict[str, Any]:
+    """A copy of the section at `key`, which is empty for null."""
+    if not isinstance(section, Mapping | None):
+        raise InputError(_not_a_section(key, section))
     return dict(section or {})
-
-
-def check_keys(values: Mapping[str, Any], known: list[str], prefix: str) -> None:
-    for key, value in values.items():
-        if key not in known:
-            # Within braces, a decimal comma ends the value and makes a key of the decimals.
-            is_decimals = str(key).isdecimal() and value is None
-            raise InputError(f"unknown key '{prefix}{key}'. {_POINT if is_decimals else suggest(str(key), known)}")
-
-
-def convert(key: str, kind: Any, value: Any) -> Any:
-    def plain(item: Any) -> Any:
-        # Pydantic would take true as the number 1.
-        require(
-            kind is bool or not isinstance(item, bool),
-            f"{key} is {item}, but it is not a switch. Give a value, in quotes if it is text.",
-        )
-        return os.fspath(item) if isinstance(item, os.PathLike) else item
-
-    adapter = pydantic.TypeAdapter(kind)
-    value = [plain(item) for item in value] if isinstance(value, list | tuple) else plain(value)
-    try:
-        return adapter.validate_python(value)
-    except pydantic.ValidationError as error:
-        with contextlib.suppress(pydantic.ValidationError):
-            return adapter.validate_python([value])  # One item stands for a list of one.
-        expected = error.errors()[0]["msg"].removeprefix("Input should be ").replace("tuple", "list")
-        message = f"{key} is {shortened(repr(value))}. It should be {expected}."
-        if isinstance(value, str) and re.fullmatch(r"-?\d*,\d+", value):
-            message += f" {_POINT}"
-        elif expected == "a valid string" and isinstance(value, int | float | datetime.date):
-            message += " Put it in quotes."
-        raise InputError(message) from None
-
-
-def parse_optional(document: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
-    """A section that switches something on by being there."""
-    return None if document.get(key) is None else parse_section(key, kind, document[key])
 
 
 def as_document(config: Any, **sections: Any) -> dict[str, Any]:
     """A config's dataclass as plain values, with `sections` in place of its own."""
     return json.loads(json.dumps(dataclasses.asdict(config) | sections))
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _refuse_switches(value: Any) -> None:
+    """Pydantic would take true for the number 1."""
+    items = value if isinstance(value, list) else [value]
+    switch = next((item for item in items if isinstance(item, bool)), None)
+    if switch is not None:
+        raise _Fault(lambda key: f"{key} is {switch}, but it is not a switch. Give a value, in quotes if it is text.")
+
+
+def _wrong_value(value: Any, pydantic_message: str) -> _Fault:
+    expected = pydantic_message.removeprefix("Input should be ").replace("tuple", "list")
+    remedy = f"It should be {expected}."
+    if isinstance(value, str) and re.fullmatch(r"-?\d*,\d+", value):
+        remedy += f" {_USE_A_POINT}"
+    elif expected == "a valid string" and isinstance(value, int | float | datetime.date):
+        remedy += " Put it in quotes."
+    return _Fault(lambda key: f"{key} is {shortened(repr(value))}. {remedy}")
+
+
+def _not_a_section(key: str, value: Any) -> str:
+    return f"{key} is {shortened(repr(value))}. It must be a section of keys and values."
