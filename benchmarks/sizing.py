@@ -71,7 +71,8 @@ def audit() -> None:
 
     def predict(params: dict, adapter: dict, ids: jax.Array) -> object:
         models = [{"params": params, "lora": {"layers": adapter}}, {"params": params, "lora": {}}]
-        return forward._predict((shape, shape), (*forward.PREDICTIONS, "divergence"), TILE, models, ids, ids, ids, ids)
+        settings = forward.Pass((shape, shape), forward.keep_token_signals, TILE)
+        return forward.run_pass(settings, models, ((ids, ids, ids), ids))
 
     for devices in (1, 2, 4, DEVICES):
         arguments = params, adapter, jax.ShapeDtypeStruct((ROWS, LENGTH), jnp.int32)

@@ -15,7 +15,7 @@ from jaxpriv.language.hf.families.catalog import MASKED_MODELS
 from jaxpriv.language.hf.hub import find_folder
 from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.language.measurements.substitutes import Proposer
-from jaxpriv.language.scoring.forward import token_signals
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.texts.passages import plain_passage, render
 from parity import oracle
 from tests import language
@@ -50,7 +50,9 @@ def test_predictions_under_an_adapter_match_peft(name, tmp_path):
 
 def test_scores_match_those_of_the_attacks_authors():
     model = load_checkpoint(fetched("distilbert/distilgpt2"))
-    for number, found in token_signals(model, model, [np.array(case["token_ids"]) for case in CASES], lambda _: None):
+    for number, found in JaxScorer.of(model).token_signals(
+        [np.array(case["token_ids"]) for case in CASES], lambda _: None
+    ):
         case, peer = CASES[number], CASES[number]["mink_plus_plus"]
         np.testing.assert_allclose(found.target.log_prob, case["token_logprobs"], atol=1e-3)
         for ours, theirs, tolerance in (("loss", "loss", 1e-4), ("zlib", "zlib", 1e-5), ("mink", "mink_0.2", 1e-3)):

@@ -15,7 +15,7 @@ from jaxpriv.language.hf.adapter_config import read_adapter_config
 from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.language.measurements import gradients
 from jaxpriv.language.measurements.setup import ProbeSettings, ScoringSetup
-from jaxpriv.language.scoring.forward import token_signals
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.language.transformer import Transformer
 from jaxpriv.texts.passages import plain_passage
 from jaxpriv.texts.tokens import Encoded
@@ -147,11 +147,11 @@ def bare(ids):
 
 
 def scoring_setup(target, base, tokenizer=None, views=("whole",), **probes):
-    return ScoringSetup(target, base, tokenizer, target.architecture.context, views, ProbeSettings(**probes))
+    return ScoringSetup(JaxScorer(target, base), tokenizer, target.architecture.context, views, ProbeSettings(**probes))
 
 
 def per_token(target, base, texts):
-    found = dict(token_signals(target, base, [np.array(ids) for ids in texts], lambda _: None))
+    found = dict(JaxScorer(target, base).token_signals([np.array(ids) for ids in texts], lambda _: None))
     rows = [
         vars(each.target) | {"base_log_prob": each.base.log_prob, "divergence": each.divergence}
         for _, each in sorted(found.items())

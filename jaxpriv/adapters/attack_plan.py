@@ -19,6 +19,7 @@ from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.language.measurements import gradients, neighbours, noise, one_pass, prefix
 from jaxpriv.language.measurements.setup import TextAttackSettings, TextMeasurement
 from jaxpriv.language.measurements.substitutes import Proposer
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.metrics.roc import non_members_needed
 from jaxpriv.runs.store import Store
 from jaxpriv.storage import PathLike
@@ -69,7 +70,7 @@ def prepare_measurements(
         source = neighbour_source(records, plan.settings.mask_model, setup.probes.seed)
         if not openers:
             return neighbours.neighbour_losses(setup, source)
-        reference = cache(lambda: self_prompt_reference(setup, openers, samples, progress=progress))
+        reference = cache(lambda: JaxScorer.of(self_prompt_reference(setup, openers, samples, progress=progress)))
         measurement = neighbours.neighbour_losses(setup, source, reference)
         inputs = measurement.inputs, [text.ids.tolist() for text in openers], samples, setup.probes.seed
         return dataclasses.replace(measurement, inputs=inputs, prepare=reference)
@@ -83,7 +84,8 @@ def prepare_measurements(
         "base_gradient": lambda: gradients.embedding_gradients(setup, "base"),
         "prefix": lambda: prefix.prefixed_losses(setup, [loaded.texts[row] for row in plan.shots]),
     }
-    return {"tokens": one_pass.one_pass(setup, base_cache)} | {need: makers[need]() for need in plan.needs}
+    cached = dataclasses.replace(setup, scorer=setup.scorer.with_base_cache(base_cache))
+    return {"tokens": one_pass.one_pass(cached)} | {need: makers[need]() for need in plan.needs}
 
 
 def neighbour_source(split: Split, mask_model: PathLike | None, seed: int) -> Proposer | dict[str, Sequence[str]]:

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -19,10 +18,9 @@ from jaxpriv.attacks import extraction
 from jaxpriv.errors import listing
 from jaxpriv.inputs.texts.split import Split
 from jaxpriv.language.measurements import prefix
-from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
+from jaxpriv.language.measurements.setup import AnySetup, JaxSetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
-from jaxpriv.language.scoring.forward import token_signals
-from jaxpriv.language.scoring.windows import in_windows
+from jaxpriv.language.scoring.scorer import signals_in_windows
 from jaxpriv.report.evidence import Scored
 from jaxpriv.report.report import Report, shown_in_full
 from jaxpriv.report.sections.excerpts import Excerpt, make_excerpt
@@ -113,7 +111,7 @@ def _notes(records: Split, kept: np.ndarray, skipped: Sequence[str], without_pre
         yield f"{without_prefix:,} records are too long for any prefix, so recall says nothing about them."
 
 
-def _excerpts(report: Report, scored: Scored, setup: ScoringSetup) -> list[Excerpt]:
+def _excerpts(report: Report, scored: Scored, setup: AnySetup) -> list[Excerpt]:
     """Of the recited members, and then the most exposed."""
     wanted = [name for each in report.extraction if each.subject == scored.subject for name in each.ids]
     wanted += [each.id for each in report.most_exposed if each.subject == scored.subject]
@@ -121,8 +119,7 @@ def _excerpts(report: Report, scored: Scored, setup: ScoringSetup) -> list[Excer
     rows = [int(np.flatnonzero(scored.split.ids == name)[0]) for name in names]
     excerpts = {}
     ids = [scored.texts[row].ids for row in rows]
-    score = partial(token_signals, setup.target, setup.base, advance=lambda _: None)
-    for number, whole in in_windows(score, ids, setup.max_tokens):
+    for number, whole in signals_in_windows(setup.scorer, ids, setup.max_tokens, lambda _: None):
         text, span = scored.texts[rows[number]], scored.measured["span"][rows[number]]
         chosen = text.scored(scored.view)
         signals = whole.at(chosen)
@@ -134,7 +131,7 @@ def _excerpts(report: Report, scored: Scored, setup: ScoringSetup) -> list[Excer
 def _provenance(
     given: Mapping[str, Any],
     plan: AttackPlan,
-    setup: ScoringSetup,
+    setup: JaxSetup,
     records: Split,
     measurements: Mapping[str, TextMeasurement],
 ) -> dict[str, Any]:
@@ -144,8 +141,8 @@ def _provenance(
         **given,
         "settings": {"max_tokens": setup.max_tokens, **dataclasses.asdict(setup.probes), **samples},
         "sha256": {
-            "base": setup.base.hashes,
-            role: setup.target.hashes,
+            "base": setup.scorer.base.hashes,
+            role: setup.scorer.target.hashes,
             "tokenizer": setup.tokenizer.hashes,
             "members": records.content_hash(True),
             "non_members": records.content_hash(False),

@@ -15,7 +15,8 @@ from jaxpriv.language.hf.hub import file_hashes, find_folder
 from jaxpriv.language.hf.sizing import choose_devices
 from jaxpriv.language.hf.tensors import open_checkpoint
 from jaxpriv.language.hf.tokenizer import has_tokenizer, load_tokenizer
-from jaxpriv.language.scoring.forward import mean_losses
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
+from jaxpriv.language.scoring.scorer import mean_losses
 from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import Report, report_without_attacks
 from jaxpriv.storage import PathLike
@@ -96,7 +97,10 @@ def _mean_token_losses(folder: Path, sets: Sequence[Sequence[Encoded]]) -> list[
     means = []
     for texts in sets:
         losses = mean_losses(
-            model, [text.ids for text in texts], [text.scored("whole")[None] for text in texts], lambda _: None
+            JaxScorer.of(model),
+            [text.ids for text in texts],
+            [text.scored("whole")[None] for text in texts],
+            lambda _: None,
         )
         means.append(float(np.average(losses[0], weights=[text.predicted for text in texts])))
     return means

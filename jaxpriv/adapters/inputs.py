@@ -31,7 +31,8 @@ from jaxpriv.language.hf.release import read_release
 from jaxpriv.language.hf.revision import base_revision, check_revision
 from jaxpriv.language.hf.sizing import DevicesPerModel, choose_devices
 from jaxpriv.language.hf.tokenizer import load_tokenizer
-from jaxpriv.language.measurements.setup import ProbeSettings, ScoringSetup
+from jaxpriv.language.measurements.setup import JaxSetup, ProbeSettings, ScoringSetup
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.storage import PathLike
 from jaxpriv.texts.readings import Reading
 from jaxpriv.texts.tokens import Encoded, View
@@ -50,7 +51,7 @@ class AuditInputs:
         readings: The texts other than `texts` that the trainer may have seen.
     """
 
-    setup: ScoringSetup
+    setup: JaxSetup
     texts: list[Encoded]
     assumptions: list[Check]
     dp: dict[str, Any] | None = None
@@ -142,7 +143,7 @@ def load_models(
     assumptions += [*_check_base(base, folders), *claims]
     if folders.tuned is None:
         assumptions.append(IN_CONTEXT)
-    setup = ScoringSetup(target, untuned, tokenizer, longest, views_of(split), probes)
+    setup = ScoringSetup(JaxScorer(target, untuned), tokenizer, longest, views_of(split), probes)
     return AuditInputs(setup, texts, assumptions, dp, release.candidates if release else 1, readings)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpriv.adapters.report import check_finite
 from jaxpriv.language.measurements.one_pass import ENDED
-from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
+from jaxpriv.language.measurements.setup import AnySetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
 from jaxpriv.report.evidence import Scored
 from jaxpriv.runs.store import Store
@@ -17,7 +17,7 @@ from jaxpriv.texts.tokens import Tokenized, split_by_text
 from jaxpriv.verdict.subject_names import SUBJECTS
 
 
-def ended_views(usual: Sequence[Scored], setup: ScoringSetup) -> list[Scored]:
+def ended_views(usual: Sequence[Scored], setup: AnySetup) -> list[Scored]:
     """The records with their end tokens, which the first pass has scored too."""
     texts = [setup.ended(text) for text in usual[0].texts]
     views = []
@@ -33,7 +33,7 @@ def score_reading(
     kept: np.ndarray,
     ended: Sequence[Scored],
     one_pass: TextMeasurement,
-    setup: ScoringSetup,
+    setup: AnySetup,
     store: Store,
     *,
     progress: bool,

@@ -30,8 +30,8 @@ from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint
 from jaxpriv.language.hf.export import model_files
 from jaxpriv.language.hf.own_code import check_own_code
 from jaxpriv.language.hf.release import Release, check_replaceable, remove_release, write_release
-from jaxpriv.language.measurements.setup import ScoringSetup
-from jaxpriv.language.scoring.fingerprints import fingerprint_model
+from jaxpriv.language.measurements.setup import AnySetup, ScoringSetup
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.progress import track
 from jaxpriv.report.report import Report
 from jaxpriv.report.sections.remedies import Remedy
@@ -164,7 +164,7 @@ class _Tunings:
             checks, dp = check_release(release, target, base, base_folder, split)
             provenance[role] = os.path.normpath(f"{home}/{role}")
         probes = config.attacks.probes(config.seed)
-        setup = ScoringSetup(target, base, inputs.tokenizer, inputs.max_tokens, views_of(split), probes)
+        setup = ScoringSetup(JaxScorer(target, base), inputs.tokenizer, inputs.max_tokens, views_of(split), probes)
         checks = [
             *check_cut(texts, split.member, chosen=True, rest_scored=False),
             *check_own_code(base_folder),
@@ -217,15 +217,15 @@ class _Tunings:
         with downloaded(folder / "base", written.files) as local:
             return load_checkpoint(local, devices=inputs.base.devices)
 
-    def _exposure(self, setup: ScoringSetup) -> list[Exposure]:
+    def _exposure(self, setup: AnySetup) -> list[Exposure]:
         canaries, store = self.inputs.canaries, self.run.store
         if not canaries:
             return []
-        models = [fingerprint_model(model) for model in setup.models.values()]
+        models = setup.scorer.fingerprint()
         piece = f"{fingerprint(models, [text.ids for text in canaries.texts])}/canaries"
         if not store.has(piece):
             with track("Ranking the canaries", 1, shown=self.progress) as advance:
-                store.write(piece, {"losses": canaries.losses(setup.target, advance)})
+                store.write(piece, {"losses": canaries.losses(setup.scorer, advance)})
         return measure_exposure("whole", canaries.repeats, store.read(piece)["losses"])
 
 

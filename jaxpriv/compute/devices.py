@@ -18,8 +18,9 @@ from jaxpriv.errors import require
 
 # On CPU, the library kernel that XLA prefers computes a convolution's weight gradient at a tenth of its own's speed.
 _OWN_KERNELS = (("xla_cpu_experimental_ynn_fusion_type", ""),)
-# For gradients that run side by side. On a busy CPU, the pieces of split elementwise work fill XLA's queue, and a large
-# convolution or transposed product that finds it full gets its first rows wrong (jaxlib 0.10.2).
+# For programs that run side by side. On a busy CPU, the pieces of split elementwise work fill XLA's queue, and a large
+# convolution or transposed product that finds it full gets its first rows wrong (jaxlib 0.10.2). `compile_for_group`
+# and `Workers.map` apply it, so compile through one of them whatever is to run in threads.
 UNSPLIT = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _QUICK_COMPILE = (("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_emitters", False))
 

@@ -1,10 +1,24 @@
 """Rotary positions, and attention over keys that lie in several arrays."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+
+class Part(NamedTuple):
+    """Some of the tokens that are attended to.
+
+    Attributes:
+        keys, values: [rows, key_heads, tokens, head_width]. A single row serves all rows.
+        visible: [rows, length, tokens] booleans.
+    """
+
+    keys: jax.Array
+    values: jax.Array
+    visible: jax.Array
 
 
 def rotate(x: jax.Array, positions: jax.Array, frequencies: tuple[float, ...]) -> jax.Array:
@@ -21,24 +35,25 @@ def within(positions: jax.Array, others: jax.Array, window: jax.Array) -> jax.Ar
     return (distance >= 0) & (distance < window) & (others >= 0)[:, None, :]
 
 
-def attend_in_parts(query: jax.Array, parts: Sequence[tuple[jax.Array, jax.Array, jax.Array]]) -> jax.Array:
+def attend_in_parts(query: jax.Array, parts: Sequence[Part]) -> jax.Array:
     """One softmax over all parts, which spares copying a cache to join it to the newest token.
 
-    Args:
-        query: [rows, length, heads, head_width], already scaled.
-        parts: Keys and values [rows or 1, key_heads, tokens, head_width], and which are visible [rows, length, tokens].
+    `query` is already scaled. It and the result are [rows, length, heads, head_width].
     """
     rows, length, _, width = query.shape
-    grouped = query.reshape(rows, length, parts[0][0].shape[1], -1, width)
+    key_heads = parts[0].keys.shape[1]
+    grouped = query.reshape(rows, length, key_heads, -1, width)
 
-    def product(first: str, result: str, x: jax.Array, stored: jax.Array) -> jax.Array:
-        shared = len(stored) < rows
-        return jnp.einsum(f"{first},{'kpd' if shared else 'rkpd'}->{result}", x, stored[0] if shared else stored)
+    # Axes: r rows, t tokens, k key heads, g query heads that share one, p the part's tokens, d a head's width.
+    def product(x_axes: str, result_axes: str, x: jax.Array, stored: jax.Array) -> jax.Array:
+        if len(stored) < rows:
+            return jnp.einsum(f"{x_axes},kpd->{result_axes}", x, stored[0])
+        return jnp.einsum(f"{x_axes},rkpd->{result_axes}", x, stored)
 
     logits = [
-        jnp.where(visible[:, None, None], product("rtkgd", "rkgtp", grouped, keys), -1e30) for keys, _, visible in parts
+        jnp.where(part.visible[:, None, None], product("rtkgd", "rkgtp", grouped, part.keys), -1e30) for part in parts
     ]
-    ends = np.cumsum([each.shape[-1] for each in logits])
-    shares = jnp.split(jax.nn.softmax(jnp.concatenate(logits, axis=-1)), ends[:-1], axis=-1)
-    mixed = [product("rkgtp", "rtkgd", own, values) for own, (_, values, _) in zip(shares, parts, strict=True)]
-    return sum(mixed[1:], mixed[0]).reshape(query.shape)
+    ends = np.cumsum([part.keys.shape[2] for part in parts])
+    weights = jnp.split(jax.nn.softmax(jnp.concatenate(logits, axis=-1)), ends[:-1], axis=-1)
+    first, *rest = (product("rkgtp", "rtkgd", each, part.values) for each, part in zip(weights, parts, strict=True))
+    return sum(rest, first).reshape(query.shape)

@@ -1,8 +1,10 @@
-"""Continuing prompts in batches, with a cache of keys and values."""
+"""Continuing prompts in batches, with a cache of keys and values.
+
+Prompts are padded on the left, so that all rows write their next token in the same column.
+"""
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,8 +21,10 @@ from jaxpriv.language.scoring.packing import padded_length
 from jaxpriv.language.transformer import Architecture, Past, Transformer
 from jaxpriv.progress import Advance
 
+# As a token id, and as a position.
+_NO_TOKEN = -1
 _SHORTEST_PROMPT = 16
-_CACHE_BYTES = 2**29
+_CPU_CACHE_BYTES = 2**29
 
 
 class Frame(NamedTuple):
@@ -31,20 +35,44 @@ class Frame(NamedTuple):
     opening: int = 0
 
 
-class _Progress(NamedTuple):
-    """`tokens` is [rows, most], of which `written` columns are filled, with -1 after a row's end."""
+class _Settings(NamedTuple):
+    architecture: Architecture
+    sampling: Sampling
+    max_new_tokens: int
+
+
+class _Batch(NamedTuple):
+    """`opening` is [tokens] and `prompts` is [rows, tokens]. `numbers` [rows] gives each prompt its random stream."""
+
+    opening: np.ndarray
+    prompts: np.ndarray
+    ends: np.ndarray
+    key_data: np.ndarray
+    numbers: np.ndarray
+
+
+class _State(NamedTuple):
+    """What the loop carries from token to token.
+
+    Attributes:
+        written: How many columns of `tokens` are filled.
+        tokens: [rows, max_new_tokens], with `_NO_TOKEN` from a row's end on.
+        ended: [rows] booleans.
+        seen: [rows, vocabulary] booleans, for the repetition penalty.
+        cache: The prompts and the new tokens, with room for those to come.
+    """
 
     written: jax.Array
     tokens: jax.Array
     ended: jax.Array
     seen: jax.Array
-    past: Past
+    cache: Past
 
 
 def generate(
     model: LanguageModel,
     prompts: Sequence[np.ndarray],
-    most: int,
+    max_new_tokens: int,
     *,
     ends: Sequence[int] = (),
     sampling: Sampling = GREEDY,
@@ -53,104 +81,138 @@ def generate(
     frame: Frame | None = None,
     advance: Advance = lambda amount: None,
 ) -> list[np.ndarray]:
-    """Each prompt's next tokens: up to `most`, and up to but without the first of `ends`.
+    """Each prompt's next tokens.
 
-    The tokens of `opening` come before every prompt, and are read once for a batch. A result depends on `key` and its
-    prompt's number, and not on the other prompts. Calls to `advance` add up to 1.
+    Args:
+        model: The model, with any adapter or soft prompt.
+        prompts: Token ids.
+        max_new_tokens: The most tokens in a result.
+        ends: A result stops before the first of these tokens.
+        sampling: How a token is picked.
+        key: For sampling. A result depends on it and on its prompt's number, and not on the other prompts.
+        opening: Tokens that come before every prompt. They are read once for a batch.
+        frame: The shape of a batch. By default it is fitted to the prompts and the memory.
+        advance: Told of the progress. Its calls add up to 1.
     """
-    shape, longest = model.architecture, max(map(len, prompts), default=1)
     require(min(map(len, prompts), default=1) > 0, "a prompt has no tokens, so there is nothing to continue.")
+    longest = max(map(len, prompts), default=1)
     read = len(opening) + longest
     require(
-        read + most <= model.context,
-        f"a prompt of {read:,} tokens and {most:,} new ones do not fit the context of {model.context:,}.",
+        read + max_new_tokens <= model.context,
+        f"a prompt of {read:,} tokens and {max_new_tokens:,} new ones do not fit the context of {model.context:,}.",
     )
-    length = padded_length(longest, _SHORTEST_PROMPT)
-    keys = np.asarray(jax.random.key_data(jax.random.key(0) if key is None else key))
-    rows, length, room = frame or Frame(batch_rows(shape, len(prompts), length + most), length, len(opening))
-    stops, shared = np.array([*ends, -1]), _padded(opening, room if len(opening) else 0)
+    if frame is None:
+        length = padded_length(longest, _SHORTEST_PROMPT)
+        frame = Frame(batch_rows(model.architecture, len(prompts), length + max_new_tokens), length, len(opening))
+    padded_opening = _padded(opening, frame.opening if len(opening) else 0)
+    key_data = np.asarray(jax.random.key_data(jax.random.key(0) if key is None else key))
 
-    def run(variables: lora.Variables, first: int) -> jax.Array:
+    def batch_from(first: int) -> _Batch:
         # Spare rows repeat a prompt, so that they end when it does.
-        numbers = np.minimum(np.arange(first, first + rows), len(prompts) - 1)
-        ids = np.array([_padded(prompts[each], length) for each in numbers])
-        return _continue(shape, sampling, most, variables, shared, ids, stops, keys, numbers)
+        numbers = np.minimum(np.arange(first, first + frame.rows), len(prompts) - 1)
+        ids = np.array([_padded(prompts[number], frame.prompt) for number in numbers])
+        return _Batch(padded_opening, ids, np.array([*ends, _NO_TOKEN]), key_data, numbers)
 
-    starts, found = range(0, len(prompts), rows), []
-    for tokens in Workers(model.variables).map(run, starts):
-        found += [row[row >= 0] for row in tokens]
+    settings = _Settings(model.architecture, sampling, max_new_tokens)
+    starts = range(0, len(prompts), frame.rows)
+    continuations = []
+    for tokens in Workers(model.variables).map(_continue, settings, starts, batch_from, split_if_alone=True):
+        continuations += [row[row != _NO_TOKEN] for row in tokens]
         advance(1 / len(starts))
-    return found[: len(prompts)]
+    return continuations[: len(prompts)]
+
+
+def batch_rows(architecture: Architecture, prompts: int, tokens: int) -> int:
+    """The rows of each batch: as many as the cache has room for, and few enough that every worker gets a batch."""
+    if devices.on_cpu():
+        cache_bytes, most_rows, fewest_to_share = _CPU_CACHE_BYTES, 128, 64
+    else:
+        cache_bytes, most_rows, fewest_to_share = devices.free_device_bytes() // 4, 1024, 16
+    # A key and a value in float32.
+    row_bytes = 8 * architecture.depth * architecture.key_heads * architecture.head_width * tokens
+    batches = math.ceil(prompts / np.clip(cache_bytes // row_bytes, 1, most_rows))
+    # Every batch reads all weights at each step, and one batch alone can use all of a CPU's cores.
+    workers = Workers.count()
+    if prompts >= fewest_to_share * workers:
+        batches = workers * math.ceil(batches / workers)
+    return max(math.ceil(prompts / max(batches, 1)), 1)
 
 
 def _padded(ids: Sequence[int] | np.ndarray, length: int) -> np.ndarray:
-    return np.pad(np.array(ids, np.int32), (length - len(ids), 0), constant_values=-1)
+    return np.pad(np.array(ids, np.int32), (length - len(ids), 0), constant_values=_NO_TOKEN)
 
 
-def batch_rows(shape: Architecture, prompts: int, tokens: int) -> int:
-    """Batches of one size, small enough that every worker gets some."""
-    row_bytes = 8 * shape.depth * shape.key_heads * shape.head_width * tokens
-    room, most = (_CACHE_BYTES, 128) if devices.on_cpu() else (devices.free_device_bytes() // 4, 1024)
-    batches = math.ceil(prompts / np.clip(room // row_bytes, 1, most))
-    # Every batch reads all weights at each step, and one batch alone can use all of a CPU's cores.
-    workers = Workers.count() if prompts >= (64 if devices.on_cpu() else 16) * Workers.count() else 1
-    return max(math.ceil(prompts / max(workers * math.ceil(batches / workers), 1)), 1)
+def _continue(settings: _Settings, variables: lora.Variables, batch: _Batch) -> jax.Array:
+    """[rows, max_new_tokens], as `_State.tokens`."""
+    architecture, sampling, max_new_tokens = settings
+    model = Transformer(architecture, remat=False)
+    rows, prompt_length = batch.prompts.shape
+    key = jax.random.wrap_key_data(jnp.asarray(batch.key_data))
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, batch.numbers)
 
+    shared, shared_tokens = _read_opening(model, variables, batch.opening)
+    positions = _positions(batch.prompts != _NO_TOKEN, shared_tokens)
+    hidden, past = _read(model, variables, _embed(model, variables, batch.prompts), positions, shared)
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _continue(
-    shape: Architecture,
-    sampling: Sampling,
-    most: int,
-    variables: lora.Variables,
-    opening: jax.Array,
-    ids: jax.Array,
-    ends: jax.Array,
-    key_data: jax.Array,
-    numbers: jax.Array,
-) -> jax.Array:
-    model, rows = Transformer(shape, remat=False), jnp.arange(len(ids))
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.wrap_key_data(key_data), numbers)
+    def write_token(state: _State, hidden: jax.Array) -> _State:
+        logits = architecture.head(variables).logits(hidden)
+        token = pick(logits, state.seen, jax.vmap(jax.random.fold_in, (0, None))(keys, state.written), sampling)
+        ended = state.ended | jnp.isin(token, batch.ends)
+        tokens = state.tokens.at[:, state.written].set(jnp.where(ended, _NO_TOKEN, token))
+        return _State(state.written + 1, tokens, ended, state.seen.at[jnp.arange(rows), token].set(True), state.cache)
 
-    def embedded(ids: jax.Array) -> Any:
-        return model.apply(variables, jnp.maximum(ids, 0), method="look_up")
+    def step(state: _State) -> _State:
+        x = _embed(model, variables, state.tokens[:, state.written - 1])
+        hidden, added = _read(model, variables, x, positions[:, -1:] + state.written, [*shared, state.cache])
+        cache = state.cache.with_tokens(added, at=prompt_length + state.written - 1)
+        return write_token(state._replace(cache=cache), hidden)
 
-    def read(x: jax.Array, positions: jax.Array, *pasts: Past) -> tuple[jax.Array, Past]:
-        found: Any = model.apply(variables, x, jnp.maximum(positions, 0), positions >= 0, *pasts, method="read")
-        return found[0].reshape(*positions.shape, -1)[:, -1], found[1]._replace(positions=positions)
+    def goes_on(state: _State) -> jax.Array:
+        return (state.written < max_new_tokens) & ~state.ended.all()
 
-    def write(now: _Progress, hidden: jax.Array) -> _Progress:
-        logits = shape.head(variables).logits(hidden)
-        token = pick(logits, now.seen, jax.vmap(jax.random.fold_in, (0, None))(keys, now.written), sampling)
-        ended = now.ended | jnp.isin(token, ends)
-        tokens = now.tokens.at[:, now.written].set(jnp.where(ended, -1, token))
-        return _Progress(now.written + 1, tokens, ended, now.seen.at[rows, token].set(True), now.past)
-
-    def places(real: jax.Array, first: jax.Array | int) -> jax.Array:
-        return jnp.where(real, first + jnp.cumsum(real, axis=1) - 1, -1)
-
-    lead, in_lead = embedded(opening), opening >= 0
-    if prompt := variables.get("prompt"):
-        lead = jnp.concatenate([prompt["vectors"], lead])
-        in_lead = jnp.pad(in_lead, (len(prompt["vectors"]), 0), constant_values=True)
-    shared = [read(lead, places(in_lead[None], 0))[1]] if len(lead) else []
-    hidden, past = read(embedded(ids), places(ids >= 0, in_lead.sum()), *shared)
-
-    def step(now: _Progress) -> _Progress:
-        token, place = now.tokens[:, now.written - 1], ids.shape[1] + now.written - 1
-        hidden, added = read(embedded(token), last + now.written, *shared, now.past)
-        past = Past(*map(jax.lax.dynamic_update_slice_in_dim, now.past, added, [place] * 3, (3, 3, 1)))
-        return write(now._replace(past=past), hidden)
-
-    last, room = past.positions[:, -1:], ((0, 0), (0, 0), (0, 0), (0, most), (0, 0))
-    positions = jnp.pad(past.positions, ((0, 0), (0, most)), constant_values=-1)
-    seen = jnp.zeros((len(ids), shape.vocabulary), bool).at[rows[:, None], jnp.maximum(ids, 0)].max(ids >= 0)
-    seen = seen.at[:, jnp.maximum(opening, 0)].max(opening[None] >= 0)
-    start = _Progress(
-        jnp.int32(0),
-        jnp.full((len(ids), most), -1),
-        jnp.zeros(len(ids), bool),
-        seen,
-        Past(jnp.pad(past.keys, room), jnp.pad(past.values, room), positions),
+    start = _State(
+        written=jnp.int32(0),
+        tokens=jnp.full((rows, max_new_tokens), _NO_TOKEN),
+        ended=jnp.zeros(rows, bool),
+        seen=_seen(batch, architecture.vocabulary),
+        cache=past.with_room(max_new_tokens),
     )
-    return jax.lax.while_loop(lambda now: (now.written < most) & ~now.ended.all(), step, write(start, hidden)).tokens
+    return jax.lax.while_loop(goes_on, step, write_token(start, hidden)).tokens
+
+
+def _read_opening(model: Transformer, variables: lora.Variables, opening: np.ndarray) -> tuple[list[Past], jax.Array]:
+    """What all rows share, if anything: a soft prompt and then the opening. Also gives its number of tokens."""
+    x = _embed(model, variables, opening)
+    is_token = jnp.asarray(opening != _NO_TOKEN)
+    if "prompt" in variables:
+        vectors = variables["prompt"]["vectors"]
+        x = jnp.concatenate([vectors, x])
+        is_token = jnp.pad(is_token, (len(vectors), 0), constant_values=True)
+    shared = [_read(model, variables, x, _positions(is_token[None], 0), [])[1]] if len(x) else []
+    return shared, is_token.sum()
+
+
+def _embed(model: Transformer, variables: lora.Variables, ids: jax.Array | np.ndarray) -> Any:
+    return model.apply(variables, jnp.maximum(ids, 0), method="look_up")
+
+
+def _read(
+    model: Transformer, variables: lora.Variables, x: jax.Array, positions: jax.Array, pasts: Sequence[Past]
+) -> tuple[jax.Array, Past]:
+    """The head's input at each row's last token [rows, width], and the tokens' keys and values."""
+    is_token = positions != _NO_TOKEN
+    result: Any = model.apply(variables, x, jnp.maximum(positions, 0), is_token, *pasts, method="read")
+    hidden, past = result
+    return hidden.reshape(*positions.shape, -1)[:, -1], past._replace(positions=positions)
+
+
+def _positions(is_token: jax.Array, first: jax.Array | int) -> jax.Array:
+    return jnp.where(is_token, first + jnp.cumsum(is_token, axis=1) - 1, _NO_TOKEN)
+
+
+def _seen(batch: _Batch, vocabulary: int) -> jax.Array:
+    """[rows, vocabulary]: which tokens each prompt or the opening holds."""
+    rows = jnp.arange(len(batch.prompts))
+    seen = jnp.zeros((len(rows), vocabulary), bool)
+    seen = seen.at[rows[:, None], jnp.maximum(batch.prompts, 0)].max(batch.prompts != _NO_TOKEN)
+    return seen.at[:, jnp.maximum(batch.opening, 0)].max(batch.opening[None] != _NO_TOKEN)

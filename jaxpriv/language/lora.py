@@ -50,15 +50,20 @@ def linear(
     y = _product(x, weight, result_type)
     if factors:
         kept = _drop(x, factors) if "dropout" in factors else x
-        y += _factor(factors["scale"] * _factor(kept, factors, "down"), factors, "up")
-        y = y * _stretch(factors)[None] if "magnitude" in factors else y
-        y = y + factors["scale"] * factors["shift"][None] if "shift" in factors else y
+        y += _times_factor(factors["scale"] * _times_factor(kept, factors, "down"), factors, "up")
+        if "magnitude" in factors:
+            y = y * _stretch(factors)[None]
+        if "shift" in factors:
+            y = y + factors["scale"] * factors["shift"][None]
     return y if bias is None else y + bias.astype(y.dtype)[None]
 
 
 def lookup(ids: jax.Array, table: jax.Array, factors: Factors | None) -> jax.Array:
+    """The rows `ids` [tokens] of an adapted table of embeddings, in float32."""
     rows = table[ids].astype(jnp.float32)
-    return rows + factors["scale"] * _product(factors["up"][ids], factors["down"].T) if factors else rows
+    if not factors:
+        return rows
+    return rows + factors["scale"] * _product(factors["up"][ids], factors["down"].T)
 
 
 def merged_weight(weight: jax.Array, factors: Factors) -> jax.Array:
@@ -84,10 +89,10 @@ def merge(variables: Variables) -> Variables:
 
 def modules(tree: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """A collection's modules by path, such as `layers/query`."""
-    found: dict[str, dict[str, Any]] = {}
+    by_path: dict[str, dict[str, Any]] = {}
     for (*path, name), leaf in traverse_util.flatten_dict(dict(tree)).items():
-        found.setdefault("/".join(path), {})[name] = leaf
-    return found
+        by_path.setdefault("/".join(path), {})[name] = leaf
+    return by_path
 
 
 def nested(by_path: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,33 +101,41 @@ def nested(by_path: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _drop(x: jax.Array, factors: Factors) -> jax.Array:
+    """Dropout."""
     # Sixteen bits a draw, since drawing them is most of the cost.
     draws = jax.random.bits(jax.random.wrap_key_data(factors["key"]), x.shape, jnp.uint16)
     dropped = jnp.floor(factors["dropout"] * 2**16)
     return jnp.where(draws >= dropped, x / (1 - dropped / 2**16), 0).astype(x.dtype)
 
 
-def _factor(x: jax.Array, factors: Factors, name: str) -> jax.Array:
+def _times_factor(x: jax.Array, factors: Factors, name: str) -> jax.Array:
     y = _product(x, factors[name])
-    return _tap(y, x, factors["owner"], factors[f"{name}_by_record"]) if "owner" in factors else y
+    if "owner" not in factors:
+        return y
+    return _with_gradients_by_record(y, x, factors["owner"], factors[f"{name}_by_record"])
 
 
 @jax.custom_vjp
-def _tap(y: jax.Array, x: jax.Array, owner: jax.Array, by_record: jax.Array) -> jax.Array:
+def _with_gradients_by_record(y: jax.Array, x: jax.Array, owner: jax.Array, by_record: jax.Array) -> jax.Array:
     """`y`, which is a weight times `x`. The gradient of `by_record` is the weight's, split by the tokens' owners."""
     return y
 
 
-def _split_by_owner(kept: tuple[jax.Array, jax.Array], change: jax.Array) -> tuple[jax.Array, None, None, jax.Array]:
-    x, owner = kept
-    inputs, outputs = (each.reshape(*owner.shape[:2], -1).astype(jnp.float32) for each in (x, change))
-    return change, None, None, jnp.einsum("rts,rto,rti->rsoi", owner, outputs, inputs)
+def _split_by_owner(
+    saved: tuple[jax.Array, jax.Array], cotangent: jax.Array
+) -> tuple[jax.Array, None, None, jax.Array]:
+    x, owner = saved
+    rows, length, _ = owner.shape
+    inputs = x.reshape(rows, length, -1).astype(jnp.float32)
+    outputs = cotangent.reshape(rows, length, -1).astype(jnp.float32)
+    return cotangent, None, None, jnp.einsum("rts,rto,rti->rsoi", owner, outputs, inputs)
 
 
-_tap.defvjp(lambda y, x, owner, by_record: (y, (x, owner)), _split_by_owner)
+_with_gradients_by_record.defvjp(lambda y, x, owner, by_record: (y, (x, owner)), _split_by_owner)
 
 
 def _stretch(factors: Factors) -> jax.Array:
+    """DoRA's factor for each output."""
     adapted = factors["length"] > 0
     return jnp.where(adapted, factors["magnitude"] / jnp.where(adapted, factors["length"], 1), 1)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -21,28 +22,30 @@ class Sampling:
 GREEDY = Sampling()
 
 
-def pick(logits: jax.Array, seen: jax.Array, keys: jax.Array, options: Sampling) -> jax.Array:
+def pick(logits: jax.Array, seen: jax.Array, keys: jax.Array, sampling: Sampling) -> jax.Array:
     """A token for each row. `logits` and the booleans `seen` are [rows, vocabulary], and each row has its own key."""
-    if not options.temperature:
-        return _first_highest(_penalised(logits, seen, options))
-    return jax.vmap(_draw)(keys, chances(logits, seen, options))
+    chex.assert_equal_shape([logits, seen])
+    if not sampling.temperature:
+        return _first_highest(_penalised(logits, seen, sampling))
+    return jax.vmap(_draw)(keys, chances(logits, seen, sampling))
 
 
-def chances(logits: jax.Array, seen: jax.Array, options: Sampling) -> jax.Array:
-    logits = _penalised(logits, seen, options) / options.temperature
-    if 0 < options.top_k < logits.shape[1]:
-        logits = jnp.where(logits < jax.lax.top_k(logits, options.top_k)[0][:, -1:], -jnp.inf, logits)
-    shares = jax.nn.softmax(logits)
-    if options.top_p < 1:
-        shares = jnp.where(shares >= _least_kept(shares, options.top_p), shares, 0)
-    return shares / shares.sum(axis=1, keepdims=True)
+def chances(logits: jax.Array, seen: jax.Array, sampling: Sampling) -> jax.Array:
+    """[rows, vocabulary] probabilities, after the penalty, the temperature, `top_k` and `top_p`."""
+    logits = _penalised(logits, seen, sampling) / sampling.temperature
+    if 0 < sampling.top_k < logits.shape[1]:
+        logits = jnp.where(logits < jax.lax.top_k(logits, sampling.top_k)[0][:, -1:], -jnp.inf, logits)
+    probs = jax.nn.softmax(logits)
+    if sampling.top_p < 1:
+        probs = jnp.where(probs >= _least_kept(probs, sampling.top_p), probs, 0)
+    return probs / probs.sum(axis=1, keepdims=True)
 
 
-def _penalised(logits: jax.Array, seen: jax.Array, options: Sampling) -> jax.Array:
-    penalty = options.repetition_penalty
-    return (
-        logits if penalty == 1 else jnp.where(seen, jnp.where(logits < 0, logits * penalty, logits / penalty), logits)
-    )
+def _penalised(logits: jax.Array, seen: jax.Array, sampling: Sampling) -> jax.Array:
+    penalty = sampling.repetition_penalty
+    if penalty == 1:
+        return logits
+    return jnp.where(seen, jnp.where(logits < 0, logits * penalty, logits / penalty), logits)
 
 
 def _first_highest(logits: jax.Array) -> jax.Array:
@@ -51,21 +54,22 @@ def _first_highest(logits: jax.Array) -> jax.Array:
     return jnp.where(logits < logits.max(axis=1, keepdims=True), logits.shape[1], columns).min(axis=1)
 
 
-def _least_kept(shares: jax.Array, mass: float) -> jax.Array:
+def _least_kept(probs: jax.Array, mass: float) -> jax.Array:
     """[rows, 1], the highest threshold that keeps `mass`. Finding it a bit at a time is far quicker than a sort."""
 
+    # Positive floats are ordered as their bits are, and one below 2 has only the lower 30 set.
     def settle_bit(place: jax.Array, bits: jax.Array) -> jax.Array:
         higher = bits | (1 << (29 - place))
-        kept = jnp.where(shares >= jax.lax.bitcast_convert_type(higher, jnp.float32), shares, 0)
+        kept = jnp.where(probs >= jax.lax.bitcast_convert_type(higher, jnp.float32), probs, 0)
         return jnp.where(kept.sum(axis=1, keepdims=True) >= mass, higher, bits)
 
-    bits = jax.lax.fori_loop(0, 30, settle_bit, jnp.zeros((len(shares), 1), jnp.int32))
+    bits = jax.lax.fori_loop(0, 30, settle_bit, jnp.zeros((len(probs), 1), jnp.int32))
     return jax.lax.bitcast_convert_type(bits, jnp.float32)
 
 
-def _draw(key: jax.Array, shares: jax.Array) -> jax.Array:
+def _draw(key: jax.Array, probs: jax.Array) -> jax.Array:
     """A block, and then a token in it, which takes hundreds of random numbers in place of one for every token."""
-    blocks = jnp.pad(shares, (0, -len(shares) % _BLOCK)).reshape(-1, _BLOCK)
+    blocks = jnp.pad(probs, (0, -len(probs) % _BLOCK)).reshape(-1, _BLOCK)
     block_key, token_key = jax.random.split(key)
     block = jax.random.categorical(block_key, jnp.log(blocks.sum(axis=1)))
     return block * _BLOCK + jax.random.categorical(token_key, jnp.log(blocks[block]))

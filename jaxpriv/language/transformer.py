@@ -7,10 +7,12 @@ Weights keep their stored type, and all arithmetic is in float32 unless `product
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -26,6 +28,9 @@ ACTIVATIONS: dict[str, Any] = {
     "silu": jax.nn.silu,
 }
 
+# Each is [rows, key_heads, tokens, head_width].
+KeysAndValues = tuple[jax.Array, jax.Array]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
@@ -33,10 +38,16 @@ class Architecture:
 
     Attributes:
         embedding_width: If it differs from `width`, projections lead in and out.
+        inner_width: That of the MLP.
+        key_heads: The heads of keys and values, which groups of query heads share.
         context: The most tokens that it can read.
+        epsilon: That of the norms.
+        tied: Whether the embeddings serve as the head.
         biased: The names of the linear modules that have a bias.
         fused: How one module's output holds queries, keys and values; None for three modules.
         order: Norms before each branch or after its sum, or both branches side by side.
+        gated: Whether the MLP has a gate, as in SwiGLU.
+        head_norms: Whether each head's queries and keys pass through a norm.
         position_offset: The row of learned positions that the first token uses; None without them.
         frequencies: Of the rotary positions, one for each pair of entries that is rotated.
         attention_scales: One for each layer. By default 1 / sqrt(head_width).
@@ -96,20 +107,41 @@ class Past(NamedTuple):
     values: jax.Array
     positions: jax.Array
 
+    def with_room(self, tokens: int) -> "Past":
+        """With so many empty places at its end."""
+        room = (0, 0), (0, 0), (0, 0), (0, tokens), (0, 0)
+        positions = jnp.pad(self.positions, ((0, 0), (0, tokens)), constant_values=-1)
+        return Past(jnp.pad(self.keys, room), jnp.pad(self.values, room), positions)
+
+    def with_tokens(self, added: "Past", *, at: jax.Array) -> "Past":
+        """With `added` written over the places that start `at` a token."""
+        write = jax.lax.dynamic_update_slice_in_dim
+        return Past(
+            write(self.keys, added.keys, at, axis=3),
+            write(self.values, added.values, at, axis=3),
+            write(self.positions, added.positions, at, axis=1),
+        )
+
 
 class _Places(NamedTuple):
+    """Where the tokens lie, which is the same in every layer."""
+
     positions: jax.Array
     segments: jax.Array
     past_positions: list[jax.Array]
 
 
-class _OfLayer(NamedTuple):
-    scale: jax.Array
+class _PerLayer(NamedTuple):
+    """What differs between layers besides their weights. `pasts` holds the keys and values of each `Past`."""
+
+    attention_scale: jax.Array
     window: jax.Array
-    pasts: list[tuple[jax.Array, jax.Array]]
+    pasts: list[KeysAndValues]
 
 
 class Linear(nn.Module):
+    """A matrix of `shape` [out, in], with its LoRA if the variables hold one. `products` is the type of its product."""
+
     shape: tuple[int, int]
     biased: bool = False
     products: str = "float32"
@@ -119,7 +151,8 @@ class Linear(nn.Module):
         self.bias = self.param("bias", nn.initializers.zeros, self.shape[:1]) if self.biased else None
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return lora.linear(x.astype(self.products), self.weight, self.bias, self.variables.get("lora")).astype(x.dtype)
+        y = lora.linear(x.astype(self.products), self.weight, self.bias, self.variables.get("lora"))
+        return y.astype(x.dtype)
 
     def rows(self, ids: jax.Array) -> jax.Array:
         """As a table of embeddings."""
@@ -127,24 +160,31 @@ class Linear(nn.Module):
 
 
 class Bias(nn.Module):
+    """A masked model's bias after the head."""
+
     @nn.compact
     def __call__(self, size: int) -> jax.Array:
         return self.param("bias", nn.initializers.zeros, (size,))
 
 
 class Norm(nn.Module):
+    """LayerNorm or RMSNorm, over the last axis."""
+
     architecture: Architecture
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        def entrywise(name: str, start: Any) -> jax.Array:
-            return jnp.broadcast_to(self.param(name, start, x.shape[-1:]).astype(x.dtype), x.shape)
+        def parameter(name: str, initializer: Any) -> jax.Array:
+            return jnp.broadcast_to(self.param(name, initializer, x.shape[-1:]).astype(x.dtype), x.shape)
 
-        centred = self.architecture.norm == "layer"
-        x = x - x.mean(-1, keepdims=True) if centred else x
+        is_layer_norm = self.architecture.norm == "layer"
+        if is_layer_norm:
+            x = x - x.mean(-1, keepdims=True)
         x = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + self.architecture.epsilon)
-        x = x * entrywise("weight", nn.initializers.ones)
-        return x + entrywise("bias", nn.initializers.zeros) if centred else x
+        x = x * parameter("weight", nn.initializers.ones)
+        if is_layer_norm:
+            x = x + parameter("bias", nn.initializers.zeros)
+        return x
 
 
 class Layer(nn.Module):
@@ -154,58 +194,74 @@ class Layer(nn.Module):
     products: str
 
     @nn.compact
-    def __call__(self, x: jax.Array, own: _OfLayer, places: _Places) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    def __call__(self, x: jax.Array, layer: _PerLayer, places: _Places) -> tuple[jax.Array, KeysAndValues]:
         """Also returns the tokens' keys and values."""
-        first, second = (Norm(self.architecture, name=name) for name in ("attention_norm", "mlp_norm"))
+        attention_norm = Norm(self.architecture, name="attention_norm")
+        mlp_norm = Norm(self.architecture, name="mlp_norm")
         order = self.architecture.order
-        mixed, read = self._attend(x if order == "post" else first(x), own, places)
+        attended, added = self._attend(x if order == "post" else attention_norm(x), layer, places)
         if order == "parallel":
-            return x + mixed + self._mlp(second(x)), read
+            return x + attended + self._mlp(mlp_norm(x)), added
         if order == "post":
-            x = first(x + mixed)
-            return second(x + self._mlp(x)), read
-        x = x + mixed
-        return x + self._mlp(second(x)), read
+            x = attention_norm(x + attended)
+            return mlp_norm(x + self._mlp(x)), added
+        x = x + attended
+        return x + self._mlp(mlp_norm(x)), added
 
     def _linear(self, name: str, x: jax.Array, features: int) -> jax.Array:
-        return Linear((features, x.shape[-1]), name in self.architecture.biased, self.products, name=name)(x)
+        biased = name in self.architecture.biased
+        return Linear((features, x.shape[-1]), biased=biased, products=self.products, name=name)(x)
 
     def _mlp(self, x: jax.Array) -> jax.Array:
-        shape, activation = self.architecture, ACTIVATIONS[self.architecture.activation]
-        inner = self._linear("up", x, shape.inner_width)
-        inner = activation(self._linear("gate", x, shape.inner_width)) * inner if shape.gated else activation(inner)
-        return self._linear("down", inner, shape.width)
-
-    def _attend(self, x: jax.Array, own: _OfLayer, places: _Places) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        shape, (positions, segments, earlier) = self.architecture, places
-        query, key, value = (each.reshape(*positions.shape, -1, shape.head_width) for each in self._project(x))
-        if shape.head_norms:
-            query, key = Norm(shape, name="query_norm")(query), Norm(shape, name="key_norm")(key)
-        if shape.frequencies:
-            query, key = (attention.rotate(each, positions, shape.frequencies) for each in (query, key))
-        visible = segments[:, :, None] == segments[:, None, :]
-        if not shape.masked:
-            visible &= attention.within(positions, positions, own.window)
-        read = key.swapaxes(1, 2), value.swapaxes(1, 2)
-        if own.pasts:
-            seen = (attention.within(positions, each, own.window) for each in earlier)
-            pasts = [(*past, each) for past, each in zip(own.pasts, seen, strict=True)]
-            mixed = attention.attend_in_parts(query * own.scale, [*pasts, (*read, visible)])
+        architecture = self.architecture
+        activation = ACTIVATIONS[architecture.activation]
+        inner = self._linear("up", x, architecture.inner_width)
+        if architecture.gated:
+            inner = activation(self._linear("gate", x, architecture.inner_width)) * inner
         else:
-            mixed = accelerated.attend(query * own.scale, key, value, visible[:, None], self.products)
-        return self._linear("out", mixed.reshape(len(x), -1), shape.width), read
+            inner = activation(inner)
+        return self._linear("down", inner, architecture.width)
+
+    def _attend(self, x: jax.Array, layer: _PerLayer, places: _Places) -> tuple[jax.Array, KeysAndValues]:
+        architecture = self.architecture
+        positions, segments, past_positions = places
+        by_head = (*positions.shape, -1, architecture.head_width)
+        query, key, value = (projected.reshape(by_head) for projected in self._project(x))
+        if architecture.head_norms:
+            query = Norm(architecture, name="query_norm")(query)
+            key = Norm(architecture, name="key_norm")(key)
+        if architecture.frequencies:
+            query = attention.rotate(query, positions, architecture.frequencies)
+            key = attention.rotate(key, positions, architecture.frequencies)
+        visible = segments[:, :, None] == segments[:, None, :]
+        if not architecture.masked:
+            visible &= attention.within(positions, positions, layer.window)
+        added = key.swapaxes(1, 2), value.swapaxes(1, 2)
+        query = query * layer.attention_scale
+        if layer.pasts:
+            parts = [
+                attention.Part(*past, attention.within(positions, earlier, layer.window))
+                for past, earlier in zip(layer.pasts, past_positions, strict=True)
+            ]
+            attended = attention.attend_in_parts(query, [*parts, attention.Part(*added, visible)])
+        else:
+            attended = accelerated.attend(query, key, value, visible[:, None], self.products)
+        return self._linear("out", attended.reshape(len(x), -1), architecture.width), added
 
     def _project(self, x: jax.Array) -> list[jax.Array]:
-        shape = self.architecture
-        if shape.fused is None:
-            counts = {"query": shape.heads, "key": shape.key_heads, "value": shape.key_heads}
-            return [self._linear(name, x, count * shape.head_width) for name, count in counts.items()]
-        fused = self._linear("qkv", x, 3 * shape.heads * shape.head_width)
-        return jnp.split(fused if shape.fused == "blocks" else fused.reshape(len(x), shape.heads, -1), 3, axis=-1)
+        """The queries, keys and values."""
+        architecture = self.architecture
+        if architecture.fused is None:
+            heads = {"query": architecture.heads, "key": architecture.key_heads, "value": architecture.key_heads}
+            return [self._linear(name, x, count * architecture.head_width) for name, count in heads.items()]
+        fused = self._linear("qkv", x, 3 * architecture.heads * architecture.head_width)
+        if architecture.fused == "heads":
+            fused = fused.reshape(len(x), architecture.heads, -1)
+        return jnp.split(fused, 3, axis=-1)
 
 
 class Transformer(nn.Module):
-    """Stops before the head, whose logits are too large to form at once.
+    """Stops before the `Head`, whose logits are too large to form at once.
 
     A row may hold several texts. `segments` [rows, length] numbers them, and `positions` restarts in each.
 
@@ -219,25 +275,32 @@ class Transformer(nn.Module):
     products: str = "float32"
 
     def setup(self) -> None:
-        shape = self.architecture
-        self.embed = Linear((shape.vocabulary, shape.embedding_width))
-        self.head = Linear((shape.vocabulary, shape.embedding_width))
+        architecture = self.architecture
+        width, embedding_width = architecture.width, architecture.embedding_width
+        # Flax gives a module its parameters only if it is called, so each family gets just those that it uses.
+        self.embed = Linear((architecture.vocabulary, embedding_width))
+        self.head = Linear((architecture.vocabulary, embedding_width))
         self.head_bias = Bias()
-        self.positions = Linear((shape.context + (shape.position_offset or 0), shape.width))
-        self.token_types = Linear((shape.token_types, shape.width))
-        self.project_in = Linear((shape.width, shape.embedding_width))
-        self.project_out = Linear((shape.embedding_width, shape.width))
-        self.transform = Linear((shape.width, shape.width), biased=True)
-        self.embed_norm, self.final_norm = Norm(shape), Norm(shape)
+        self.positions = Linear((architecture.context + (architecture.position_offset or 0), width))
+        self.token_types = Linear((architecture.token_types, width))
+        self.project_in = Linear((width, embedding_width))
+        self.project_out = Linear((embedding_width, width))
+        self.transform = Linear((width, width), biased=True)
+        self.embed_norm = Norm(architecture)
+        self.final_norm = Norm(architecture)
         self.layers = nn.scan(
             nn.remat(Layer, prevent_cse=False) if self.remat else Layer,
             variable_axes={"params": 0, "lora": 0},
             split_rngs={"params": True},
             in_axes=(0, nn.broadcast),
-            length=shape.depth,
-        )(shape, self.products)
+            length=architecture.depth,
+        )(architecture, self.products)
 
     def __call__(self, ids: jax.Array, positions: jax.Array, segments: jax.Array) -> jax.Array:
+        """The head's input [rows x length, embedding_width], from three arrays [rows, length]."""
+        chex.assert_rank(ids, 2)
+        chex.assert_equal_shape([ids, positions, segments])
+        # `Head` reads these parameters, so nothing else would make them.
         if self.is_initializing() and not self.architecture.tied:
             self.head.rows(ids)
         if self.is_initializing() and self.architecture.masked:
@@ -250,31 +313,47 @@ class Transformer(nn.Module):
 
     def contextualise(self, x: jax.Array, positions: jax.Array, segments: jax.Array) -> jax.Array:
         """What `look_up` gives, into the head's input."""
-        if not (prompt := self.variables.get("prompt")):
+        prompt = self.variables.get("prompt")
+        if not prompt:
             return self.read(x, positions, segments)[0]
-        places = jnp.arange(len(prompt["vectors"]))[None]
-        _, past = self.read(prompt["vectors"], places, 0 * places)
-        return self.read(x, positions + places.size, segments, past)[0]
+        prompt_positions = jnp.arange(len(prompt["vectors"]))[None]
+        _, past = self.read(prompt["vectors"], prompt_positions, jnp.zeros_like(prompt_positions))
+        return self.read(x, positions + prompt_positions.size, segments, past)[0]
 
     def read(self, x: jax.Array, positions: jax.Array, segments: jax.Array, *pasts: Past) -> tuple[jax.Array, Past]:
         """The head's input for tokens that follow `pasts`, and what they add to them. Ignores any `prompt`."""
-        shape = self.architecture
-        projected = shape.embedding_width != shape.width
-        x = self.project_in(x) if projected else x
-        if shape.position_offset is not None:
-            x = x + self.positions.rows(positions.ravel() + shape.position_offset)
-        if shape.token_types:
+        architecture = self.architecture
+        chex.assert_shape(x, (positions.size, architecture.embedding_width))
+        projected = architecture.embedding_width != architecture.width
+        if projected:
+            x = self.project_in(x)
+        if architecture.position_offset is not None:
+            x = x + self.positions.rows(positions.ravel() + architecture.position_offset)
+        if architecture.token_types:
             x = x + self.token_types.rows(jnp.zeros(len(x), int))
-        x = self.embed_norm(x) if shape.masked else x
-        scales = jnp.array(shape.attention_scales or (1 / math.sqrt(shape.head_width),) * shape.depth, jnp.float32)
-        windows = jnp.array(shape.windows or (shape.context,) * shape.depth)
-        own = _OfLayer(scales, windows, [(past.keys, past.values) for past in pasts])
-        x, (keys, values) = self.layers(x, own, _Places(positions, segments, [past.positions for past in pasts]))
-        x = ACTIVATIONS[shape.activation](self.transform(x)) if shape.masked else x
-        x = self.final_norm(x) if shape.final_norm else x
-        return self.project_out(x) if projected else x, Past(keys, values, positions)
+        if architecture.masked:
+            x = self.embed_norm(x)
+
+        places = _Places(positions, segments, [past.positions for past in pasts])
+        x, (keys, values) = self.layers(x, _per_layer(architecture, pasts), places)
+
+        if architecture.masked:
+            x = ACTIVATIONS[architecture.activation](self.transform(x))
+        if architecture.final_norm:
+            x = self.final_norm(x)
+        if projected:
+            x = self.project_out(x)
+        return x, Past(keys, values, positions)
 
 
 def parameter_shapes(architecture: Architecture) -> dict[str, Any]:
+    """The collection `params`, as shapes and types with no values."""
     ids = jnp.zeros((1, 1), int)
     return jax.eval_shape(Transformer(architecture).init, jax.random.key(0), ids, ids, ids)["params"]
+
+
+def _per_layer(architecture: Architecture, pasts: Sequence[Past]) -> _PerLayer:
+    """With a first axis of layers."""
+    scales = architecture.attention_scales or (1 / math.sqrt(architecture.head_width),) * architecture.depth
+    windows = architecture.windows or (architecture.context,) * architecture.depth
+    return _PerLayer(jnp.array(scales, jnp.float32), jnp.array(windows), [(past.keys, past.values) for past in pasts])

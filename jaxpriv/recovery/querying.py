@@ -15,7 +15,8 @@ from jaxpriv.language.generation import Frame, generate
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.tokenizer import Tokenizer
 from jaxpriv.language.sampling import GREEDY, Sampling
-from jaxpriv.language.scoring.forward import mean_losses
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
+from jaxpriv.language.scoring.scorer import mean_losses
 from jaxpriv.recovery.settings import Query
 from jaxpriv.texts.passages import plain_passage
 from jaxpriv.texts.tokens import Encoded
@@ -77,7 +78,7 @@ class Querier:
         """Each one's mean cross-entropy over the tokens that count."""
         ids, counted = [example.ids for example in examples], [example.counted[None] for example in examples]
         bound = max(self.longest, *(len(example.counted) for example in examples))
-        return mean_losses(self._ready(model), ids, counted, lambda _: None, bound)[0]
+        return mean_losses(JaxScorer.of(self._ready(model), longest=bound), ids, counted, lambda _: None)[0]
 
     def batch_shape(self, settings: TuneSettings, model: LanguageModel) -> BatchShape:
         devices, size = whole_mesh(model.devices).size, settings.update_size

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.tokenizer import Tokenizer
-from jaxpriv.language.scoring.forward import mean_losses
+from jaxpriv.language.scoring.scorer import Scorer, mean_losses
 from jaxpriv.progress import Advance
 from jaxpriv.seeds import Purpose, generator
 from jaxpriv.texts.passages import plain_passage
@@ -29,10 +28,10 @@ class Canaries:
         """Every copy, with a group that it shares with its others."""
         return [(f"\0canary {each}", self.texts[each]) for each in np.repeat(range(len(self.repeats)), self.repeats)]
 
-    def losses(self, model: LanguageModel, advance: Advance) -> np.ndarray:
+    def losses(self, scorer: Scorer, advance: Advance) -> np.ndarray:
         """Each sentence's summed loss, since secrets differ in their number of tokens."""
         scored = [text.scored("whole")[None] for text in self.texts]
-        means = mean_losses(model, [text.ids for text in self.texts], scored, advance)[0]
+        means = mean_losses(scorer, [text.ids for text in self.texts], scored, advance)[0]
         return means * [text.predicted for text in self.texts]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxpriv.errors import require
 from jaxpriv.language.generation import generate
 from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.language.measurements.setup import ScoringSetup
+from jaxpriv.language.measurements.setup import JaxSetup
 from jaxpriv.language.sampling import Sampling
 from jaxpriv.progress import track
 from jaxpriv.texts.tokens import Encoded
@@ -23,10 +23,10 @@ _TUNING = TuneSettings(epochs=2, batch_size=4, learning_rate=2e-4)
 
 
 def self_prompt_reference(
-    setup: ScoringSetup, openers: Sequence[Encoded], samples: int, *, progress: bool
+    setup: JaxSetup, openers: Sequence[Encoded], samples: int, *, progress: bool
 ) -> LanguageModel:
     """`openers` are non-members, whose first tokens the target continues. The samples are never stored."""
-    seed, length = setup.probes.seed, min(setup.max_tokens, setup.target.context, _SAMPLE_TOKENS)
+    seed, length = setup.probes.seed, min(setup.max_tokens, setup.scorer.target.context, _SAMPLE_TOKENS)
     # A template's own words would make every prompt the same.
     starts = [text.ids[: min(_own_start(text) + _PROMPT_TOKENS, length // 2)] for text in openers if text.predicted]
     require(starts, "the non-members that were drawn as spv's prompts are empty. Remove the empty records.")
@@ -34,7 +34,7 @@ def self_prompt_reference(
     most = length - max(map(len, prompts))
     with track("Sampling the target", 1, shown=progress) as advance:
         rests = generate(
-            setup.target,
+            setup.scorer.target,
             prompts,
             most,
             ends=setup.tokenizer.ends,
@@ -45,9 +45,9 @@ def self_prompt_reference(
     texts = [np.concatenate([prompt, rest]).astype(np.int32) for prompt, rest in zip(prompts, rests, strict=True)]
     examples = [Example(ids, np.ones(len(ids) - 1, bool)) for ids in texts if len(ids) > 1]
     require(examples, "the target wrote nothing, so spv has no reference. Leave that attack out.")
-    trainable = trainable_lora(setup.base, LoraSettings(dropout=0.0), np.random.default_rng(seed))
+    trainable = trainable_lora(setup.scorer.base, LoraSettings(dropout=0.0), np.random.default_rng(seed))
     label = "Tuning SPV's reference" if progress else None
-    return Tuning(setup.base, trainable, examples, _TUNING, seed).run(None, label=label).model
+    return Tuning(setup.scorer.base, trainable, examples, _TUNING, seed).run(None, label=label).model
 
 
 def _own_start(text: Encoded) -> int:

@@ -11,7 +11,8 @@ from safetensors.numpy import load_file, save_file
 import jaxpriv
 from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS
 from jaxpriv.language.hf.tokenizer import load_tokenizer
-from jaxpriv.language.measurements import one_pass, stored
+from jaxpriv.language.measurements import stored
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.texts.passages import plain_passage
 from tests.adapters import tune
 from tests.cases import OPTIMISED, ROOT, command, finding, scores
@@ -207,13 +208,13 @@ def test_text_is_written_only_on_request(models, tmp_path):
 
 
 def test_work_is_reused_exactly_while_it_still_matches(models, tmp_path, monkeypatch):
-    scored, original = [], one_pass.token_signals
+    scored, original = [], JaxScorer.token_signals
 
-    def counted(target, base, texts, advance):
+    def counted(scorer, texts, advance):
         scored.append(len(texts))
-        return original(target, base, texts, advance)
+        return original(scorer, texts, advance)
 
-    monkeypatch.setattr(one_pass, "token_signals", counted)
+    monkeypatch.setattr(JaxScorer, "token_signals", counted)
     monkeypatch.setattr(stored, "_TOKENS_IN_A_PIECE", 600)
     adapter = shutil.copytree(models.leaky, tmp_path / "adapter")
 

@@ -9,8 +9,8 @@ import pytest
 
 import jaxpriv
 from jaxpriv.language.hf.tokenizer import load_tokenizer
-from jaxpriv.language.scoring.forward import token_signals
-from jaxpriv.language.scoring.windows import in_windows
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
+from jaxpriv.language.scoring.scorer import signals_in_windows
 from jaxpriv.texts.passages import plain_passage
 from tests.adapters import tune
 from tests.language import copy_of, load, made_up_texts
@@ -105,7 +105,7 @@ def test_the_end_token_is_scored_beside_the_usual_scores_and_leaves_them_alone(b
     tokenizer, models = load_tokenizer([base]), load(base, leaky)
     texts = [text.ids for text in tokenizer.encode(list(map(plain_passage, FEW + HELD_OUT)), None)]
     for name, ending in (("scores.csv", []), ("ended_whole_scores.csv", tokenizer.ends)):
-        signals = dict(token_signals(*models, [np.array([*ids, *ending]) for ids in texts], lambda _: None))
+        signals = dict(JaxScorer(*models).token_signals([np.array([*ids, *ending]) for ids in texts], lambda _: None))
         expected = [signals[row].target.log_prob.mean() for row in range(len(texts))]
         np.testing.assert_allclose(losses(tmp_path / name), expected, atol=1e-4)
 
@@ -125,9 +125,9 @@ def test_windows_predict_each_token_once_from_its_own_window(base, leaky, length
     models, ids = load(base, leaky), np.random.default_rng(length).integers(3, 300, length)
 
     def score(texts):
-        return token_signals(*models, texts, lambda _: None)
+        return JaxScorer(*models).token_signals(texts, lambda _: None)
 
-    ((_, found),) = in_windows(score, [ids], 10)
+    ((_, found),) = signals_in_windows(JaxScorer(*models), [ids], 10, lambda _: None)
     alone = [next(iter(score([ids[start : start + 11]])))[1].target.log_prob for start in range(0, length - 1, 10)]
     np.testing.assert_allclose(found.target.log_prob, np.concatenate(alone), atol=1e-4)
     assert len(found.target.log_prob) == length - 1

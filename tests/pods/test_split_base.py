@@ -63,7 +63,8 @@ def test_a_base_takes_the_fewest_devices_that_leave_room(monkeypatch, room, want
 
 def lowered(shape, params):
     ids, variables = np.zeros((1, 16), np.int32), {"params": params, "lora": {}}
-    return forward._predict.lower((shape,), ("log_prob",), 512, [variables], ids, ids, ids, ids)
+    settings = forward.Pass((shape,), forward.keep_log_probs, tile=512)
+    return jax.jit(forward.run_pass, static_argnums=0).lower(settings, [variables], ((ids, ids, ids), ids))
 
 
 def test_the_program_does_not_grow_with_depth():

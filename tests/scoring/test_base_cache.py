@@ -3,8 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from jaxpriv.language.head import LogitMap
 from jaxpriv.language.scoring import base_cache
-from jaxpriv.language.scoring.forward import token_signals
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.runs.store import MemoryStore
 from tests.language import ADAPTERS, FIXTURES, TEXTS, load
 
@@ -23,8 +24,10 @@ def test_the_base_is_run_once_for_the_same_weights_and_records(monkeypatch):
 
     def passes_of_the_base(base, texts):
         ran.clear()
-        found = table(base_cache.cached_token_signals(cache, target, base, texts, lambda _: None))
-        np.testing.assert_allclose(found, table(token_signals(target, base, texts, lambda _: None)), atol=5e-5)
+        found = table(JaxScorer(target, base).with_base_cache(cache).token_signals(texts, lambda _: None))
+        np.testing.assert_allclose(
+            found, table(JaxScorer(target, base).token_signals(texts, lambda _: None)), atol=5e-5
+        )
         return sum(each is base for each in ran)
 
     assert [passes_of_the_base(base, RAGGED) for _ in range(2)] == [1, 0]
@@ -36,4 +39,11 @@ def test_the_base_is_run_once_for_the_same_weights_and_records(monkeypatch):
     ("adapter", "shared"), [("embedding", True), ("saved-head", False), ("dora-head", False), ("tokens", False)]
 )
 def test_a_changed_head_is_noticed(adapter, shared):
-    assert base_cache.shares_head(*load(FIXTURES / ADAPTERS[adapter][0], FIXTURES / adapter)) == shared
+    scorer = JaxScorer(*load(FIXTURES / ADAPTERS[adapter][0], FIXTURES / adapter)).with_base_cache(MemoryStore())
+    assert (scorer.cache is not None) == shared
+
+
+def test_logits_that_are_no_plain_product_are_not_cached():
+    base = load(FIXTURES / "gpt2")[0]
+    scaled = replace(base, architecture=replace(base.architecture, logit_map=LogitMap(scale=2)))
+    assert base_cache.obstacle(scaled, scaled) == "this model's logits are not a plain product"

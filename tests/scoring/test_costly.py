@@ -64,12 +64,13 @@ def test_a_neighbour_changes_one_place_of_the_original_string(both):
 def test_neighbours_losses_are_averaged_and_a_text_without_any_scores_zero(both):
     own = {"asks about parcel": ["asks about invoice", "asks about late order"], "late order": [""]}
     texts = both.tokenizer.encode([plain_passage(text) for text in own], 160)
-    found = neighbours.neighbour_losses(both, own, lambda: both.base).measure(texts, ignore)
+    found = neighbours.neighbour_losses(both, own, both.scorer.of_base).measure(texts, ignore)
+    models = {"target": both.scorer.target, "base": both.scorer.base}
     others = both.tokenizer.encode([plain_passage(text) for text in own["asks about parcel"]], 160)
-    for role, model in both.models.items():
+    for role, model in models.items():
         expected = [np.mean([loss(model, each.ids) for each in others]), loss(model, texts[1].ids)]
         np.testing.assert_allclose(found[f"{role}_neighbour_loss"][0], expected, atol=1e-5)
-    own, *around = np.exp([[-loss(model, each.ids) for model in both.models.values()] for each in (texts[0], *others)])
+    own, *around = np.exp([[-loss(model, each.ids) for model in models.values()] for each in (texts[0], *others)])
     by_target, by_reference = own - np.mean(around, axis=0)
     np.testing.assert_allclose(LANGUAGE_ATTACKS["spv"].score(found)[0], [by_target - by_reference, 0], rtol=1e-3)
 
@@ -91,7 +92,10 @@ def test_target_and_base_get_the_same_noise_and_a_tied_head_one_draw():
 def test_mope_measures_curvature_and_not_slope(both):
     def rise(spread):
         measurement = noise.noisy_losses(replace(both, probes=replace(both.probes, mope_noise=spread)), "target")
-        return measurement.measure([bare(TEXTS[2])], ignore)["target_noisy_loss"][0, 0] - loss(both.target, TEXTS[2])
+        noisy = measurement.measure([bare(TEXTS[2])], ignore)["target_noisy_loss"][0, 0]
+        return noisy - loss(
+            both.scorer.target, TEXTS[2]
+        )
 
     assert rise(0.006) == pytest.approx(4 * rise(0.003), rel=0.1)
 
@@ -102,5 +106,5 @@ def test_recall_scores_the_same_tokens_and_drops_prefix_texts_to_fit(both, start
     opening = [0] * start
     texts = [replace(bare(opening + ids), start=start) for ids in (*shots, TEXTS[2])]
     found = prefix.prefixed_losses(both, texts[:5]).measure(texts[5:], ignore)["prefixed_loss"]
-    expected = loss(both.target, opening + shots[0] + shots[1] + TEXTS[2], last=len(TEXTS[2]) - 1 + start)
+    expected = loss(both.scorer.target, opening + shots[0] + shots[1] + TEXTS[2], last=len(TEXTS[2]) - 1 + start)
     assert found[0, 0] == pytest.approx(expected, abs=1e-5)

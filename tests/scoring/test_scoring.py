@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from jaxpriv.compute import devices
-from jaxpriv.compute.workers import Workers
+from jaxpriv.compute import devices, workers
 from jaxpriv.language.head import Head, LogitMap
 from jaxpriv.language.scoring import forward
 from jaxpriv.language.scoring.packing import pack
@@ -22,7 +21,7 @@ from tests.language import FIXTURES, TEXTS, load, per_token
 def test_packing_gives_each_text_its_own_place_within_one_row(lengths):
     placed = {}
     for batch in pack(lengths):
-        _, segments = batch.places()
+        segments = batch.rows_of([np.zeros(size) for size in lengths]).segments
         for text, slot in batch.slots.items():
             assert text not in placed
             assert slot.start // batch.length == (slot.stop - 1) // batch.length
@@ -67,18 +66,20 @@ def test_each_accelerator_gets_one_copy_and_some_work(monkeypatch):
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     shared, seen = jnp.ones(3), set()
 
-    def run(weights, number):
+    def run(_, weights, number):
         assert weights[0] is weights[1]
         seen.update(weights[0].devices())
         return weights[0].sum() * number
 
-    assert list(Workers([shared, shared]).map(run, range(9))) == [3 * number for number in range(9)]
+    monkeypatch.setattr(workers, "_compiled", lambda function, unsplit: function)
+    assert list(workers.Workers([shared, shared]).map(run, None, range(9), int)) == [3 * each for each in range(9)]
     assert seen == set(jax.local_devices())
 
 
 def test_the_logits_of_a_large_vocabulary_are_never_formed():
     shape = replace(load(FIXTURES / "llama")[0].architecture, vocabulary=250_000, context=1024)
     variables, ids = {"params": parameter_shapes(shape), "lora": {}}, jnp.zeros((1, 1024), int)
-    wanted = ("log_prob", "mean", "variance", "correct", "divergence")
-    compiled = forward._predict.lower((shape, shape), wanted, 1024, [variables] * 2, ids, ids, ids, ids).compile()
+    settings = forward.Pass((shape, shape), forward.keep_token_signals, tile=1024)
+    program = jax.jit(forward.run_pass, static_argnums=0)
+    compiled = program.lower(settings, [variables] * 2, ((ids, ids, ids), ids)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 0.1 * 250_000 * 1024 * 4

@@ -9,7 +9,7 @@ from scipy import special
 import jaxpriv
 from jaxpriv.inputs.arrays import ArraysInMemory, open_npz
 from jaxpriv.language.hf.tokenizer import load_tokenizer
-from jaxpriv.language.scoring.forward import token_signals
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.signals.imported_tokens import TokenReader
 from jaxpriv.texts.passages import plain_passage
 from tests.adapters import tune
@@ -90,7 +90,7 @@ def test_the_report_is_audit_adapters(tmp_path):
     base, members, held_out = copy_of("gpt2", tmp_path), made_up_texts(tuned_on, 1), made_up_texts(others, 3)
     texts = load_tokenizer([base]).encode([plain_passage(text) for text in members + held_out], 99)
     adapter = tune(load(base)[1], texts[:tuned_on], tmp_path / "adapter", steps=500)
-    found = dict(token_signals(*load(base, adapter), [text.ids for text in texts], lambda _: None))
+    found = dict(JaxScorer(*load(base, adapter)).token_signals([text.ids for text in texts], lambda _: None))
     rows = [
         {"tokens": text.ids[1:], "divergence": found[row].divergence}
         | {

@@ -4,59 +4,33 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
-from jaxpriv.language.measurements.substitutes import Proposer, Substitute
+from jaxpriv.language.measurements.setup import AnySetup, TextMeasurement
+from jaxpriv.language.measurements.substitutes import Proposer
 from jaxpriv.language.scoring.fingerprints import fingerprint_model
-from jaxpriv.language.scoring.forward import mean_losses
+from jaxpriv.language.scoring.scorer import Scorer, mean_losses
 from jaxpriv.progress import Advance, part_of
 from jaxpriv.texts.passages import Passage, plain_passage
 from jaxpriv.texts.tokens import Encoded, View
+
+# A masked model that proposes the neighbours, or the user's own for each text.
+NeighbourSource = Proposer | Mapping[str, Sequence[str]]
 
 _NEIGHBOURS = 25
 _TEXTS_AT_ONCE = 32
 
 
 def neighbour_losses(
-    setup: ScoringSetup,
-    source: Proposer | Mapping[str, Sequence[str]],
-    reference: Callable[[], LanguageModel] | None = None,
+    setup: AnySetup, source: NeighbourSource, reference: Callable[[], Scorer] | None = None
 ) -> TextMeasurement:
-    """`source` proposes the neighbours, or holds the user's own for each text. `reference` gives SPV's model."""
-
-    def neighbours(text: Encoded) -> list[list[Passage]]:
-        if isinstance(source, Proposer):
-            return propose_neighbours(text, source, setup.views)
-        return [[plain_passage(each) for each in source[text.passage.text]] for _ in setup.views]
-
-    def measure_some(texts: Sequence[Encoded], advance: Advance) -> dict[str, np.ndarray]:
-        wanted = [neighbours(text) for text in texts]
-        passages = list(dict.fromkeys(passage for views in wanted for each in views for passage in each))
-        encoded = [*texts, *setup.tokenizer.encode(passages, setup.max_tokens)]
-        numbers = {each.passage: number for number, each in enumerate(encoded)}
-        scored = [setup.scored(each) for each in encoded]
-
-        def usable(index: int, view: int) -> list[int]:
-            """A text with no neighbour that can be scored is its own, and so scores 0."""
-            own = [numbers[passage] for passage in wanted[index][view]]
-            return [number for number in own if scored[number][view].any()] or [index]
-
-        def over_neighbours(values: np.ndarray) -> np.ndarray:
-            return np.array(
-                [[row[usable(each, view)].mean() for each in range(len(texts))] for view, row in enumerate(values)]
-            )
-
-        found, models = {}, setup.models | ({"reference": reference()} if reference else {})
-        for role, model in models.items():
-            losses = mean_losses(model, [each.ids for each in encoded], scored, part_of(advance, 1 / len(models)))
-            found[f"{role}_neighbour_loss"] = over_neighbours(losses)
-            found[f"{role}_variation"] = np.exp(-losses[:, : len(texts)]) - over_neighbours(np.exp(-losses))
-        return found
+    """Under the target, the base, and SPV's model if `reference` gives one."""
 
     def measure(texts: Sequence[Encoded], advance: Advance) -> dict[str, np.ndarray]:
+        scorers = {"target": setup.scorer, "base": setup.scorer.of_base()}
+        if reference:
+            scorers["reference"] = reference()
         lots = [texts[first : first + _TEXTS_AT_ONCE] for first in range(0, len(texts), _TEXTS_AT_ONCE)]
-        found = [measure_some(lot, part_of(advance, 1 / len(lots))) for lot in lots]
-        return {name: np.concatenate([each[name] for each in found], axis=1) for name in found[0]}
+        parts = [_measure_lot(setup, source, scorers, lot, part_of(advance, 1 / len(lots))) for lot in lots]
+        return {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
 
     if not isinstance(source, Proposer):
         return TextMeasurement("Scoring the records' own neighbours", measure, source)
@@ -68,16 +42,47 @@ def neighbour_losses(
 def propose_neighbours(text: Encoded, proposer: Proposer, views: Sequence[View]) -> list[list[Passage]]:
     """For each view, the likeliest single changes to the record's own words within it."""
     passage = text.passage
-    proposals: dict[tuple[int, int], list[Substitute]] = {
+    proposals = {
         (start, end): proposer.propose(passage.text[start : min(end, text.end)]) for start, end in passage.written
     }
 
     def best(view: View) -> list[Passage]:
         parts = passage.answers if view == "answers" else passage.written
-        ranked = sorted(((each, part[0]) for part in parts for each in proposals[part]), key=lambda one: -one[0].weight)
-        return [
-            passage.replaced((start + each.span[0], start + each.span[1]), each.word)
-            for each, start in ranked[:_NEIGHBOURS]
-        ]
+        changes = [change.moved(start) for start, end in parts for change in proposals[start, end]]
+        changes.sort(key=lambda change: -change.weight)
+        return [passage.replaced(change.span, change.word) for change in changes[:_NEIGHBOURS]]
 
     return [best(view) for view in views]
+
+
+def _measure_lot(
+    setup: AnySetup, source: NeighbourSource, scorers: Mapping[str, Scorer], texts: Sequence[Encoded], advance: Advance
+) -> dict[str, np.ndarray]:
+    neighbours = [_neighbours_by_view(text, source, setup.views) for text in texts]
+    distinct = dict.fromkeys(passage for by_view in neighbours for passages in by_view for passage in passages)
+    encoded = [*texts, *setup.tokenizer.encode(list(distinct), setup.max_tokens)]
+    numbers = {text.passage: number for number, text in enumerate(encoded)}
+    scored = [setup.scored(text) for text in encoded]
+
+    def over_neighbours(values: np.ndarray) -> np.ndarray:
+        """[views, texts] means, from a value for each view of all that is encoded."""
+        means = np.empty((len(setup.views), len(texts)))
+        for view, text in np.ndindex(means.shape):
+            usable = [numbers[each] for each in neighbours[text][view] if scored[numbers[each]][view].any()]
+            # A text with no neighbour that can be scored is its own, and so scores 0.
+            means[view, text] = values[view, usable or [text]].mean()
+        return means
+
+    measured = {}
+    for role, scorer in scorers.items():
+        losses = mean_losses(scorer, [text.ids for text in encoded], scored, part_of(advance, 1 / len(scorers)))
+        measured[f"{role}_neighbour_loss"] = over_neighbours(losses)
+        measured[f"{role}_variation"] = np.exp(-losses[:, : len(texts)]) - over_neighbours(np.exp(-losses))
+    return measured
+
+
+def _neighbours_by_view(text: Encoded, source: NeighbourSource, views: Sequence[View]) -> list[list[Passage]]:
+    if isinstance(source, Proposer):
+        return propose_neighbours(text, source, views)
+    given = [plain_passage(neighbour) for neighbour in source[text.passage.text]]
+    return [given for _ in views]

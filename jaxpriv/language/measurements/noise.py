@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpriv.language import lora
-from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
-from jaxpriv.language.scoring.forward import mean_losses
+from jaxpriv.language.measurements.setup import JaxSetup, Role, TextMeasurement
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
+from jaxpriv.language.scoring.scorer import mean_losses
 from jaxpriv.progress import Advance, part_of
 from jaxpriv.texts.tokens import Encoded
 
@@ -19,22 +20,25 @@ from jaxpriv.texts.tokens import Encoded
 _PAIRS = 5
 
 
-def noisy_losses(setup: ScoringSetup, role: str) -> TextMeasurement:
-    """`role` is `target` or `base`. Both get the same noise."""
-    model, probes = setup.models[role], setup.probes
+def noisy_losses(setup: JaxSetup, role: Role) -> TextMeasurement:
+    """Each text's mean loss under noisy copies of a model. The target and the base get the same noise."""
+    model = setup.scorer_of(role).target
+    probes = setup.probes
+
+    def noisy_copy(key: jax.Array, spread: float) -> JaxScorer:
+        variables = add_noise(model.variables, key, spread, tied=setup.scorer.base.architecture.tied)
+        architecture = replace(model.architecture, tied="head" not in variables["params"])
+        return JaxScorer.of(replace(model, architecture=architecture, variables=variables))
 
     def measure(texts: Sequence[Encoded], advance: Advance) -> dict[str, np.ndarray]:
-        ids, scored = [text.ids for text in texts], [setup.scored(text) for text in texts]
-
-        def losses(key: jax.Array, spread: float) -> np.ndarray:
-            variables = add_noise(model.variables, key, spread, tied=setup.base.architecture.tied)
-            shape = replace(model.architecture, tied="head" not in variables["params"])
-            noisy = replace(model, architecture=shape, variables=variables)
-            return mean_losses(noisy, ids, scored, part_of(advance, 1 / (2 * _PAIRS)))
-
-        keys = jax.random.split(jax.random.key(probes.seed), _PAIRS)
-        drawn = [losses(key, sign * probes.mope_noise) for key in keys for sign in (1, -1)]
-        return {f"{role}_noisy_loss": np.mean(drawn, axis=0)}
+        ids = [text.ids for text in texts]
+        scored = [setup.scored(text) for text in texts]
+        losses = [
+            mean_losses(noisy_copy(key, spread), ids, scored, part_of(advance, 1 / (2 * _PAIRS)))
+            for key in jax.random.split(jax.random.key(probes.seed), _PAIRS)
+            for spread in (probes.mope_noise, -probes.mope_noise)
+        ]
+        return {f"{role}_noisy_loss": np.mean(losses, axis=0)}
 
     return TextMeasurement(f"Scoring noisy copies of the {role}", measure, (probes.mope_noise, probes.seed))
 

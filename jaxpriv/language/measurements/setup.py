@@ -3,14 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
 from jaxpriv.errors import require
-from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.tokenizer import Tokenizer
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
+from jaxpriv.language.scoring.scorer import Scorer
 from jaxpriv.progress import Advance
 from jaxpriv.texts.tokens import Encoded, View
+
+Role = Literal["target", "base"]
+AnyScorer = TypeVar("AnyScorer", bound=Scorer, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -52,33 +57,52 @@ class TextAttackSettings:
 
 
 @dataclass(frozen=True)
-class ScoringSetup:
-    target: LanguageModel
-    base: LanguageModel
+class ScoringSetup(Generic[AnyScorer]):
+    """The models, and how texts are read.
+
+    Attributes:
+        scorer: The target and its base.
+        tokenizer: Theirs.
+        max_tokens: The most tokens that are read at once.
+        views: The parts of a text that are each scored by themselves.
+        probes: The attacks' constants.
+    """
+
+    scorer: AnyScorer
     tokenizer: Tokenizer
     max_tokens: int
     views: tuple[View, ...]
     probes: ProbeSettings
 
-    @property
-    def models(self) -> dict[str, LanguageModel]:
-        return {"target": self.target, "base": self.base}
+    def scorer_of(self, role: Role) -> AnyScorer:
+        """The scorer whose target is that model."""
+        return self.scorer if role == "target" else self.scorer.of_base()
 
     def ended(self, text: Encoded) -> Encoded:
         """The text with its end token, where there is room for one."""
-        return text.with_end(self.tokenizer.known_ends(self.base.architecture.vocabulary)).first(self.max_tokens)
+        return text.with_end(self.tokenizer.known_ends(self.scorer.vocabulary)).first(self.max_tokens)
 
     def scored(self, text: Encoded) -> np.ndarray:
         """[views, n] booleans."""
         return np.stack([text.scored(view) for view in self.views])
 
 
+# What a measurement asks for: only scores, which any engine gives, or the weights of jaxpriv's own transformer.
+AnySetup = ScoringSetup[Scorer]
+JaxSetup = ScoringSetup[JaxScorer]
+
+
 @dataclass(frozen=True)
 class TextMeasurement:
-    """`measure(texts, advance)` gives arrays of [views, ...] that join along their last axis from text to text.
+    """Something that an attack needs of every text.
 
-    Its calls to `advance` add up to 1. `inputs` is all that it depends on besides the models and the texts, and
-    `hashes` are those of further files, for the report. `prepare` is called before any text is measured.
+    Attributes:
+        label: For the progress bar.
+        measure: From texts and `advance` to named arrays [views, ..., texts]. The names are stored. Its calls to
+            `advance` add up to 1.
+        inputs: All that it depends on besides the models and the texts, for the fingerprint.
+        hashes: Those of any further files, for the report.
+        prepare: Called before any text is measured, unless all are stored.
     """
 
     label: str

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxpriv.compute.fingerprint import fingerprint
-from jaxpriv.language.measurements.setup import ScoringSetup, TextMeasurement
-from jaxpriv.language.scoring.fingerprints import fingerprint_model
+from jaxpriv.language.measurements.setup import AnySetup, TextMeasurement
 from jaxpriv.progress import part_of, track
 from jaxpriv.runs.store import Store
 from jaxpriv.texts.tokens import Encoded
@@ -17,28 +16,43 @@ _TOKENS_IN_A_PIECE = 2**16
 def measure_texts(
     name: str,
     measurement: TextMeasurement,
-    setup: ScoringSetup,
+    setup: AnySetup,
     texts: Sequence[Encoded],
     store: Store,
     *,
     progress: bool,
 ) -> dict[str, np.ndarray]:
-    models = [(fingerprint_model(model), model.saved is None) for model in setup.models.values()]
-    common = (models, setup.tokenizer.hashes, setup.max_tokens, setup.views, measurement.inputs)
-    common_print = fingerprint(common)
-    piece_of = np.cumsum([len(text.ids) for text in texts]) // _TOKENS_IN_A_PIECE
-    pieces = []
-    for number in np.unique(piece_of):
-        own = [texts[index] for index in np.flatnonzero(piece_of == number).tolist()]
-        content = fingerprint(common_print, own)
-        pieces.append((f"{content}/{name}", own))
+    """Measures the texts, or reads what `store` holds of them.
 
-    sizes = {piece: sum(len(text.ids) + 1 for text in own) for piece, own in pieces if not store.has(piece)}
-    if sizes:
+    Args:
+        name: The measurement's name in the store.
+        measurement: What to measure.
+        setup: The one that the measurement was made with.
+        texts: The records.
+        store: Keeps each finished piece.
+        progress: Whether to show a bar.
+
+    Returns:
+        The measurement's arrays, with all texts along their last axis.
+    """
+    common = fingerprint(
+        setup.scorer.fingerprint(), setup.tokenizer.hashes, setup.max_tokens, setup.views, measurement.inputs
+    )
+    pieces = [(f"{fingerprint(common, part)}/{name}", part) for part in _in_pieces(texts)]
+    missing = {piece: part for piece, part in pieces if not store.has(piece)}
+    if missing:
         measurement.prepare()
-    with track(measurement.label, sum(sizes.values()), shown=progress and bool(sizes)) as advance:
-        for piece, own in dict(pieces).items():
-            if piece in sizes:
-                store.write(piece, measurement.measure(own, part_of(advance, sizes[piece])))
-    found = [store.read(piece) for piece, _ in pieces]
-    return {key: np.concatenate([each[key] for each in found], axis=-1) for key in found[0]}
+    with track(measurement.label, sum(map(_work, missing.values())), shown=progress and bool(missing)) as advance:
+        for piece, part in missing.items():
+            store.write(piece, measurement.measure(part, part_of(advance, _work(part))))
+    results = [store.read(piece) for piece, _ in pieces]
+    return {key: np.concatenate([result[key] for result in results], axis=-1) for key in results[0]}
+
+
+def _in_pieces(texts: Sequence[Encoded]) -> list[list[Encoded]]:
+    piece_of = np.cumsum([len(text.ids) for text in texts]) // _TOKENS_IN_A_PIECE
+    return [[texts[index] for index in np.flatnonzero(piece_of == piece).tolist()] for piece in np.unique(piece_of)]
+
+
+def _work(texts: Sequence[Encoded]) -> int:
+    return sum(len(text.ids) + 1 for text in texts)

@@ -1,8 +1,9 @@
 """Words that a masked model would put in place of a text's own (Mattern et al.)."""
 
 import zlib
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jaxpriv.compute.workers import Workers
 from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.tokenizer import Tokenizer
-from jaxpriv.language.scoring.packing import Batch, pack, padded_length
+from jaxpriv.language.scoring.packing import Batch, Rows, pack, padded_length
 from jaxpriv.language.transformer import Architecture, Transformer
 from jaxpriv.texts.passages import Span
 
@@ -22,13 +23,37 @@ _PER_POSITION = 6
 
 @dataclass(frozen=True)
 class Substitute:
+    """A `word` for the characters in `span`. Its `weight` is its probability, given that the word changes."""
+
     weight: float
     span: Span
     word: str
 
+    def moved(self, characters: int) -> "Substitute":
+        """For a text that has so many characters before the one that it was proposed for."""
+        return replace(self, span=(self.span[0] + characters, self.span[1] + characters))
+
+
+class _Batch(NamedTuple):
+    """Copies of a text, each with dropout on one token.
+
+    Attributes:
+        rows: The packed copies.
+        factors: [rows x length, embedding_width], by which their embeddings are multiplied.
+        places: Where each copy's altered token lies among the rows x length, and then padding.
+        allowed: [vocabulary] booleans: the tokens that may be proposed.
+    """
+
+    rows: Rows
+    factors: np.ndarray
+    places: np.ndarray
+    allowed: np.ndarray
+
 
 @dataclass(frozen=True)
 class Proposer:
+    """A masked model and its tokenizer. `seed` picks the dropout."""
+
     model: LanguageModel
     tokenizer: Tokenizer
     seed: int
@@ -49,51 +74,49 @@ class Proposer:
         random = np.random.default_rng([self.seed, zlib.crc32(text.encode())])
         keep = random.random((len(ids), self.model.architecture.embedding_width)) >= _DROPOUT
         weights, tokens = self.alternatives(ids, keep / np.float32(1 - _DROPOUT))
-        found = []
+        substitutes = []
         for position in np.flatnonzero(self._allowed[ids]):
             start, end = spans[position]
             for weight, token in zip(weights[position].tolist(), tokens[position].tolist(), strict=True):
                 word = self.tokenizer.inner.decode([token]).strip().removeprefix("##")
                 if start < end and word and word != text[start:end] and "\N{REPLACEMENT CHARACTER}" not in word:
-                    found.append(Substitute(weight, (start, end), word))
-        return found
+                    substitutes.append(Substitute(weight, (start, end), word))
+        return substitutes
 
     def alternatives(self, ids: list[int], dropout: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[n, 6] weights and tokens. Pass i reads the text with its embedding i multiplied by `dropout[i]`."""
         opening, closing = self.tokenizer.frame
         size = self.model.architecture.context - len(opening) - len(closing)
         windows = [np.array(opening + ids[first : first + size] + closing) for first in range(0, len(ids), size)]
-        passes = [windows[position // size] for position in range(len(ids))]
+        copies = [windows[position // size] for position in range(len(ids))]
 
-        def run(variables: lora.Variables, batch: Batch) -> tuple[jax.Array, jax.Array]:
-            places = np.zeros(padded_length(len(batch.slots), 16), np.int32)
-            places[: len(batch.slots)] = [slot.start + len(opening) + each % size for each, slot in batch.slots.items()]
+        def arrays_of(batch: Batch) -> _Batch:
+            altered = [slot.start + len(opening) + position % size for position, slot in batch.slots.items()]
             factors = np.ones((batch.rows * batch.length, dropout.shape[1]), np.float32)
-            factors[places[: len(batch.slots)]] = dropout[list(batch.slots)]
-            rows = (batch.fill(passes), *batch.places())
-            return _alternatives(self.model.architecture, variables, rows, factors, places, self._allowed)
+            factors[altered] = dropout[list(batch.slots)]
+            places = np.pad(np.array(altered, np.int32), (0, padded_length(len(altered), 16) - len(altered)))
+            return _Batch(batch.rows_of(copies), factors, places, self._allowed)
 
-        weights, tokens = np.zeros((len(ids), _PER_POSITION)), np.zeros((len(ids), _PER_POSITION), int)
-        batches = pack([len(each) for each in passes])
-        for batch, found in zip(batches, self._workers.map(run, batches), strict=True):
-            weights[list(batch.slots)], tokens[list(batch.slots)] = (each[: len(batch.slots)] for each in found)
+        weights = np.zeros((len(ids), _PER_POSITION))
+        tokens = np.zeros((len(ids), _PER_POSITION), int)
+        batches = pack([len(copy) for copy in copies])
+        results = self._workers.map(_alternatives, self.model.architecture, batches, arrays_of)
+        for batch, (top_weights, top_tokens) in zip(batches, results, strict=True):
+            positions = list(batch.slots)
+            weights[positions] = top_weights[: len(positions)]
+            tokens[positions] = top_tokens[: len(positions)]
         return weights, tokens
 
 
-@partial(jax.jit, static_argnums=0)
-def _alternatives(
-    shape: Architecture,
-    variables: lora.Variables,
-    rows: tuple[jax.Array, jax.Array, jax.Array],
-    factors: jax.Array,
-    places: jax.Array,
-    allowed: jax.Array,
-) -> tuple[jax.Array, jax.Array]:
-    def read(model: Transformer) -> jax.Array:
-        return model.contextualise(model.look_up(rows[0]) * factors, *rows[1:])[places]
+def _alternatives(architecture: Architecture, variables: lora.Variables, batch: _Batch) -> tuple[jax.Array, jax.Array]:
+    """The weights and the ids of the likeliest other tokens at each of `batch.places`."""
+    ids, positions, segments = map(jnp.asarray, batch.rows)
 
-    hidden = jnp.asarray(Transformer(shape).apply(variables, method=read))
-    logits = shape.head(variables).logits(hidden)
+    def read(model: Transformer) -> jax.Array:
+        return model.contextualise(model.look_up(ids) * batch.factors, positions, segments)[batch.places]
+
+    hidden = jnp.asarray(Transformer(architecture).apply(variables, method=read))
+    logits = architecture.head(variables).logits(hidden)
     # q(v) / (1 - q(original)) is the softmax without the original.
-    others = jnp.arange(shape.vocabulary)[None] != rows[0].ravel()[places][:, None]
-    return jax.lax.top_k(jax.nn.softmax(logits, where=others) * allowed[None], _PER_POSITION)
+    others = jnp.arange(architecture.vocabulary)[None] != ids.ravel()[batch.places][:, None]
+    return jax.lax.top_k(jax.nn.softmax(logits, where=others) * batch.allowed[None], _PER_POSITION)

@@ -1,88 +1,90 @@
-"""Forward passes over packed texts."""
+"""The forward pass of one or more models over packed texts."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxpriv.compute import devices
+from jaxpriv.compute.model import PyTree
 from jaxpriv.compute.workers import Workers
 from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel
-from jaxpriv.language.scoring.packing import Batch, pack
-from jaxpriv.language.scoring.vocabulary import predict
+from jaxpriv.language.scoring.packing import Batch, Rows, pack
+from jaxpriv.language.scoring.vocabulary import Statistics, predict
 from jaxpriv.language.transformer import Architecture, Transformer
 from jaxpriv.progress import Advance
 from jaxpriv.signals.tokens import Predictions, TokenSignals
 
-PREDICTIONS = ("log_prob", "mean", "variance", "correct")
+# Their module is free of JAX, and a compiled program returns them.
+jax.tree_util.register_dataclass(Predictions)
+jax.tree_util.register_dataclass(TokenSignals)
 
 
-def token_signals(
-    target: LanguageModel, base: LanguageModel, texts: Sequence[np.ndarray], advance: Advance
-) -> Iterator[tuple[int, TokenSignals]]:
-    """Yields the number and signals of each text of two tokens or more. Calls to `advance` add up to 1."""
-    for text, (own, based) in run_models((target, base), texts, (*PREDICTIONS, "divergence"), advance):
-        tuned, untuned = (Predictions(*(each[name] for name in PREDICTIONS)) for each in (own, based))
-        yield text, TokenSignals(tuned, untuned, based["divergence"])
+class Pass(NamedTuple):
+    """All that decides which program is compiled, besides the shapes.
 
+    Attributes:
+        architectures: One for each model.
+        keep: Takes each model's `Statistics`, and gives a pytree of arrays [tokens, ...]. Nothing else is computed.
+        tile: How many of the vocabulary's tokens are multiplied at once.
+    """
 
-def mean_losses(
-    model: LanguageModel,
-    texts: Sequence[np.ndarray],
-    scored: Sequence[np.ndarray],
-    advance: Advance,
-    at_most: int | None = None,
-) -> np.ndarray:
-    """[views, texts], from each text's [views, n] choice of tokens. NaN where it chooses none. See `pack`."""
-    losses = np.full((len(scored[0]), len(texts)), np.nan)
-    for text, (found,) in run_models((model,), texts, ("log_prob",), advance, at_most):
-        for view, chosen in enumerate(scored[text]):
-            if chosen.any():
-                losses[view, text] = -found["log_prob"][chosen].mean()
-    return losses
+    architectures: tuple[Architecture, ...]
+    keep: Callable[..., PyTree]
+    tile: int
 
 
 def run_models(
     models: Sequence[LanguageModel],
     texts: Sequence[np.ndarray],
-    wanted: tuple[str, ...],
+    keep: Callable[..., PyTree],
     advance: Advance,
-    at_most: int | None = None,
-) -> Iterator[tuple[int, list[dict[str, np.ndarray]]]]:
-    """Yields each text's number and, for each model, what is `wanted` of `predict` or its input `hidden`."""
+    *,
+    longest: int | None = None,
+) -> Iterator[tuple[int, PyTree]]:
+    """Yields each text's number and its tokens' part of what `keep` gives. See `Pass`, and `pack` for `longest`."""
     # A text's last token is only predicted, and takes no place in a row.
-    inputs, targets = [ids[:-1] for ids in texts], [ids[1:] for ids in texts]
-    shapes, tile = tuple(model.architecture for model in models), 512 if devices.on_cpu() else 8192
+    inputs = [ids[:-1] for ids in texts]
+    targets = [ids[1:] for ids in texts]
+    batches = pack([len(ids) for ids in inputs], longest)
+    settings = Pass(tuple(model.architecture for model in models), keep, tile=512 if devices.on_cpu() else 8192)
 
-    def run(variables: list[lora.Variables], batch: Batch) -> list[dict[str, jax.Array]]:
-        return _predict(shapes, wanted, tile, variables, batch.fill(inputs), batch.fill(targets), *batch.places())
+    def arrays_of(batch: Batch) -> tuple[Rows, np.ndarray]:
+        return batch.rows_of(inputs), batch.fill(targets)
 
-    batches = pack([len(ids) for ids in inputs], at_most)
-    results = Workers([model.variables for model in models]).map(run, batches)
-    for batch, found in zip(batches, results, strict=True):
-        found = jax.tree.map(lambda each: each if each.dtype == bool or each.ndim > 1 else each.astype(float), found)
+    results = Workers([model.variables for model in models]).map(run_pass, settings, batches, arrays_of)
+    for batch, result in zip(batches, results, strict=True):
+        leaves, structure = jax.tree.flatten(jax.tree.map(_in_float64, result))
         for text, slot in batch.slots.items():
-            yield text, [{name: values[slot] for name, values in each.items()} for each in found]
+            yield text, jax.tree.unflatten(structure, [leaf[slot] for leaf in leaves])
         advance(1 / len(batches))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _predict(
-    shapes: tuple[Architecture, ...],
-    wanted: tuple[str, ...],
-    tile: int,
-    models: list[lora.Variables],
-    ids: jax.Array,
-    targets: jax.Array,
-    positions: jax.Array,
-    segments: jax.Array,
-) -> list[dict[str, jax.Array]]:
-    hidden: list[Any] = [
-        Transformer(shape).apply(variables, ids, positions, segments)
-        for shape, variables in zip(shapes, models, strict=True)
-    ]
-    heads = [shape.head(variables) for shape, variables in zip(shapes, models, strict=True)]
-    return [{name: getattr(each, name) for name in wanted} for each in predict(heads, hidden, targets.ravel(), tile)]
+def run_pass(settings: Pass, models: Sequence[lora.Variables], batch: tuple[Rows, jax.Array]) -> PyTree:
+    """The traced program. `batch` is the rows that the models read, and each token's successor [rows, length]."""
+    rows, targets = batch
+    pairs = list(zip(settings.architectures, models, strict=True))
+    hidden: list[Any] = [Transformer(architecture).apply(variables, *rows) for architecture, variables in pairs]
+    heads = [architecture.head(variables) for architecture, variables in pairs]
+    return settings.keep(*predict(heads, hidden, targets.ravel(), settings.tile))
+
+
+def keep_log_probs(model: Statistics) -> jax.Array:
+    return model.log_prob
+
+
+def keep_predictions(model: Statistics) -> Predictions:
+    traced: PyTree = model  # The arrays are NumPy's only once they have left the program.
+    return Predictions(traced.log_prob, traced.mean, traced.variance, traced.correct)
+
+
+def keep_token_signals(target: Statistics, base: Statistics) -> TokenSignals:
+    divergence: PyTree = base.divergence
+    return TokenSignals(keep_predictions(target), keep_predictions(base), divergence)
+
+
+def _in_float64(values: np.ndarray) -> np.ndarray:
+    """For the attacks' sums. A vector for each token stays in float32, since it is large."""
+    return values if values.dtype == bool or values.ndim > 1 else values.astype(np.float64)

@@ -1,0 +1,69 @@
+"""The `Scorer` that runs jaxpriv's own transformer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from jaxpriv.compute.fingerprint import fingerprint
+from jaxpriv.language.hf.checkpoint import LanguageModel
+from jaxpriv.language.scoring import base_cache, forward
+from jaxpriv.language.scoring.fingerprints import fingerprint_model
+from jaxpriv.progress import Advance, warn
+from jaxpriv.runs.store import Store
+from jaxpriv.signals.tokens import TokenSignals
+
+
+@dataclass(frozen=True)
+class JaxScorer:
+    """See `Scorer` for the methods.
+
+    Attributes:
+        target: The tuned model.
+        base: The model that it was tuned from.
+        longest: A bound on the tokens of any text. With one, `log_probs` has one shape of batch, and compiles once.
+        cache: Where the base's pass is kept. `with_base_cache` sets it.
+    """
+
+    target: LanguageModel
+    base: LanguageModel
+    longest: int | None = None
+    cache: Store | None = None
+
+    @classmethod
+    def of(cls, model: LanguageModel, *, longest: int | None = None) -> Self:
+        """For a model by itself, which then counts as its own base."""
+        return cls(model, model, longest)
+
+    def with_base_cache(self, cache: Store | None) -> Self:
+        """Keeps the base's pass in `cache`, or warns that these models cannot use it."""
+        if cache is None:
+            return self
+        if obstacle := base_cache.obstacle(self.target, self.base):
+            warn(f"--base-cache is not used, since {obstacle}.")
+            return self
+        return replace(self, cache=cache)
+
+    @property
+    def context(self) -> int:
+        return self.target.context
+
+    @property
+    def vocabulary(self) -> int:
+        return self.base.architecture.vocabulary
+
+    def fingerprint(self) -> str:
+        # A whole model's gradients are by other weights than an adapter's.
+        return fingerprint([(fingerprint_model(model), model.saved is None) for model in (self.target, self.base)])
+
+    def of_base(self) -> Self:
+        return replace(self, target=self.base)
+
+    def log_probs(self, texts: Sequence[np.ndarray], advance: Advance) -> Iterator[tuple[int, np.ndarray]]:
+        return forward.run_models([self.target], texts, forward.keep_log_probs, advance, longest=self.longest)
+
+    def token_signals(self, texts: Sequence[np.ndarray], advance: Advance) -> Iterator[tuple[int, TokenSignals]]:
+        if self.cache is not None:
+            return base_cache.token_signals(self.cache, self.target, self.base, texts, advance)
+        return forward.run_models([self.target, self.base], texts, forward.keep_token_signals, advance)
