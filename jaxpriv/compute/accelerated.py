@@ -21,7 +21,8 @@ def exact_precision() -> str:
 def attend(query: jax.Array, key: jax.Array, value: jax.Array, visible: jax.Array, products: str) -> jax.Array:
     """All but `visible` [rows, 1, length, length] are [rows, length, heads, head_width]. `query` is already scaled."""
     # cuDNN has no float32 kernel, and splits its work over devices only in some layouts.
-    if products == "bfloat16" and not devices.on_cpu() and jax.device_count() == 1 and _fuses(query.shape, key.shape):
+    one_accelerator = not devices.on_cpu() and jax.device_count() == 1
+    if devices.fast_kernels() and one_accelerator and products == "bfloat16" and _fuses(query.shape, key.shape):
         return _fused_attention(query, key, value, visible)
     return _plain_attention(query, key, value, visible)
 

@@ -1,6 +1,8 @@
 """Running one function for a group of models at once, over the local devices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -23,10 +25,26 @@ _OWN_KERNELS = (("xla_cpu_experimental_ynn_fusion_type", ""),)
 # and `Workers.map` apply it, so compile through one of them whatever is to run in threads.
 UNSPLIT = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _QUICK_COMPILE = (("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_emitters", False))
+_FAST_KERNELS = ContextVar("fast_kernels", default=True)
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def fast_kernels() -> bool:
+    """Whether code that is being traced may take the form that is fastest on this kind of device."""
+    return _FAST_KERNELS.get()
+
+
+@contextmanager
+def without_fast_kernels() -> Iterator[None]:
+    """For a trace that must be the same on every device."""
+    token = _FAST_KERNELS.set(False)
+    try:
+        yield
+    finally:
+        _FAST_KERNELS.reset(token)
 
 
 def free_device_bytes() -> int:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxpriv.compute import trees
+from jaxpriv.compute import devices, trees
 from jaxpriv.compute.model import PyTree
 from jaxpriv.inputs.labelled.examples import hash_arrays
 
@@ -66,8 +66,8 @@ def traced_name(name: str) -> Callable[[_Function], _Function]:
 def _fingerprint_operations(
     function: Callable[..., PyTree], static: Hashable, structure: PyTree, leaves: tuple[jax.ShapeDtypeStruct, ...]
 ) -> str:
-    # The caller's precision is chosen for its device.
-    with jax.default_matmul_precision("highest"):
+    # The caller's precision and kernels are chosen for its device.
+    with jax.default_matmul_precision("highest"), devices.without_fast_kernels():
         traced = _trace(partial(function, static), structure.unflatten(leaves))
         text = traced.lower(lowering_platforms=("cpu",)).as_text()
     numbers: dict[str, int] = {}

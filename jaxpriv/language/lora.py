@@ -142,8 +142,9 @@ def _stretch(factors: Factors) -> jax.Array:
 
 def _product(x: jax.Array, weight: jax.Array, result_type: DTypeLike | None = None) -> jax.Array:
     """`x @ weight.T`, summed in float32 at least."""
-    swapped = _is_faster_swapped(x, weight)
-    size = _LONGEST_SUM if devices.on_cpu() and not swapped else x.shape[1]
+    for_cpu = devices.fast_kernels() and devices.on_cpu()
+    swapped = for_cpu and _is_faster_swapped(x, weight)
+    size = _LONGEST_SUM if for_cpu and not swapped else x.shape[1]
 
     def part(columns: slice) -> jax.Array:
         sides = x[:, columns], weight[:, columns].astype(x.dtype)
@@ -158,6 +159,6 @@ def _product(x: jax.Array, weight: jax.Array, result_type: DTypeLike | None = No
 def _is_faster_swapped(x: jax.Array, weight: jax.Array) -> bool:
     """The CPU kernel repacks its right side on every call, so the few tokens of a generation step go there."""
     # In bfloat16, a CPU has no kernel for a product with the transposed result.
-    if not devices.on_cpu() or x.dtype != jnp.float32:
+    if x.dtype != jnp.float32:
         return False
     return len(x) <= _FEW_TOKENS < len(weight) and len(x) * len(weight) <= _MOST_SWAPPED

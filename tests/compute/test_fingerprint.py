@@ -89,6 +89,9 @@ def test_a_language_model_follows_its_pass(monkeypatch, retrace):
     with jax.default_matmul_precision("bfloat16"):
         assert fingerprint_model(model) == before
     retrace()
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    assert fingerprint_model(model) == before
+    retrace()
     monkeypatch.setitem(transformer.ACTIVATIONS, "silu", jax.nn.relu)
     assert fingerprint_model(model) != before
 

@@ -93,9 +93,7 @@ def test_mope_measures_curvature_and_not_slope(both):
     def rise(spread):
         measurement = noise.noisy_losses(replace(both, probes=replace(both.probes, mope_noise=spread)), "target")
         noisy = measurement.measure([bare(TEXTS[2])], ignore)["target_noisy_loss"][0, 0]
-        return noisy - loss(
-            both.scorer.target, TEXTS[2]
-        )
+        return noisy - loss(both.scorer.target, TEXTS[2])
 
     assert rise(0.006) == pytest.approx(4 * rise(0.003), rel=0.1)
 
