@@ -1,5 +1,8 @@
-"""What an adapter's audit had to assume or leave out. Tuning lowers the loss under a wrong prompt or base too, so the
-scores cannot show that an assumption was wrong."""
+"""What an adapter's audit had to assume or leave out.
+
+Tuning lowers the loss under a wrong prompt or base too, so the scores cannot show that an assumption was wrong. Each
+function yields a check only if its assumption had to be made.
+"""
 
 import re
 from collections import Counter
@@ -19,19 +22,28 @@ IN_CONTEXT = Check("in_context", False, "The members are in the prompt, so whoev
 
 
 def check_cut(texts: Sequence[Encoded], member: np.ndarray, *, chosen: bool, rest_scored: bool) -> Iterator[Check]:
-    """`chosen` is whether the user said where the tuning cut. If not, the rest may be scored in the wrong context."""
+    """For records that were too long.
+
+    Args:
+        texts: The N records.
+        member: [N] booleans.
+        chosen: Whether the user said where the tuning cut. If not, the rest may be scored in the wrong context.
+        rest_scored: Whether the tokens past the cut were scored at all.
+    """
     cut = np.array([text.cut for text in texts])
-    if cut.any():
-        longest = max(len(text.ids) for text in texts)
-        detail = f"{cut.sum():,} of {len(cut):,} records were cut at {longest:,} tokens. " + (
-            "Their rest was scored that many tokens at a time. If the tuning read more at once, a leak may not show."
-            if rest_scored
-            else "The model was never shown their rest, so it was not audited."
-        )
-        yield Check("cut", chosen or few_on_each_side(cut, member), detail, limits_a_pass=True)
+    if not cut.any():
+        return
+    longest = max(len(text.ids) for text in texts)
+    if rest_scored:
+        rest = "Their rest was scored that many tokens at a time. If the tuning read more at once, a leak may not show."
+    else:
+        rest = "The model was never shown their rest, so it was not audited."
+    detail = f"{cut.sum():,} of {len(cut):,} records were cut at {longest:,} tokens. {rest}"
+    yield Check("cut", chosen or few_on_each_side(cut, member), detail, limits_a_pass=True)
 
 
 def check_alpaca(split: Split, *, has_chat_template: bool) -> Iterator[Check]:
+    """For instructions, which do not say what prompt they were tuned in."""
     if any(isinstance(record.content, Instruction) for record in split.records):
         doubt = ", though the tokenizer has a chat template" if has_chat_template else ""
         detail = f"Instructions were put in Alpaca's prompt{doubt}. If the tuning used another, a leak may not show."
@@ -57,16 +69,23 @@ def check_fields(names: Sequence[str]) -> Iterator[Check]:
 
 
 def check_parts(put_back: Sequence[Sequence[Part]], skipped: Sequence[str]) -> Iterator[Check]:
-    """`put_back` has the restored parts of each record. `skipped` names labels, and what the user says was unused."""
+    """For text that the template leaves out.
+
+    Args:
+        put_back: For each record, the parts that were restored.
+        skipped: The fields that were taken for labels, or that the user says were unused.
+    """
     counts = Counter(part for parts in put_back for part in dict.fromkeys(parts))
 
     def described(parts: Sequence[Part]) -> str:
         return listing((f"{part.description} ({counts[part]:,} of {len(put_back):,} records)" for part in parts), 12)
 
-    if known := [part for part in counts if not part.guessed]:
+    known = [part for part in counts if not part.guessed]
+    guessed = [part for part in counts if part.guessed]
+    if known:
         detail = f"The saved template leaves out {described(known)}. That text was put back, and scored as 'restored'."
         yield Check("restored", True, detail, limits_a_pass=True)
-    if guessed := [part for part in counts if part.guessed]:
+    if guessed:
         flag = f"--field unused={','.join(dict.fromkeys(part.field for part in guessed))}"
         detail = (
             f"The scored text leaves out {described(guessed)}. That text was scored in a guessed place, which can show "
@@ -79,8 +98,9 @@ def check_parts(put_back: Sequence[Sequence[Part]], skipped: Sequence[str]) -> I
 
 
 def check_base_name(given: str, named: str | None) -> Iterator[Check]:
-    """The hub's cache keeps a model under `models--owner--name`."""
+    """For a base that was `given` under another name than the one that the adapter has `named`."""
     name = re.split(r"[/\\]", named.rstrip("/\\"))[-1] if named else ""
+    # The hub's cache keeps a model under `models--owner--name`.
     if name and name.casefold() not in re.split(r"[/\\]|--", given.casefold()):
         detail = f"The adapter names its base as '{name}'. If --base is not that very model, a leak may not show."
         yield Check("base", True, detail, limits_a_pass=True)

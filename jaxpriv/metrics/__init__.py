@@ -1,1 +1,1 @@
-"""ROC curves and their confidence intervals."""
+"""ROC curves, confidence intervals, tests and bounds on ε, from arrays alone."""

@@ -41,19 +41,22 @@ class Side:
         return self._totals(self.mask)
 
     def mean(self, values: np.ndarray) -> "Mean":
-        """Of `values` [T, N], which lie in [0, 1]."""
-        own = values * self.mask
-        totals, count = self._totals(own), self.sizes[0].sum()
-        value = float(totals[0].sum() / count)
-        if own.dtype == bool:
+        """The mean over this side of `values` [T, N], which lie in [0, 1]."""
+        masked = values * self.mask
+        group_totals, pair_totals = self._totals(masked)
+        group_sizes, pair_sizes = self.sizes
+        count = group_sizes.sum()
+        value = float(group_totals.sum() / count)
+        if masked.dtype == bool:
             spread = value * (1 - value)
-        else:
-            own -= value
-            own *= self.mask
-            spread = float(np.einsum("tn,tn->", own, own) / count)
-        return Mean(self, value, spread, *map(_errors, totals, self.sizes))
+        else:  # In place, since the array can be large.
+            masked -= value
+            masked *= self.mask
+            spread = float(np.einsum("tn,tn->", masked, masked) / count)
+        return Mean(self, value, spread, _errors(group_totals, group_sizes), _errors(pair_totals, pair_sizes))
 
     def _totals(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sums of `values` [T, N] by group, and by pair of models."""
         if values.dtype == bool:  # NumPy's own sums would first widen each to 64 bits.
             by_record = values.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(values)))
             by_model = np.array([np.count_nonzero(row) for row in values])
@@ -78,15 +81,17 @@ class Mean:
         Never more than the distinct records, so pooling models does not invent evidence about rare records.
         `pair_errors` are what each pair of models adds to the error, where that is to be counted too.
         """
-        group_sizes, records = self.side.sizes[0], self.side.records
+        group_sizes, _ = self.side.sizes
+        records = self.side.records
+        # The size if all of a group's guesses were the same.
         fully_alike = group_sizes.sum() ** 2 / (group_sizes**2).sum()
         if len(self.side.mask) == 1 and group_sizes.max() == 1:
             return float(records)
         if self.spread < _ROUNDING:
             return float(fully_alike)
         group_totals = self.group_errors * group_sizes.sum() + self.value * group_sizes
-        mixed = min((group_totals > 1e-9).sum(), (group_sizes - group_totals > 1e-9).sum())
-        floor = self.spread / (records if mixed >= _GROUPS_TO_MEASURE_LIKENESS else fully_alike)
+        groups_on_rarer_side = min((group_totals > 1e-9).sum(), (group_sizes - group_totals > 1e-9).sum())
+        floor = self.spread / (records if groups_on_rarer_side >= _GROUPS_TO_MEASURE_LIKENESS else fully_alike)
         return max(self.spread / variance(self.group_errors[group_sizes > 0], pair_errors, floor, level), 1.0)
 
 
@@ -95,12 +100,14 @@ def variance(group_errors: np.ndarray, pair_errors: np.ndarray, floor: float, le
 
     The part that is due to groups is at least `floor`. Degrees of freedom are Satterthwaite's.
     """
-    parts = [(max(_sum_of_squares(group_errors), floor), len(group_errors) - 1)]
-    parts.append((_sum_of_squares(pair_errors), len(pair_errors) - 1))
-    total = sum(part for part, _ in parts)
+    by_group = max(_sum_of_squares(group_errors), floor)
+    by_pair = _sum_of_squares(pair_errors)
+    total = by_group + by_pair
     if total == 0:
         return 0.0
-    freedom = 1 / sum((part / total) ** 2 / max(degrees, 1) for part, degrees in parts)
+    group_freedom = max(len(group_errors) - 1, 1)
+    pair_freedom = max(len(pair_errors) - 1, 1)
+    freedom = 1 / ((by_group / total) ** 2 / group_freedom + (by_pair / total) ** 2 / pair_freedom)
     return float(total * (special.stdtrit(freedom, level) / special.ndtri(level)) ** 2)
 
 
@@ -109,4 +116,5 @@ def _sum_of_squares(errors: np.ndarray) -> float:
 
 
 def _errors(totals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """What each cluster adds to the error of the mean, from the sum and the number of its values."""
     return (totals - sizes * totals.sum() / sizes.sum()) / sizes.sum()

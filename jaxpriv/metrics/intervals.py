@@ -19,6 +19,8 @@ _THRESHOLD_BINS = 200
 
 @dataclass(frozen=True)
 class Interval:
+    """An estimate and its confidence bounds."""
+
     value: float
     low: float
     high: float
@@ -26,6 +28,8 @@ class Interval:
 
 @dataclass(frozen=True)
 class Sides:
+    """The guesses on members, and those on non-members."""
+
     members: Side
     non_members: Side
 
@@ -42,12 +46,21 @@ def auc_interval(ranking: Ranking, sides: Sides, level: float = LEVEL_95) -> Int
 
     DeLong's, on the logit scale, follows the data, but shrinks to nothing as the two sides separate. Newcombe's
     assumes a shape for the scores, and keeps its width there.
+
+    >>> from jaxpriv.metrics.roc import rank
+    >>> member = np.arange(200) < 100
+    >>> auc = auc_interval(rank(1.0 * member, member), split_sides(member))
+    >>> auc.value, auc.low < 1
+    (1.0, True)
     """
-    own, others = sides.members.mean(ranking.wins), sides.non_members.mean(ranking.wins)
-    auc, z = ranking.auc, -float(special.ndtri(level))
-    low, high = _newcombe(auc, own.effective_size(level), others.effective_size(level), z)
+    members = sides.members.mean(ranking.wins)
+    others = sides.non_members.mean(ranking.wins)
+    auc = ranking.auc
+    z = -float(special.ndtri(level))
+    low, high = _newcombe(auc, members.effective_size(level), others.effective_size(level), z)
     if 0 < auc < 1:
-        spread = variance(own.group_errors + others.group_errors, own.pair_errors + others.pair_errors, 0.0, level)
+        group_errors = members.group_errors + others.group_errors
+        spread = variance(group_errors, members.pair_errors + others.pair_errors, floor=0.0, level=level)
         reach = z * math.sqrt(spread) / (auc * (1 - auc))
         low = min(low, float(special.expit(special.logit(auc) - reach)))
         high = max(high, float(special.expit(special.logit(auc) + reach)))
@@ -62,10 +75,11 @@ def tpr_interval(curve: Curve, sides: Sides, fpr: float, level: float = LEVEL_95
     less favourable of the two places, mixed over J.
     """
     flagged = curve.scores > curve.threshold(fpr)
-    found, false = sides.members.mean(flagged), sides.non_members.mean(flagged)
+    found = sides.members.mean(flagged)
+    false_alarms = sides.non_members.mean(flagged)
     # A pair of models that flags more on both sides only moves along the curve, which is no error.
-    members = found.effective_size(level, found.pair_errors - roc_slope(curve, fpr) * false.pair_errors)
-    non_members = math.floor(false.effective_size(level) + 1e-9)
+    members = found.effective_size(level, found.pair_errors - roc_slope(curve, fpr) * false_alarms.pair_errors)
+    non_members = math.floor(false_alarms.effective_size(level) + 1e-9)
     fewest, most, weights = _binomial_bins(non_members, fpr)
     guesses_per_place = len(curve.non_member_scores) / non_members
     # The middle of a place's guesses: at its end, rounding could reach the next record.
@@ -78,6 +92,7 @@ def tpr_interval(curve: Curve, sides: Sides, fpr: float, level: float = LEVEL_95
 
 
 def roc_slope(curve: Curve, fpr: float) -> float:
+    """Between half of `fpr` and twice it."""
     above = min(2 * fpr, 1)
     return (curve.tpr(above) - curve.tpr(fpr / 2)) / (above - fpr / 2)
 
@@ -108,11 +123,11 @@ def _binomial_bins(trials: int, chance: float) -> tuple[np.ndarray, np.ndarray, 
 
 def _lower_bound(hits: np.ndarray, trials: float, weights: np.ndarray, level: float) -> float:
     """The `level` quantile of a mixture of Beta(hits, trials - hits + 1), which for no hits sits at 0."""
-    some = hits > 1e-9
-    at_zero = weights[~some].sum()
+    has_hits = hits > 1e-9
+    at_zero = weights[~has_hits].sum()
     if at_zero >= level:
         return 0.0
-    hits, weights = hits[some], weights[some]
+    hits, weights = hits[has_hits], weights[has_hits]
 
     def excess(rate: float) -> float:
         return float(at_zero + weights @ special.betainc(hits, trials - hits + 1, rate) - level)

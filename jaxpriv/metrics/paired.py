@@ -20,7 +20,14 @@ _UNSEEN = 3
 
 @dataclass(frozen=True)
 class Figure:
-    """`records` is how many distinct ones the value rests on."""
+    """A value, and where its error comes from.
+
+    Attributes:
+        value: An accuracy, an AUC or a TPR.
+        group_errors: What each person's records add to its error.
+        pair_errors: What each pair of models adds.
+        records: How many distinct ones it rests on.
+    """
 
     value: float
     group_errors: np.ndarray
@@ -35,27 +42,34 @@ def mean_figure(values: np.ndarray, side: Side) -> Figure:
 
 
 def auc_figure(ranking: Ranking, sides: Sides) -> Figure:
-    return _joined(mean_figure(ranking.wins, sides.members), mean_figure(ranking.wins, sides.non_members), 1.0)
+    """The AUC, whose error comes from both sides alike."""
+    return _over_both_sides(ranking.wins, sides, non_member_weight=1.0)
 
 
 def tpr_figure(curve: Curve, sides: Sides, fpr: float) -> Figure:
-    """A false alarm more moves the threshold, and so costs members at the slope of the curve."""
+    """The TPR at `fpr`. One more false alarm moves the threshold, and so costs members at the slope of the curve."""
     flagged = curve.scores > curve.threshold(fpr)
-    return _joined(mean_figure(flagged, sides.members), mean_figure(flagged, sides.non_members), -roc_slope(curve, fpr))
+    return _over_both_sides(flagged, sides, non_member_weight=-roc_slope(curve, fpr))
 
 
 def difference(first: Figure, second: Figure) -> Interval:
     """`first` less `second`, with its 95% interval."""
-    z, value = -float(special.ndtri(LEVEL_95)), first.value - second.value
-    by_group, by_pair = first.group_errors - second.group_errors, first.pair_errors - second.pair_errors
-    reach = z * math.sqrt(variance(by_group, by_pair, (_UNSEEN / first.records / z) ** 2, LEVEL_95))
+    z = -float(special.ndtri(LEVEL_95))
+    group_errors = first.group_errors - second.group_errors
+    pair_errors = first.pair_errors - second.pair_errors
+    floor = (_UNSEEN / first.records / z) ** 2
+    reach = z * math.sqrt(variance(group_errors, pair_errors, floor, LEVEL_95))
+    value = first.value - second.value
     return Interval(value, max(value - reach, -1.0), min(value + reach, 1.0))
 
 
-def _joined(members: Figure, non_members: Figure, weight: float) -> Figure:
+def _over_both_sides(values: np.ndarray, sides: Sides, *, non_member_weight: float) -> Figure:
+    """The members' mean of `values` [T, N], with the errors of the non-members' mean added to its own."""
+    members = mean_figure(values, sides.members)
+    non_members = mean_figure(values, sides.non_members)
     return Figure(
         members.value,
-        members.group_errors + weight * non_members.group_errors,
-        members.pair_errors + weight * non_members.pair_errors,
+        members.group_errors + non_member_weight * non_members.group_errors,
+        members.pair_errors + non_member_weight * non_members.pair_errors,
         members.records,
     )

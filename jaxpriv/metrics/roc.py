@@ -46,8 +46,8 @@ class Curve:
     def highest_non_member(self, place: np.ndarray) -> np.ndarray:
         """The non-member score in each place, from 1. Place 0 is +inf; a place past the last is -inf."""
         count = len(self.non_member_scores)
-        found = self.non_member_scores[np.clip(count - place, 0, count - 1)]
-        return np.where(place < 1, np.inf, np.where(place > count, -np.inf, found))
+        scores = self.non_member_scores[np.clip(count - place, 0, count - 1)]
+        return np.where(place < 1, np.inf, np.where(place > count, -np.inf, scores))
 
     def members_above(self, threshold: np.ndarray) -> np.ndarray:
         """The share of members strictly above each threshold."""
@@ -68,9 +68,19 @@ class Ranking(Curve):
 
 
 def rank(scores: np.ndarray, member: np.ndarray) -> Ranking:
-    """Sorts the guesses once. Both arguments are [N], or [T, N] for several targets."""
+    """Sorts the guesses once, for the AUC and for any TPR.
+
+    Args:
+        scores: [N], or [T, N] for several targets. Higher means member.
+        member: Booleans of the same shape.
+
+    Example:
+        >>> rank(np.array([3, 1, 2, 0]), np.array([True, True, False, False])).auc
+        0.75
+    """
     scores, member = _checked(scores, member)
-    (member_places, members), (other_places, others) = _ascending(scores, member), _ascending(scores, ~member)
+    member_places, members = _ascending(scores, member)
+    other_places, others = _ascending(scores, ~member)
     wins = np.empty(scores.size)
     wins[member_places] = _share_below(members, others)
     wins[other_places] = 1 - _share_below(others, members)
@@ -102,16 +112,17 @@ def _ascending(scores: np.ndarray, side: np.ndarray) -> tuple[np.ndarray, np.nda
     Sorting values is many times quicker than `argsort`. So each place rides in the last bits of its score, and a
     stable sort, which is quick on what is nearly in order, settles what those bits would have.
     """
-    places, mask = np.flatnonzero(side), (1 << scores.size.bit_length()) - 1
+    places = np.flatnonzero(side)
+    place_bits = (1 << scores.size.bit_length()) - 1
     keys = scores.take(places).view(np.int64)
     keys ^= (keys >> 63) & np.iinfo(np.int64).max  # Now integers order as their floats do.
-    keys &= ~mask
+    keys &= ~place_bits
     keys |= places
     keys.sort()
-    keys &= mask
-    nearly = scores.take(keys)
-    order = np.argsort(nearly, kind="stable")
-    return keys.take(order), nearly.take(order)
+    keys &= place_bits
+    nearly_sorted = scores.take(keys)
+    order = np.argsort(nearly_sorted, kind="stable")
+    return keys.take(order), nearly_sorted.take(order)
 
 
 def _share_below(ordered: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -123,6 +134,9 @@ def _share_below(ordered: np.ndarray, others: np.ndarray) -> np.ndarray:
         first = np.searchsorted(others, block[0])
         near = others[first : np.searchsorted(others, block[-1], "right") + 1]
         under = np.searchsorted(near, block)
-        tied = len(near) and (near.take(under, mode="clip") == block).any()
-        below[start : start + _BLOCK] = first + ((under + np.searchsorted(near, block, "right")) / 2 if tied else under)
+        has_ties = len(near) > 0 and (near.take(under, mode="clip") == block).any()
+        if has_ties:
+            below[start : start + _BLOCK] = first + (under + np.searchsorted(near, block, "right")) / 2
+        else:
+            below[start : start + _BLOCK] = first + under
     return below / len(others)

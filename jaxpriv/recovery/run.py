@@ -174,7 +174,7 @@ class RecoveryTest:
 def _pairs_file(targets: Sequence[Pair], outcomes: Mapping[str, Outcomes]) -> dict[str, bytes]:
     """For each target and attack, the share of the seeds that recovered it."""
     columns = {
-        attack: np.mean([of_seed["found"] for of_seed in outcome.own], axis=0).tolist()
+        attack: np.mean([of_seed["found"] for of_seed in outcome.targets], axis=0).tolist()
         for attack, outcome in outcomes.items()
     }
     return {"pairs.csv": table_bytes([pair.id for pair in targets], columns)}

@@ -115,10 +115,11 @@ def _leak_axis(axes: Axes, limits: Limits, fpr: float | None) -> None:
 
 def _number_points(axes: Axes, points: Sequence[tuple[float, float]]) -> None:
     """Puts each number where it is clear of the points and of the earlier numbers."""
-    places = axes.transData.transform(points) * 72 / axes.figure.dpi
+    places = axes.transData.transform(points) * 72 / axes.figure.dpi  # In typographic points, as the offsets are.
     taken = list(places)
     for number, (point, place) in enumerate(zip(points, places, strict=True), start=1):
-        room = [min(np.hypot(*(np.array(taken) - place - offset).T).min(), _LABEL_ROOM) for offset in _OFFSETS]
+        to_taken = np.array(taken) - place
+        room = [min(np.hypot(*(to_taken - offset).T).min(), _LABEL_ROOM) for offset in _OFFSETS]
         offset = _OFFSETS[int(np.argmax(room))]
         taken.append(place + offset)
         line = {"arrowstyle": "-", "color": "0.55", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 2}

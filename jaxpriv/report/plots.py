@@ -82,17 +82,18 @@ def _histograms(axes: Axes, scores: np.ndarray, member: np.ndarray) -> None:
     """On an axis that is linear near 0 and logarithmic beyond, since members' losses span many powers of ten."""
     low, high = np.quantile(scores, [0.002, 0.998])
     extent = max(abs(low), abs(high), 1e-12)
-    linear = max(float(np.quantile(np.abs(scores), 0.25)), extent * 1e-7)
-    powers = 10.0 ** np.arange(np.floor(np.log10(extent)), np.log10(10 * linear), -2)
+    linear_width = max(float(np.quantile(np.abs(scores), 0.25)), extent * 1e-7)
+    powers = 10.0 ** np.arange(np.floor(np.log10(extent)), np.log10(10 * linear_width), -2)
     ticks = [tick for tick in (*-powers, 0, *powers) if low <= tick <= high]
-    if extent < 50 * linear or len(ticks) < 2:
-        linear = 1000 * extent
+    if extent < 50 * linear_width or len(ticks) < 2:
+        linear_width = 1000 * extent  # The scores span little, so the whole axis is linear.
     else:
-        axes.set_xscale("asinh", linear_width=linear)
+        axes.set_xscale("asinh", linear_width=linear_width)
         axes.set_xticks(ticks)
-    margin = max(abs(high), linear / 1000) * 1e-6
-    first, last = np.arcsinh(np.array([low - margin, high + margin]) / linear)
-    edges = linear * np.sinh(np.linspace(first, last, _BINS + 1))
+    # Bins that look equally wide on that axis. The margin gives them a width if all scores are equal.
+    margin = max(abs(high), linear_width / 1000) * 1e-6
+    first, last = np.arcsinh(np.array([low - margin, high + margin]) / linear_width)
+    edges = linear_width * np.sinh(np.linspace(first, last, _BINS + 1))
     for side, colour, label in ((member, COLOURS[0], "members"), (~member, COLOURS[1], "non-members")):
         shares = np.histogram(np.clip(scores[side], low, high), edges)[0] / side.sum()
         axes.stairs(shares, edges, fill=True, facecolor=(colour, 0.3), edgecolor=colour, linewidth=1, label=label)
