@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxpriv.errors import listing
 from jaxpriv.report.building import judge_report
-from jaxpriv.report.report import SECTIONS, Report
+from jaxpriv.report.report import SECTIONS, Report, report_without_attacks
 from jaxpriv.report.section import rows_about
 from jaxpriv.report.sections.comparison import Comparison, Row
 from jaxpriv.report.sections.remedies import Remedies, Remedy
@@ -28,7 +28,7 @@ def join_reports(reports: Mapping[str, Report], compared: Entries) -> Report:
         compared: A row for each entry, and their differences. The recommendation is filled in.
 
     Returns:
-        A report with the provenance of the first entry.
+        A report with the provenance of the first entry. Sections that are not by subject stay in the entries' own.
     """
     subjects, checks = [], []
     attack_scores: dict[str, AttackScores] = {}
@@ -37,13 +37,17 @@ def join_reports(reports: Mapping[str, Report], compared: Entries) -> Report:
         subjects += [replace(subject, name=row.subjects[subject.name]) for subject in report.subjects]
         checks += [replace(check, subject=row.name) for check in report.checks]
         attack_scores |= {joined: report._attack_scores[name] for name, joined in row.subjects.items()}
-    joined = replace(
-        reports[compared.entries[0].name],
+    first = reports[compared.entries[0].name]
+    joined = report_without_attacks(
+        first.kind,
+        "inconclusive",
+        [],
+        limits=first.limits,
+        candidates=first.candidates,
+        provenance=first.provenance,
         subjects=subjects,
         checks=checks,
         notes=_joined_notes(reports),
-        next_steps=[],
-        records_needed=None,
         _attack_scores=attack_scores,
     )
     return _with_results(joined, compared, reports)

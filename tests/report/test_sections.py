@@ -85,7 +85,8 @@ def test_a_comparison_splits_into_its_entries_and_joins_again(name):
         row.name: jaxpriv.gate(replace(_entry_report(report, row), **{compared.KEY: None})) for row in compared.entries
     }
     assert [entry.reasons for entry in entries.values()] == [row.reasons for row in compared.entries]
-    assert join_reports(entries, replace(compared, recommended="?")).to_dict() == report.to_dict()
+    # A section that is not by subject would pass for that of all the entries, so it is not taken over.
+    assert join_reports(entries, replace(compared, recommended="?")) == replace(report, weight_scores=None)
 
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: path.parent.name)
