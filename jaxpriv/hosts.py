@@ -17,7 +17,13 @@ DIFFERENT_WORK = "the processes were given different work. Start each with the s
 
 @dataclass(frozen=True)
 class Team:
-    """`exchange` gives every process's message, in order, once all have sent one."""
+    """The processes of a run, as one of them sees it.
+
+    Attributes:
+        index: This process's number, from 0.
+        count: How many there are.
+        exchange: Sends a message, waits until all have sent one, and returns them in order.
+    """
 
     index: int
     count: int
@@ -30,12 +36,14 @@ _teams = [_ALONE]
 
 
 def team() -> Team:
+    """The team that this process now works in. By default it is alone."""
     return _teams[-1]
 
 
 @contextmanager
-def working_in(own: Team) -> Iterator[None]:
-    _teams.append(own)
+def working_in(new_team: Team) -> Iterator[None]:
+    """Makes `new_team` the current one, within the block."""
+    _teams.append(new_team)
     try:
         yield
     finally:
@@ -51,9 +59,10 @@ def gather(value: Any, about: str) -> list[Any]:
     """Every process's `value`, by way of JSON. Processes that are not `about` the same thing are refused."""
     if team().count == 1:
         return [value]
-    messages = [json.loads(each) for each in team().exchange(json.dumps([about, value]).encode())]
-    require(all(own == about for own, _ in messages), DIFFERENT_WORK)
-    return [own for _, own in messages]
+    received = team().exchange(json.dumps([about, value]).encode())
+    topics, values = zip(*map(json.loads, received), strict=True)
+    require(all(topic == about for topic in topics), DIFFERENT_WORK)
+    return list(values)
 
 
 def by_the_first(function: Callable[P, T]) -> Callable[P, T]:
@@ -63,15 +72,16 @@ def by_the_first(function: Callable[P, T]) -> Callable[P, T]:
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
         if team().count == 1:
             return function(*arguments, **keywords)
-        first = team().index == 0
+        is_first = team().index == 0
         with alone():
-            result = function(*arguments, **keywords) if first else None
+            result = function(*arguments, **keywords) if is_first else None
         return gather(result, function.__name__)[0]
 
     return call
 
 
 def require_folder(folder: object) -> None:
+    """Refuses a run of several processes that has no folder."""
     require(
         folder is not None or team().count == 1,
         "several processes hand their work over through the run's folder. Give `out`, on storage that all can reach.",

@@ -1,4 +1,4 @@
-"""Reading and writing files, on a local disk or in a bucket."""
+"""Reading and writing bytes, on a local disk or in a bucket. `inputs` turns them into text and values."""
 
 import errno
 import io
@@ -27,17 +27,26 @@ _NO_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EXDEV)
 
 
 def as_path(path: PathLike) -> epath.Path:
-    scheme = os.fspath(path).partition("://")[0] if is_remote(path) else None
-    if package := _BUCKET_PACKAGES.get(scheme or ""):
-        require(find_spec(package), f"{path}: this kind of bucket needs a package. Run `pip install {package}`.")
-        # Asked once here, so that no reader need explain a bucket that denies access.
-        with blamed_on(f"{path}: cannot reach it", _BUCKET_REMEDY):
-            epath.Path(path).exists()
-    require(scheme in (None, "hf", *_BUCKET_PACKAGES), f"{path}: give a path, or a bucket at gs://, s3:// or az://.")
+    """A local path or a bucket's, once it is known that the bucket can be reached."""
+    if is_remote(path):
+        _check_bucket(path)
     return epath.Path(path).expanduser()
 
 
+def _check_bucket(path: PathLike) -> None:
+    scheme = os.fspath(path).partition("://")[0]
+    if scheme == "hf":  # A model hub's name, which needs no further package.
+        return
+    require(scheme in _BUCKET_PACKAGES, f"{path}: give a path, or a bucket at gs://, s3:// or az://.")
+    package = _BUCKET_PACKAGES[scheme]
+    require(find_spec(package), f"{path}: this kind of bucket needs a package. Run `pip install {package}`.")
+    # Asked once here, so that no reader need explain a bucket that denies access.
+    with blamed_on(f"{path}: cannot reach it", _BUCKET_REMEDY):
+        epath.Path(path).exists()
+
+
 def is_remote(path: PathLike) -> bool:
+    """Whether the path is in a bucket."""
     return "://" in os.fspath(path)
 
 
@@ -113,6 +122,7 @@ def can_rename(folder: epath.Path) -> bool:
 
 
 def _renamed(source: epath.Path, target: epath.Path) -> bool:
+    """Renames a file, or returns false if this file system cannot."""
     try:
         os.replace(source, target)
     except OSError as error:
@@ -129,7 +139,8 @@ def uploading(folder: epath.Path) -> Iterator[Path]:
         yield Path(folder).resolve()
         return
     with tempfile.TemporaryDirectory() as scratch:
-        yield (local := Path(scratch, folder.name))
+        local = Path(scratch, folder.name)
+        yield local
         remove_folder(folder)
         for name in list_files(as_path(local)):
             copy_file(as_path(local / name), folder / name)
@@ -148,33 +159,39 @@ def downloaded(folder: epath.Path, names: Iterable[str] | None = None) -> Iterat
 
 
 def copy_file(source: epath.Path, target: epath.Path) -> None:
+    """Copies in pieces, so that a large file need not fit in memory."""
     with writing(target), source.open("rb") as content, target.open("wb") as copy:
         shutil.copyfileobj(content, copy, 2**24)
 
 
 def list_files(folder: epath.Path) -> list[str]:
-    return [
-        name
-        for child in sorted(folder.iterdir())
-        for name in ([f"{child.name}/{inner}" for inner in list_files(child)] if child.is_dir() else [child.name])
-    ]
+    """The paths of all the files below `folder`, relative to it and sorted."""
+    names = []
+    for child in sorted(folder.iterdir()):
+        if child.is_dir():
+            names += [f"{child.name}/{name}" for name in list_files(child)]
+        else:
+            names.append(child.name)
+    return names
 
 
 def remove_folder(folder: epath.Path) -> None:
+    """Removes a folder with all that it holds, if it is there."""
     with suppress(FileNotFoundError):
         folder.rmtree()
 
 
 def npz_bytes(arrays: Mapping[str, Any]) -> bytes:
+    """The content of an uncompressed `.npz` file with these arrays."""
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
     return buffer.getvalue()
 
 
-def check_format(found: object, known: int) -> None:
+def check_format(version: object, known: int) -> None:
     """Refuses a stored file whose format version this release cannot read."""
     require(
-        found == known,
-        f"its format version is {found}, and this jaxpriv reads version {known}. "
+        version == known,
+        f"its format version is {version}, and this jaxpriv reads version {known}. "
         "Upgrade jaxpriv, or choose another folder.",
     )

@@ -9,13 +9,13 @@ from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.classifiers.report import Records, build_classifier_report, run_attacks
 from jaxpriv.progress import track
 from jaxpriv.report.report import Report
-from jaxpriv.signals.imported import Models, import_signals
+from jaxpriv.signals.imported import SavedModels, import_signals
 from jaxpriv.verdict.checks import Check
 from jaxpriv.verdict.limits import Limits, ReportSettings
 
 
 def audit_saved_logits(
-    models: Models, settings: AttackSettings, limits: Limits, shown: ReportSettings, *, progress: bool
+    models: SavedModels, settings: AttackSettings, limits: Limits, shown: ReportSettings, *, progress: bool
 ) -> Report:
     with track("Reading", 1, shown=progress) as advance:
         imported = import_signals(models, advance)

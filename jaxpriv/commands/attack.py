@@ -12,7 +12,7 @@ from jaxpriv.inputs.arrays import Arrays, ArraysInMemory, open_npz
 from jaxpriv.report.report import Report
 from jaxpriv.runs.folder import open_run
 from jaxpriv.signals.experiments import holds_experiments, models_in_experiments
-from jaxpriv.signals.imported import Models
+from jaxpriv.signals.imported import SavedModels
 from jaxpriv.signals.imported_tokens import TokenReader, holds_tokens
 from jaxpriv.signals.model_files import models_in_files
 from jaxpriv.signals.one_file import models_in_arrays
@@ -60,7 +60,7 @@ def attack(
     shown = ReportSettings(tuple(fprs)) if len(fprs) else ReportSettings()
     settings = AttackSettings(attack_names(attacks))
     with _opened(outputs) as source:
-        if isinstance(source, Models):
+        if isinstance(source, SavedModels):
             report = audit_saved_logits(source, settings, limits, shown, progress=progress)
         else:
             report = audit_saved_log_probs(source, settings.names, limits, shown, progress=progress)
@@ -68,10 +68,10 @@ def attack(
 
 
 @contextmanager
-def _opened(outputs: PathLike | Mapping[str, Any]) -> Iterator[Models | TokenReader]:
+def _opened(outputs: PathLike | Mapping[str, Any]) -> Iterator[SavedModels | TokenReader]:
     """Tells the kinds of input apart by their content, and names the input in any message."""
 
-    def reader(arrays: Arrays) -> Models | TokenReader:
+    def reader(arrays: Arrays) -> SavedModels | TokenReader:
         return TokenReader(arrays) if holds_tokens(arrays) else models_in_arrays(arrays)
 
     if isinstance(outputs, Mapping):

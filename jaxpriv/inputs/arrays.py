@@ -5,7 +5,7 @@ import math
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any, Protocol
 
@@ -33,6 +33,8 @@ class Arrays(Protocol):
 
 @dataclass(frozen=True)
 class ArraysInMemory:
+    """`Arrays` that a caller gave in Python, as anything that NumPy can convert."""
+
     arrays: Mapping[str, Any]
 
     @property
@@ -59,7 +61,7 @@ class _StoredArray:
     title: str
     stream: IO[bytes]
     shape: tuple[int, ...]
-    by_column: bool
+    fortran_order: bool
     dtype: np.dtype
 
     def read(self) -> np.ndarray:
@@ -68,7 +70,7 @@ class _StoredArray:
         return npy.read_array(self.stream, allow_pickle=False)
 
     def rows(self) -> Iterator[np.ndarray]:
-        if self.by_column:
+        if self.fortran_order:
             self._check_memory(self.shape, "Save it with numpy.ascontiguousarray, so that it can be read in parts.")
             yield from self.read()
             return
@@ -83,8 +85,8 @@ class _StoredArray:
 
 def _stored_array(title: str, stream: IO[bytes], size: int) -> _StoredArray:
     """Reads the header, and believes it only if it agrees with the stream's `size` in bytes."""
-    short = npy.read_magic(stream) == (1, 0)
-    shape, by_column, dtype = (npy.read_array_header_1_0 if short else npy.read_array_header_2_0)(stream)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(stream)
     require(
         not dtype.hasobject,
         f"{title} holds pickled Python objects, which jaxpriv never loads. Save it as one "
@@ -95,12 +97,7 @@ def _stored_array(title: str, stream: IO[bytes], size: int) -> _StoredArray:
         min(shape, default=0) >= 0 and math.prod(shape) * dtype.itemsize == size - stream.tell(),
         f"{title} is damaged: {size:,} bytes do not fit the shape {list(shape)} of {dtype.name}. {_COPY_AGAIN}",
     )
-    return _StoredArray(title, stream, shape, by_column, dtype)
-
-
-def _undamaged(title: str) -> AbstractContextManager[None]:
-    """Damage shows as almost any error of zipfile, zlib or the parser of Python literals."""
-    return blamed_on(f"{title} is damaged", _COPY_AGAIN)
+    return _StoredArray(title, stream, shape, fortran_order, dtype)
 
 
 @dataclass(frozen=True)
@@ -125,7 +122,8 @@ class _ArraysInFile:
 
     @contextmanager
     def _open(self, name: str) -> Iterator[_StoredArray]:
-        entry, title = self.archive.getinfo(f"{name}.npy"), f"'{name}'"
+        entry = self.archive.getinfo(f"{name}.npy")
+        title = f"'{name}'"
         # Python unpacks the other methods without a bound.
         require(
             entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED),
@@ -137,12 +135,14 @@ class _ArraysInFile:
             f"{LARGE_ARRAY_BYTES >> 30} GiB the limit is {MAX_PACKING} times the packed size. If it is really that "
             "uniform, write it with numpy.savez.",
         )
-        with _undamaged(title), self.archive.open(entry) as stream:
+        # Damage shows as almost any error of zipfile, zlib or the parser of Python literals.
+        with blamed_on(f"{title} is damaged", _COPY_AGAIN), self.archive.open(entry) as stream:
             yield _stored_array(title, stream, entry.file_size)
 
 
 @contextmanager
 def open_npz(path: epath.Path) -> Iterator[Arrays]:
+    """Yields the file's arrays, each of which is checked and read only when asked for."""
     with reading(path), path.open("rb") as stream:
         try:
             archive = zipfile.ZipFile(stream)
@@ -153,6 +153,7 @@ def open_npz(path: epath.Path) -> Iterator[Arrays]:
 
 
 def read_npy(path: epath.Path) -> np.ndarray:
+    """Reads one array, once its header agrees with the file's size."""
     with reading(path), path.open("rb") as stream, blamed_on("this is not an .npy file", "Write it with numpy.save."):
         size = stream.seek(0, io.SEEK_END)
         stream.seek(0)
@@ -183,8 +184,8 @@ def as_names(values: np.ndarray, name: str, count: int) -> np.ndarray:
     require(values.shape == (count,), f"'{name}' has shape {list(values.shape)}. It needs [{count}], one per record.")
     if values.dtype.kind == "f":
         check_finite(values, f"'{name}'", "Fill in every value.")
-        whole = (values == np.round(values)).all() and float(np.abs(values).max(initial=0)) < 2**63
-        values = values.astype(np.int64) if whole else values
+        if (values == np.round(values)).all() and float(np.abs(values).max(initial=0)) < 2**63:
+            values = values.astype(np.int64)
     texts = as_texts(values, f"'{name}'")
     # A person whose name is stored in two ways would fall on both sides of a split.
     return plain_spellings(texts) if name == "groups" else texts
@@ -196,11 +197,13 @@ def as_texts(values: np.ndarray, name: str) -> np.ndarray:
     texts = np.char.decode(values, "utf-8", "backslashreplace") if values.dtype.kind == "S" else values.astype(str)
     codes = np.ascontiguousarray(texts, texts.dtype.newbyteorder("=")).view(np.uint32)
     require(codes.max(initial=0) <= sys.maxunicode, f"{name} holds damaged text. {_COPY_AGAIN}")
-    if ((codes >= 0xD800) & (codes <= 0xDFFF)).any():
+    is_surrogate = (codes >= 0xD800) & (codes <= 0xDFFF)
+    if is_surrogate.any():
         return np.char.decode(np.char.encode(texts, "utf-8", "backslashreplace"), "utf-8")
     return texts
 
 
 def check_unique(ids: np.ndarray) -> None:
+    """Refuses [N] ids if one occurs twice."""
     names, counts = np.unique(ids, return_counts=True)
     require(counts.max() == 1, f"the id '{names[counts.argmax()]}' occurs {counts.max()} times. Ids must be unique.")

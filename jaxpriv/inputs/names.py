@@ -20,31 +20,41 @@ def plain_spelling(name: str) -> str:
 
 
 def plain_spellings(names: np.ndarray) -> np.ndarray:
+    """`plain_spelling` of each of [N] names."""
     distinct, places = np.unique(names, return_inverse=True)
     return np.array([plain_spelling(name) for name in distinct.tolist()], str)[places]
 
 
 def column_key(name: str) -> str:
-    """A header's name without its letter case and spacing."""
+    """A header's name without its letter case and spacing.
+
+    >>> column_key(" First  Name")
+    'first_name'
+    """
     return re.sub(r"[ _-]+", "_", plain_spelling(name.lstrip(BYTE_ORDER_MARK))).casefold()
 
 
 def by_column_key(entry: Mapping[Any, Any], wanted: Collection[str]) -> dict[str, Any]:
-    """An object's values under their `column_key`. pandas writes a missing one as NaN, which becomes None."""
-    found: dict[str, Any] = {}
+    """An object's values under their `column_key`.
+
+    pandas writes a missing value as NaN, which becomes None. Two different values under one `wanted` key are refused.
+    """
+    values: dict[str, Any] = {}
     for name, value in entry.items():
-        key, value = column_key(str(name)), None if isinstance(value, float) and math.isnan(value) else value
-        if found.get(key) is None:
-            found[key] = value
-        elif key in wanted and value is not None and str(value) != str(found[key]):
+        key = column_key(str(name))
+        if isinstance(value, float) and math.isnan(value):
+            value = None
+        if values.get(key) is None:
+            values[key] = value
+        elif key in wanted and value is not None and str(value) != str(values[key]):
             raise InputError(f"two of its fields are named '{key}', apart from case and spacing. Rename one.")
-    return found
+    return values
 
 
 def as_whole(text: str) -> str:
     """Spells a whole number plainly.
 
-    >>> [as_whole(each) for each in ("7.0", "7.000e+00", "7,00", "7,000", "7.5", "007")]
+    >>> [as_whole(text) for text in ("7.0", "7.000e+00", "7,00", "7,000", "7.5", "007")]
     ['7', '7', '7', '7,000', '7.5', '007']
     """
     if re.fullmatch(r"\d{1,15}(\.\d+|(\.\d+)?[eE]\+0?\d|,00?)", text):
@@ -55,11 +65,16 @@ def as_whole(text: str) -> str:
 
 def match_ids(listed: Iterable[str], ids: Iterable[str]) -> list[str]:
     """Spells each listed id as `ids` does, where exactly one of those fits. The others stay as they are."""
-    listed, known = list(listed), set(ids)
+    listed = list(listed)
+    known = set(ids)
     if known.issuperset(listed):
         return listed
-    loose: dict[str, str | None] = {}
+    # None marks a spelling that could mean two ids.
+    by_plain_spelling: dict[str, str | None] = {}
     for name in known:
         key = as_whole(plain_spelling(name))
-        loose[key] = None if key in loose else name
-    return [name if name in known else loose.get(as_whole(plain_spelling(name))) or name for name in listed]
+        by_plain_spelling[key] = None if key in by_plain_spelling else name
+    for position, name in enumerate(listed):
+        if name not in known:
+            listed[position] = by_plain_spelling.get(as_whole(plain_spelling(name))) or name
+    return listed

@@ -7,6 +7,7 @@ ROOT/EXPERIMENT/ckpt/EPOCH.npz
 ROOT/EXPERIMENT/hparams.json
 """
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,18 +21,18 @@ from jaxpriv.inputs.arrays import as_flags, read_npy
 from jaxpriv.inputs.json_values import read_json
 from jaxpriv.inputs.labelled.labels import flat_labels
 from jaxpriv.signals import outputs
-from jaxpriv.signals.imported import Models, Truth
-from jaxpriv.signals.model_files import visible
+from jaxpriv.signals.imported import SavedModels, Truth
+from jaxpriv.signals.model_files import visible_paths
 from jaxpriv.storage import as_path, is_remote
 
 _LABELS, _KEEP, _SETTINGS = "y_train.npy", "keep.npy", "hparams.json"
 # The settings that tell apart the experiments of one recipe.
-_OWN_SETTINGS = ("seed", "expid")
+_PER_MODEL_SETTINGS = ("seed", "expid")
 
 
 @dataclass(frozen=True)
 class _Experiment:
-    """`logits` is the file of the last epoch."""
+    """One model's folder. `logits` is the file of its last epoch."""
 
     folder: epath.Path
     logits: epath.Path
@@ -47,46 +48,56 @@ class _Experiment:
 
 def holds_experiments(folder: epath.Path) -> bool:
     """Whether this is the script's root, or one of its experiments."""
-    return _is_experiment(folder) or any(map(_is_experiment, visible(folder)))
+    return _is_experiment(folder) or any(map(_is_experiment, visible_paths(folder)))
 
 
-def models_in_experiments(folder: epath.Path) -> Models:
+def models_in_experiments(folder: epath.Path) -> SavedModels:
     """An experiment is the target, and those beside it are its shadows. In a root, the last is the target."""
-    named = _is_experiment(folder)
-    # Only `.` and `..` are resolved, so that a link to an experiment elsewhere has its shadows beside the link.
-    folder = folder if is_remote(folder) or folder.name not in ("", "..") else as_path(folder.resolve())
-    root = folder.parent if named else folder
-    homes = [path for path in visible(root) if _is_experiment(path) or (path / "logits").is_dir()]
-    home = folder if named else _stand_in(homes)
-    target, *shadows = (_find(path) for path in (home, *(path for path in homes if path.name != home.name)))
+    target, shadows = _target_and_shadows(folder)
     _check_is_latest(target)
 
     shape = _read_logits(target).shape
-    labels, member = _labels(root, shape), _members(target, shape[0])
-    count, nobody = len(labels), np.zeros(len(labels), bool)
-    with located(f"{home.name}/{_KEEP}"):
-        outputs.check_sides(member[:count], nobody)
+    labels = _labels(target.folder.parent, shape)
+    count = len(labels)
+    member = _members(target, count)
+    population = np.zeros(count, bool)
+    with located(f"{target.folder.name}/{_KEEP}"):
+        outputs.check_sides(member[:count], population)
     classes = tuple(str(number) for number in range(shape[-1]))
-    truth = Truth(labels, member[:count], nobody, np.arange(count).astype(str), None, classes)
-    table = np.array([_members(each, count)[:count] for each in shadows], bool).reshape(len(shadows), count)
+    truth = Truth(labels, member[:count], population, np.arange(count).astype(str), groups=None, class_names=classes)
+    shadow_member = np.array([_members(shadow, count)[:count] for shadow in shadows], bool).reshape(len(shadows), count)
 
     def logits(wanted: np.ndarray) -> Iterator[np.ndarray]:
-        for each in (target, *(each for each, used in zip(shadows, wanted, strict=True) if used)):
-            own = _read_logits(each)
+        for experiment in (target, *itertools.compress(shadows, wanted)):
+            values = _read_logits(experiment)
             require(
-                own.shape == shape,
-                f"{each.place} has {_describe(own.shape)}, but {target.place} has {_describe(shape)}. Run the "
-                "inference alike for all.",
+                values.shape == shape,
+                f"{experiment.place} has {_describe(values.shape)}, but {target.place} has {_describe(shape)}. "
+                "Run the inference alike for all.",
             )
-            yield own
+            yield values
 
-    assumed = [f"The target is {home.name} at epoch {target.epoch}. Other experiments served only as its shadows."]
+    assumed = [
+        f"The target is {target.folder.name} at epoch {target.epoch}. Other experiments served only as its shadows."
+    ]
     if len(member) > count:
         assumed.append(f"There are logits for only the first {count:,} of {len(member):,} records.")
     notes = list(assumed)
-    if unlike := [f"{each.folder.name} ({each.epoch})" for each in shadows if each.epoch != target.epoch]:
+    unlike = [f"{shadow.folder.name} ({shadow.epoch})" for shadow in shadows if shadow.epoch != target.epoch]
+    if unlike:
         notes.append(f"These shadows' logits are from another epoch: {listing(unlike)}.")
-    return Models(truth, [each.folder.name for each in shadows], table, logits, notes, assumed)
+    return SavedModels(truth, [shadow.folder.name for shadow in shadows], shadow_member, logits, notes, assumed)
+
+
+def _target_and_shadows(folder: epath.Path) -> tuple[_Experiment, list[_Experiment]]:
+    is_target = _is_experiment(folder)
+    # Only `.` and `..` are resolved, so that a link to an experiment elsewhere has its shadows beside the link.
+    if not is_remote(folder) and folder.name in ("", ".."):
+        folder = as_path(folder.resolve())
+    root = folder.parent if is_target else folder
+    folders = [path for path in visible_paths(root) if _is_experiment(path) or (path / "logits").is_dir()]
+    target = _open_experiment(folder if is_target else _choose_target(folders))
+    return target, [_open_experiment(path) for path in folders if path.name != target.folder.name]
 
 
 def _is_experiment(folder: epath.Path) -> bool:
@@ -96,51 +107,53 @@ def _is_experiment(folder: epath.Path) -> bool:
         return False
 
 
-def _stand_in(homes: list[epath.Path]) -> epath.Path:
+def _choose_target(folders: list[epath.Path]) -> epath.Path:
     """Any of one recipe's models can stand for the rest. Otherwise the user must say which is meant."""
-    choose = f"Give the folder of the model to be judged, such as {homes[-1].name}; those beside it are its shadows."
-    odd = [path.name for path in homes if not path.name.startswith("experiment")]
-    require(not odd, f"{listing(odd)} is not named like an experiment, so the target is in doubt. {choose}")
-    first, *others = map(_recipe, homes)
-    for path, own in zip(homes[1:], others, strict=True):
-        unlike = [key for key in first | own if repr(first.get(key)) != repr(own.get(key))]
+    remedy = f"Give the folder of the model to be judged, such as {folders[-1].name}; those beside it are its shadows."
+    odd = [path.name for path in folders if not path.name.startswith("experiment")]
+    require(not odd, f"{listing(odd)} is not named like an experiment, so the target is in doubt. {remedy}")
+    first, *others = map(_recipe, folders)
+    for path, recipe in zip(folders[1:], others, strict=True):
+        unlike = [key for key in first | recipe if repr(first.get(key)) != repr(recipe.get(key))]
         require(
             not unlike,
-            f"{homes[0].name} and {path.name} differ in {listing(unlike)}, so the target is in doubt. {choose}",
+            f"{folders[0].name} and {path.name} differ in {listing(unlike)}, so the target is in doubt. {remedy}",
         )
-    epochs = sorted({_find(path).epoch for path in homes})
-    require(len(epochs) == 1, f"the logits end at epochs {listing(epochs)}, so the target is in doubt. {choose}")
-    return homes[-1]
+    epochs = sorted({_open_experiment(path).epoch for path in folders})
+    require(len(epochs) == 1, f"the logits end at epochs {listing(epochs)}, so the target is in doubt. {remedy}")
+    return folders[-1]
 
 
-def _recipe(home: epath.Path) -> dict[str, Any]:
-    if not (home / _SETTINGS).exists():
+def _recipe(folder: epath.Path) -> dict[str, Any]:
+    if not (folder / _SETTINGS).exists():
         return {}
-    with located(f"{home.name}/{_SETTINGS}"):
-        settings = read_json(home / _SETTINGS)
+    with located(f"{folder.name}/{_SETTINGS}"):
+        settings = read_json(folder / _SETTINGS)
         require(isinstance(settings, dict), "it must hold one object of settings.")
-    return {key: value for key, value in settings.items() if key not in _OWN_SETTINGS}
+    return {key: value for key, value in settings.items() if key not in _PER_MODEL_SETTINGS}
 
 
 def _by_epoch(folder: epath.Path, suffix: str) -> list[epath.Path]:
-    files = visible(folder) if folder.is_dir() else []
+    files = visible_paths(folder) if folder.is_dir() else []
     numbered = [path for path in files if path.suffix == suffix and re.fullmatch(r"[0-9]+", path.stem)]
     return sorted(numbered, key=lambda path: int(path.stem))
 
 
-def _find(home: epath.Path) -> _Experiment:
-    with located(home.name):
-        files = _by_epoch(home / "logits", ".npy")
+def _open_experiment(folder: epath.Path) -> _Experiment:
+    with located(folder.name):
+        files = _by_epoch(folder / "logits", ".npy")
         require(files, "it has no logits/EPOCH.npy. Run the script's inference.py, or move this experiment away.")
-    return _Experiment(home, files[-1])
+    return _Experiment(folder, files[-1])
 
 
 def _check_is_latest(target: _Experiment) -> None:
     """An earlier epoch has memorised less than the weights that would be released."""
-    for saved in _by_epoch(target.folder / "ckpt", ".npz")[-1:]:
+    checkpoints = _by_epoch(target.folder / "ckpt", ".npz")
+    if checkpoints:
+        trained = int(checkpoints[-1].stem)
         require(
-            int(saved.stem) <= target.epoch,
-            f"{target.folder.name} was trained to epoch {int(saved.stem)}, but its last logits are of epoch "
+            trained <= target.epoch,
+            f"{target.folder.name} was trained to epoch {trained}, but its last logits are of epoch "
             f"{target.epoch}. Run the script's inference.py again.",
         )
 
@@ -150,7 +163,8 @@ def _read_logits(experiment: _Experiment) -> np.ndarray:
     with located(experiment.place):
         values = read_npy(experiment.logits)
         shape = values.shape
-        values = values[:, 0] if values.ndim == 4 and shape[1] == 1 else values
+        if values.ndim == 4 and shape[1] == 1:
+            values = values[:, 0]
         if values.ndim not in (2, 3) or 0 in shape:
             raise InputError(f"it has shape {list(shape)}. It needs [records, 1, queries, classes].")
         return outputs.as_logits(values, "", "it")

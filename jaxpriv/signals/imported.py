@@ -12,7 +12,7 @@ from jaxpriv.inputs.labelled.examples import hash_arrays
 from jaxpriv.inputs.labelled.labels import flat_labels
 from jaxpriv.progress import Advance
 from jaxpriv.signals import outputs
-from jaxpriv.signals.balancing import evened
+from jaxpriv.signals.balancing import balance_shadows
 from jaxpriv.signals.table import Signals, collect_signals
 
 
@@ -28,19 +28,21 @@ class Truth:
     class_names: tuple[str, ...]
 
     def in_order(self, rows: np.ndarray) -> "Truth":
+        """The same records, in the order of [N] `rows`."""
         arrays = {name: values[rows] for name, values in vars(self).items() if isinstance(values, np.ndarray)}
         return replace(self, **arrays)
 
 
 @dataclass(frozen=True)
-class Models:
+class SavedModels:
     """A target and M shadows whose outputs are still to be read.
 
     Attributes:
         shadow_names: [M], for messages.
         shadow_member: [M, N].
         logits: Given [M] booleans, yields the [N, A, K] logits of the target and then of the shadows that are true.
-        assumed: What a pass must own up to.
+        notes: For the report.
+        assumed: What had to be assumed of the files. A pass says so.
     """
 
     truth: Truth
@@ -53,15 +55,23 @@ class Models:
 
 @dataclass(frozen=True)
 class Imported:
+    """What `import_signals` read. `content_hash` changes with any label, member or output."""
+
     signals: Signals
     truth: Truth
     notes: list[str]
     content_hash: str
 
 
-def import_signals(models: Models, advance: Advance) -> Imported:
-    """Reads the outputs one model at a time."""
-    truth, notes = models.truth, list(models.notes)
+def import_signals(models: SavedModels, advance: Advance) -> Imported:
+    """Reads the outputs one model at a time, leaving out shadows that would give the answer away.
+
+    Args:
+        models: From `models_in_arrays`, `models_in_files` or `models_in_experiments`.
+        advance: Is told each model's share of the work.
+    """
+    truth = models.truth
+    notes = list(models.notes)
     differs = (models.shadow_member != truth.member)[:, ~truth.population]
     usable = differs.any(axis=1) & ~differs.all(axis=1)
     if not usable.all():
@@ -78,20 +88,22 @@ def import_signals(models: Models, advance: Advance) -> Imported:
         return logits
 
     signals = collect_signals(map(hashed, models.logits(usable)), truth.labels, member, truth.population, paired=False)
-    if (even := evened(signals)) is not None:
+    balanced = balance_shadows(signals)
+    if balanced is not None:
         notes.append(
             "The number of shadows that trained on a record goes with the target's side, as when all the models come "
-            f"from one balanced table. That skews the attacks, so each record keeps {even.shadows} of the "
+            f"from one balanced table. That skews the attacks, so each record keeps {balanced.shadows} of the "
             f"{signals.shadows} shadows, and every record as many that trained on it."
         )
-        signals = even
+        signals = balanced
     return Imported(signals, truth, notes, digest.hexdigest())
 
 
 def read_truth(arrays: Arrays, prefix: str) -> tuple[Truth, str, outputs.Layout]:
     """From the arrays that hold the target's outputs. Also returns the key and layout of those."""
     labels = flat_labels(arrays.read("labels"), "'labels'")
-    count, key = len(labels), outputs.outputs_key(arrays, prefix)
+    count = len(labels)
+    key = outputs.outputs_key(arrays, prefix)
     if key is None:
         raise InputError(f"'{prefix}logits' is missing. Add the audited model's logits, or '{prefix}probs'.")
     layout = outputs.layout_of(arrays.shape(key), count)
@@ -100,11 +112,11 @@ def read_truth(arrays: Arrays, prefix: str) -> tuple[Truth, str, outputs.Layout]
             f"'{key}' has shape {list(arrays.shape(key))}, but there are {count} labels. "
             "It needs [records, classes] or [records, queries, classes]."
         )
-    outputs.check_labels(labels, "'labels'", classes=layout[1])
+    outputs.check_labels(labels, "'labels'", classes=layout.classes)
     member, population = (outputs.read_flags(arrays, name, count) for name in ("member", "population"))
     outputs.check_sides(member, population)
     ids = outputs.read_names(arrays, "ids", count)
     check_unique(ids)
     groups = outputs.read_names(arrays, "groups", count) if "groups" in arrays.names else None
-    class_names = tuple(outputs.read_names(arrays, "class_names", layout[1]).tolist())
+    class_names = tuple(outputs.read_names(arrays, "class_names", layout.classes).tolist())
     return Truth(labels, member, population, ids, groups, class_names), key, layout

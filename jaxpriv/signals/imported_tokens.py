@@ -1,13 +1,14 @@
 """Per-token signals of a language model and of its base that were made in any framework."""
 
 import hashlib
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxpriv.errors import located, require
+from jaxpriv.errors import InputError, located, require
 from jaxpriv.inputs.arrays import Arrays, as_flags, as_names, check_finite, check_unique
 from jaxpriv.inputs.labelled.examples import hash_arrays
 from jaxpriv.inputs.texts.records import Record, Text
@@ -51,6 +52,7 @@ class ImportedText:
         return np.r_[0, self.tokens]
 
     def scored(self, view: View) -> np.ndarray:
+        """[n] booleans: the tokens that count in this view."""
         return self.answer if view == "answers" else np.ones(self.predicted, bool)
 
     def scored_text(self, view: View) -> str:
@@ -59,6 +61,7 @@ class ImportedText:
 
 
 def holds_tokens(arrays: Arrays) -> bool:
+    """Whether the arrays are a language model's, and not a classifier's."""
     names = {name.lower() for name in arrays.names}
     if names & {"target_logits", "target_probs"} and "labels" in names:
         return False
@@ -71,11 +74,14 @@ class TokenReader:
     Attributes:
         split: The records, members first.
         given: The keys that are there.
+        notes: For the report.
     """
 
     def __init__(self, arrays: Arrays) -> None:
         unused = outputs.check_keys(arrays, _KEYS, needed=("member", "target_logprobs", "base_logprobs"))
-        self._arrays, self.given, self.notes = arrays, set(arrays.names) - set(unused), outputs.unused_note(unused)
+        self._arrays = arrays
+        self.given = set(arrays.names) - set(unused)
+        self.notes = outputs.unused_note(unused)
         self._count = math.prod(arrays.shape("member")[:1])
         member = outputs.read_flags(arrays, "member", self._count)
         outputs.check_sides(member, np.zeros_like(member))
@@ -98,37 +104,45 @@ class TokenReader:
         keys = [key for key in _PER_TOKEN if key in self.given]
         for place, rows in zip(self._places.tolist(), self._rows(keys), strict=True):
             with located(f"record {self.split.ids[place]}"):
-                own = {key: _checked(key, values) for key, values in zip(keys, rows, strict=True)}
-                target, base = _predictions(own, "target"), _predictions(own, "base")
+                record = {key: _checked(key, row) for key, row in zip(keys, rows, strict=True)}
+                target = _predictions(record, "target")
+                base = _predictions(record, "base")
             count = len(target.log_prob)
-            tokens, answer = own.get("tokens", np.zeros(count, np.int8)), own.get("answer", np.ones(count, bool))
-            text = ImportedText(tokens, answer, self.split.records[place].written, "tokens" in own and count > 0)
-            self._digest.update((hash_arrays(*own.values()) + text.text).encode())
-            yield place, text, TokenSignals(target, base, own.get("divergence", np.full(count, np.nan)))
+            text = ImportedText(
+                tokens=record.get("tokens", np.zeros(count, np.int8)),
+                answer=record.get("answer", np.ones(count, bool)),
+                text=self.split.records[place].written,
+                cut="tokens" in record and count > 0,
+            )
+            self._digest.update((hash_arrays(*record.values()) + text.text).encode())
+            yield place, text, TokenSignals(target, base, record.get("divergence", np.full(count, np.nan)))
 
     def _check_layout(self) -> np.ndarray | None:
         """Returns where each record ends, if they lie end to end."""
-        arrays, shape = self._arrays, self._arrays.shape("target_logprobs")
-        for key in (key for key in (*_PER_TOKEN, "mask") if key in self.given):
-            require(
-                arrays.shape(key) == shape,
-                f"'{key}' has shape {list(arrays.shape(key))}, but 'target_logprobs' has {list(shape)}. Each needs one "
-                "value per predicted token, so none for a text's first, and both models need one tokenizer.",
-            )
+        arrays = self._arrays
+        shape = arrays.shape("target_logprobs")
+        for key in (*_PER_TOKEN, "mask"):
+            if key in self.given and arrays.shape(key) != shape:
+                raise InputError(
+                    f"'{key}' has shape {list(arrays.shape(key))}, but 'target_logprobs' has {list(shape)}. "
+                    "Each needs one value per predicted token, so none for a text's first, and both models need one "
+                    "tokenizer."
+                )
         require(
             len(shape) == 1 or (len(shape) == 2 and shape[0] == self._count and shape[1]),
             f"'target_logprobs' has shape {list(shape)}, and there are {self._count} records. It needs [records, "
             "positions] or [tokens]: the log-probability of each true token, not of the whole vocabulary.",
         )
-        wanted, other = ("lengths", "mask") if len(shape) == 1 else ("mask", "lengths")
-        require(
-            wanted in self.given and other not in self.given,
-            "records that lie end to end need 'lengths', the number of values of each, and no 'mask'."
-            if len(shape) == 1
-            else "rows of records need 'mask', which is false on the padding, and no 'lengths'.",
-        )
-        if wanted == "mask":
+        if len(shape) == 2:
+            require(
+                "mask" in self.given and "lengths" not in self.given,
+                "rows of records need 'mask', which is false on the padding, and no 'lengths'.",
+            )
             return None
+        require(
+            "lengths" in self.given and "mask" not in self.given,
+            "records that lie end to end need 'lengths', the number of values of each, and no 'mask'.",
+        )
         lengths = arrays.read("lengths")
         require(
             lengths.shape == (self._count,), f"'lengths' has shape {list(lengths.shape)}. It needs [{self._count}]."
@@ -160,9 +174,10 @@ class TokenReader:
             texts = as_names(written, "texts", self._count).tolist()
             # Half of a surrogate pair cannot be encoded, and so cannot be compressed or hashed.
             texts = [text.encode(errors="replace").decode() for text in texts]
-        sides = [np.flatnonzero(side).tolist() for side in (member, ~member)]
-        members, others = ([Record(None, groups[row], Text(texts[row])) for row in rows] for rows in sides)
-        return join_sides(members, others, ids[sides[0] + sides[1]].tolist())
+        records = [Record(None, group, Text(text)) for group, text in zip(groups, texts, strict=True)]
+        members = list(itertools.compress(records, member))
+        non_members = list(itertools.compress(records, ~member))
+        return join_sides(members, non_members, ids[member].tolist() + ids[~member].tolist())
 
 
 def _whole(values: np.ndarray, key: str) -> np.ndarray:
@@ -195,14 +210,17 @@ def _checked(key: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _predictions(own: dict[str, np.ndarray], model: str) -> Predictions:
-    log_prob = own[f"{model}_logprobs"]
-    mean, variance = (own.get(f"{model}_{name}", np.full(len(log_prob), np.nan)) for name in ("mean", "variance"))
-    if (correct := own.get(f"{model}_correct")) is None:
+def _predictions(record: dict[str, np.ndarray], model: str) -> Predictions:
+    log_prob = record[f"{model}_logprobs"]
+    mean, variance = (record.get(f"{model}_{name}", np.full(len(log_prob), np.nan)) for name in ("mean", "variance"))
+    correct = record.get(f"{model}_correct")
+    if correct is None:
         return Predictions(log_prob, mean, variance, np.zeros(len(log_prob), bool))
     # A token with over half the probability is the likeliest, and the likeliest is above the mean.
+    must_be_correct = log_prob > math.log(0.5) + _SLACK
+    cannot_be_correct = log_prob < mean - _SLACK
     require(
-        not (~correct & (log_prob > math.log(0.5) + _SLACK)).any() and not (correct & (log_prob < mean - _SLACK)).any(),
+        not (must_be_correct & ~correct).any() and not (cannot_be_correct & correct).any(),
         f"'{model}_correct' contradicts '{model}_logprobs'. It must say whether the same token was the likeliest: "
         "check that all the arrays are shifted alike.",
     )

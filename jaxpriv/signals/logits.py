@@ -14,14 +14,15 @@ def scaled_logit(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     # Classes first, since NumPy reduces a short last axis slowly.
     others = np.array(np.moveaxis(logits, -1, 0), np.float64, order="C")
     records = np.arange(len(labels))
-    own = others[labels, records]
+    true_logit = others[labels, records]
     others[labels, records] = -np.inf
     top = others.max(axis=0)
     others -= top
-    return own - top - np.log(np.exp(others, out=others).sum(axis=0))
+    return true_logit - top - np.log(np.exp(others, out=others).sum(axis=0))
 
 
 def logits_from_probabilities(probabilities: np.ndarray) -> np.ndarray:
+    """Logits of the same shape, which are finite even for a probability of 0."""
     return np.log(probabilities.astype(np.float64) + _TINY)
 
 
@@ -31,8 +32,12 @@ def log_confidence(scaled: np.ndarray) -> np.ndarray:
 
 
 def entropies(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Minus the entropy, and minus the modified entropy of Song and Mittal, of [N, K] logits."""
-    records, best = np.arange(len(labels)), logits.argmax(axis=1)
+    """Minus the entropy, and minus the modified entropy of Song and Mittal. Both are higher for a member.
+
+    [N, K] logits and [N] labels give two [N] arrays.
+    """
+    records = np.arange(len(labels))
+    best = logits.argmax(axis=1)
     margin = scaled_logit(logits[:, None], best)[:, 0]
     log_p = logits.astype(np.float64) - logits.max(axis=1, keepdims=True) + log_confidence(margin)[:, None]
     p = np.exp(log_p)

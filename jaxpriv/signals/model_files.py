@@ -1,5 +1,6 @@
 """A folder with one `.npz` of outputs per model, whose rows are joined by their ids."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.inputs.arrays import Arrays, check_unique, open_npz
 from jaxpriv.inputs.labelled.labels import flat_labels
 from jaxpriv.signals import outputs
-from jaxpriv.signals.imported import Models, Truth, read_truth
+from jaxpriv.signals.imported import SavedModels, Truth, read_truth
 
 PLAN_KEYS = {"shadow_member", "population", "format_version"}
 
@@ -31,7 +32,7 @@ class _Target:
     keys: list[str]
 
 
-def visible(folder: epath.Path) -> list[epath.Path]:
+def visible_paths(folder: epath.Path) -> list[epath.Path]:
     """The folder's entries that are not hidden, with `shadow-2` before `shadow-10`."""
 
     def natural(path: epath.Path) -> tuple[str, str]:
@@ -43,12 +44,15 @@ def visible(folder: epath.Path) -> list[epath.Path]:
         raise InputError(f"cannot list it: {error.strerror or error}.") from error
 
 
-def models_in_files(folder: epath.Path) -> Models:
-    entries = visible(folder)
+def models_in_files(folder: epath.Path) -> SavedModels:
+    """Checks `target.npz` and each shadow's file. Their outputs are read later, one at a time."""
+    entries = visible_paths(folder)
     files = [path for path in entries if path.suffix.lower() == ".npz"]
     target = _read_target(_find_target(files))
     shadows: list[epath.Path] = []
-    members, plans, unused = [], [], [key for key in target.keys if key not in (*_KEYS, "format_version")]
+    plans = []
+    members = []
+    unused = [key for key in target.keys if key not in (*_KEYS, "format_version")]
     for path in files:
         if path == target.path:
             continue
@@ -62,21 +66,22 @@ def models_in_files(folder: epath.Path) -> Models:
     others = [path.name for path in entries if path not in (target.path, *shadows, *plans)]
     strays = [path.name for path in entries if _is_shadow(path) and path.is_dir()]
     require(shadows or not strays, f"shadows are not read from {listing(strays)}. Put them beside {_TARGET}.")
-    table = np.array(members, bool).reshape(len(shadows), len(target.truth.ids))
+    shadow_member = np.array(members, bool).reshape(len(shadows), len(target.truth.ids))
 
     def logits(wanted: np.ndarray) -> Iterator[np.ndarray]:
-        for path in (target.path, *(path for path, used in zip(shadows, wanted, strict=True) if used)):
+        for path in (target.path, *itertools.compress(shadows, wanted)):
             with _opened(path) as arrays:
                 key = _outputs_key(arrays)
-                own = outputs.as_logits(arrays.read(key), key, f"'{key}'")[_joined_rows(arrays, target)]
-            yield own
+                values = outputs.as_logits(arrays.read(key), key, f"'{key}'")[_joined_rows(arrays, target)]
+            yield values
 
     notes = outputs.unused_note(list(dict.fromkeys(unused))) + list(_compare_with(plans, target, len(shadows)))
-    if ignored := [name for name in others if name.lower().endswith(".npz") or name.lower().startswith("shadow")]:
+    ignored = [name for name in others if name.lower().endswith(".npz") or name.lower().startswith("shadow")]
+    if ignored:
         notes.append(f"Not read, since they are no .npz with 'logits' or 'probs': {listing(ignored)}.")
     if shadows and "ids" not in target.keys:
         notes.append("The files have no ids, so their rows were taken to be in one order.")
-    return Models(target.truth, [path.name for path in shadows], table, logits, notes)
+    return SavedModels(target.truth, [path.name for path in shadows], shadow_member, logits, notes)
 
 
 @contextmanager
@@ -90,19 +95,19 @@ def _is_shadow(path: epath.Path) -> bool:
 
 
 def _find_target(files: list[epath.Path]) -> epath.Path:
-    found = [path for path in files if path.name.lower() == _TARGET]
+    targets = [path for path in files if path.name.lower() == _TARGET]
     require(
         files,
         f"this folder holds no outputs. It needs {_TARGET} and an .npz per shadow model, or the LiRA script's "
         "experiments, each with keep.npy and logits/.",
     )
     require(
-        found,
+        targets,
         f"there is no {_TARGET} among {listing(path.name for path in files)}. Give the audited model's file that "
         "name. If one file holds every model, give that file.",
     )
-    require(len(found) == 1, f"{listing(path.name for path in found)} could each be the target. Keep one.")
-    return found[0]
+    require(len(targets) == 1, f"{listing(path.name for path in targets)} could each be the target. Keep one.")
+    return targets[0]
 
 
 def _read_target(path: epath.Path) -> _Target:
@@ -122,14 +127,16 @@ def _by_id(ids: np.ndarray) -> np.ndarray:
 
 
 def _outputs_key(arrays: Arrays) -> str:
-    if (key := outputs.outputs_key(arrays, "")) is None:
+    key = outputs.outputs_key(arrays, "")
+    if key is None:
         raise InputError(f"'logits' is missing; there is only {listing(arrays.names, 12)}. Add it, or 'probs'.")
     return key
 
 
 def _joined_rows(arrays: Arrays, target: _Target) -> np.ndarray:
     """For each record of the target, its row in this file."""
-    key, wanted = _outputs_key(arrays), target.truth.ids
+    key = _outputs_key(arrays)
+    wanted = target.truth.ids
     shape = arrays.shape(key)
     require(
         ("ids" in arrays.names) == ("ids" in target.keys),
@@ -145,18 +152,25 @@ def _joined_rows(arrays: Arrays, target: _Target) -> np.ndarray:
     rows = _by_id(ids)
     if not np.array_equal(ids[rows], wanted):
         check_unique(ids)
-        faults = {"lacks {} of the target's ids": wanted[~np.isin(wanted, ids)]}
-        faults["has {} ids that the target lacks"] = ids[~np.isin(ids, wanted)]
-        found = " and ".join(f"{text.format(len(own))} ({listing(own)})" for text, own in faults.items() if len(own))
-        raise InputError(f"it {found}. Query every model on all the records, whether it trained on them or not.")
+        lacking = wanted[~np.isin(wanted, ids)]
+        surplus = ids[~np.isin(ids, wanted)]
+        faults = []
+        if len(lacking):
+            faults.append(f"lacks {len(lacking)} of the target's ids ({listing(lacking)})")
+        if len(surplus):
+            faults.append(f"has {len(surplus)} ids that the target lacks ({listing(surplus)})")
+        raise InputError(
+            f"it {' and '.join(faults)}. Query every model on all the records, whether it trained on them or not."
+        )
     return rows
 
 
 def _shadow_membership(arrays: Arrays, target: _Target) -> np.ndarray:
     """Whatever else a shadow's file says of the records must be what the target's says."""
-    truth, rows = target.truth, _joined_rows(arrays, target)
+    truth = target.truth
+    rows = _joined_rows(arrays, target)
     if "class_names" in arrays.names:
-        names = tuple(outputs.read_names(arrays, "class_names", target.layout[1]).tolist())
+        names = tuple(outputs.read_names(arrays, "class_names", target.layout.classes).tolist())
         require(
             names == truth.class_names,
             f"its classes are {listing(names, 12)}, but the target's are {listing(truth.class_names, 12)}. Give "
@@ -175,8 +189,8 @@ def _shadow_membership(arrays: Arrays, target: _Target) -> np.ndarray:
     return outputs.read_flags(arrays, "member", len(rows))[rows]
 
 
-def _require_same(name: str, own: np.ndarray, targets: np.ndarray | None, ids: np.ndarray) -> None:
-    unlike = ids[own != targets]
+def _require_same(name: str, of_shadow: np.ndarray, of_target: np.ndarray | None, ids: np.ndarray) -> None:
+    unlike = ids[of_shadow != of_target]
     require(
         not len(unlike),
         f"its '{name}' and the target's differ for {len(unlike)} ids ({listing(unlike)}). Keep the arrays of each "

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,12 @@ from jaxpriv.signals.logits import logits_from_probabilities, look_like_probabil
 
 OUTPUTS_FORMAT = 1
 
-# The numbers of queries and of classes.
-Layout = tuple[int, int]
+
+class Layout(NamedTuple):
+    """The sizes of one record's outputs."""
+
+    queries: int
+    classes: int
 
 
 def check_keys(arrays: Arrays, known: Sequence[str], needed: Sequence[str]) -> list[str]:
@@ -32,10 +37,12 @@ def check_keys(arrays: Arrays, known: Sequence[str], needed: Sequence[str]) -> l
 
 
 def unused_note(keys: Sequence[str]) -> list[str]:
+    """A note for the report, or none if there are no such keys."""
     return [f"These arrays were not used: {listing(keys)}."] if keys else []
 
 
 def outputs_key(arrays: Arrays, prefix: str) -> str | None:
+    """The name of the array of logits or of probabilities, or None if there is neither."""
     present = [key for key in (f"{prefix}logits", f"{prefix}probs") if key in arrays.names]
     require(len(present) < 2, f"both '{prefix}logits' and '{prefix}probs' are there. Keep the logits alone.")
     return present[0] if present else None
@@ -45,10 +52,14 @@ def layout_of(shape: tuple[int, ...], records: int) -> Layout | None:
     """Of one model's outputs, or None if they have no valid shape."""
     if shape[:1] != (records,) or len(shape) > 3 or 0 in shape:
         return None
-    return (shape[1] if len(shape) == 3 else 1), (max(shape[-1], 2) if len(shape) > 1 else 2)
+    queries = shape[1] if len(shape) == 3 else 1
+    # A binary model may give one output for its two classes.
+    classes = max(shape[-1], 2) if len(shape) > 1 else 2
+    return Layout(queries, classes)
 
 
 def check_labels(labels: np.ndarray, name: str, classes: int) -> None:
+    """Refuses [N] labels that are not columns of the outputs."""
     require(labels.dtype.kind != "U", f"{name} holds text. Give each record's column in the outputs, from 0.")
     low, high = labels.min(), labels.max()
     remedy = "They seem to count from 1: subtract 1." if low == 1 and high == classes else "Check both."
@@ -73,36 +84,44 @@ def read_names(arrays: Arrays, name: str, count: int) -> np.ndarray:
 
 
 def check_sides(member: np.ndarray, population: np.ndarray) -> None:
+    """Refuses [N] flags that leave no members or no non-members, or put a member in the population."""
     require(
         not (member & population).any(),
         f"{(member & population).sum()} records are both 'member' and 'population'. The population must be "
         "records that the target never trained on.",
     )
-    members, others = member.sum(), (~member & ~population).sum()
+    members = member.sum()
+    others = (~member & ~population).sum()
     require(members and others, f"it marks {members} members and {others} non-members. An audit needs both.")
 
 
 def as_logits(outputs: np.ndarray, key: str, place: str) -> np.ndarray:
-    """Returns [N, A, K] logits. A binary model's single logit z is the pair (0, z)."""
+    """Checks one model's outputs, and returns [N, A, K] logits. A binary model's single logit z is the pair (0, z).
+
+    Args:
+        outputs: [N], [N, K] or [N, A, K].
+        key: Their name in the file. One that ends in `probs` means probabilities.
+        place: What messages call them.
+    """
     check_finite(outputs, place, "If the model diverged, train it again; that says nothing about privacy.")
     outputs = outputs if outputs.dtype in (np.float32, np.float64) else outputs.astype(np.float64)
     outputs = outputs.reshape(len(outputs), -1, outputs.shape[-1] if outputs.ndim > 1 else 1)
-    single = outputs.shape[-1] == 1
+    is_binary = outputs.shape[-1] == 1
     if key.endswith("probs"):
         require(
             look_like_probabilities(outputs),
             f"{place} does not hold probabilities, which lie between 0 and 1 and sum to 1 over the classes. "
             f"If these are logits, name them '{key.replace('probs', 'logits')}'.",
         )
-        if single:
+        if is_binary:
             outputs = np.concatenate([np.maximum(1 - outputs.astype(np.float64), 0), outputs], axis=-1)
         return logits_from_probabilities(outputs)
     remedy = f"Name them '{key.replace('logits', 'probs')}'." if key else "Save the logits."
     require(
         not look_like_probabilities(outputs) or outputs.min() == outputs.max(),
         f"{place} seems to hold probabilities, not logits: all lie between 0 and 1"
-        f"{'' if single else ' and sum to 1'}. {remedy}",
+        f"{'' if is_binary else ' and sum to 1'}. {remedy}",
     )
     largest = float(np.abs(outputs).max())
     require(largest < 1e39, f"{place} holds values beyond 1e39. If the model diverged, train it again.")
-    return np.concatenate([np.zeros_like(outputs), outputs], axis=-1) if single else outputs
+    return np.concatenate([np.zeros_like(outputs), outputs], axis=-1) if is_binary else outputs

@@ -33,6 +33,7 @@ class Signals:
 
     @property
     def targets(self) -> int:
+        """T, the number of models that are attacked."""
         return len(self.member) if self.paired else 1
 
     @property
@@ -81,20 +82,32 @@ def collect_signals(
     paired: bool,
     measured: Mapping[str, np.ndarray] | None = None,
 ) -> Signals:
-    """Reduces each model's [N, A, K] logits as it arrives, so that only a few models' are in memory."""
+    """Reduces each model's logits as they arrive, so that only a few models' are in memory.
+
+    Args:
+        logits: [N, A, K] for each of the M models in turn.
+        labels: [N].
+        member: [M, N] booleans.
+        population: [N] booleans.
+        paired: Whether every model is a target.
+        measured: Further [T, N] values that do not come from the logits, such as `gradnorm`.
+    """
     targets = len(member) if paired else 1
     values = {name: np.empty((targets, len(labels))) for name in ("entropy", "modified_entropy")}
 
     def reduce(numbered: tuple[int, np.ndarray]) -> dict[str, np.ndarray]:
         model, outputs = numbered
-        own = {"scaled_logit": scaled_logit(outputs, labels), "correct": outputs.argmax(axis=-1) == labels[:, None]}
+        statistics = {
+            "scaled_logit": scaled_logit(outputs, labels),
+            "correct": outputs.argmax(axis=-1) == labels[:, None],
+        }
         if model < targets:
-            own["entropy"], own["modified_entropy"] = entropies(outputs[:, 0], labels)
-        return own
+            statistics["entropy"], statistics["modified_entropy"] = entropies(outputs[:, 0], labels)
+        return statistics
 
-    for model, own in enumerate(in_threads(reduce, zip(range(len(member)), logits, strict=True))):
-        for name, found in own.items():
+    for model, statistics in enumerate(in_threads(reduce, zip(range(len(member)), logits, strict=True))):
+        for name, statistic in statistics.items():
             if name not in values:
-                values[name] = np.empty((len(member), *found.shape), found.dtype)
-            values[name][model] = found
+                values[name] = np.empty((len(member), *statistic.shape), statistic.dtype)
+            values[name][model] = statistic
     return Signals(member, population, paired, values | dict(measured or {}))

@@ -23,12 +23,13 @@ class Predictions:
     correct: np.ndarray
 
     def at(self, chosen: np.ndarray | slice) -> "Predictions":
+        """Those of the tokens that `chosen` indexes."""
         return Predictions(*(values[chosen] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
 class TokenSignals:
-    """`divergence` [n] is KL(base || target).
+    """The tuned model's and its base's predictions of one text. `divergence` [n] is KL(base || target).
 
     No run's folder holds these: with the public base at hand, its log-probabilities spell out the text.
     """
@@ -43,6 +44,7 @@ class TokenSignals:
         return self.target.log_prob - self.base.log_prob
 
     def at(self, chosen: np.ndarray | slice) -> "TokenSignals":
+        """Those of the tokens that `chosen` indexes."""
         return TokenSignals(self.target.at(chosen), self.base.at(chosen), self.divergence[chosen])
 
 
@@ -51,8 +53,16 @@ def joined(parts: Sequence[TokenSignals]) -> TokenSignals:
     if len(parts) == 1:
         return parts[0]
 
-    def predictions(models: Sequence[Predictions]) -> Predictions:
-        return Predictions(*map(np.concatenate, zip(*(vars(each).values() for each in models), strict=True)))
+    def predictions(stretches: Sequence[Predictions]) -> Predictions:
+        return Predictions(
+            np.concatenate([part.log_prob for part in stretches]),
+            np.concatenate([part.mean for part in stretches]),
+            np.concatenate([part.variance for part in stretches]),
+            np.concatenate([part.correct for part in stretches]),
+        )
 
-    target, base = predictions([each.target for each in parts]), predictions([each.base for each in parts])
-    return TokenSignals(target, base, np.concatenate([each.divergence for each in parts]))
+    return TokenSignals(
+        target=predictions([part.target for part in parts]),
+        base=predictions([part.base for part in parts]),
+        divergence=np.concatenate([part.divergence for part in parts]),
+    )

@@ -15,7 +15,7 @@ from typing import Any
 
 from jaxpriv.errors import InputError
 from jaxpriv.inputs.texts.chats import CALL_KEYS, REASONING_KEYS, SPOKEN_KEYS, Chat, Turn
-from jaxpriv.inputs.texts.parts import essence, holds, is_prose, texts_in
+from jaxpriv.inputs.texts.parts import contains_in_order, is_prose, texts_in, without_layout
 from jaxpriv.inputs.texts.records import Instruction, Record
 from jaxpriv.inputs.texts.values import as_list, shown_name
 from jaxpriv.texts.passages import Edit, Passage, instruction_chat
@@ -126,8 +126,8 @@ def _restore_chat(chat: Chat, template: Template, unused: Collection[str]) -> Re
     for index, turn in enumerate(chat.messages):
         span = spans[index] or (0, 0)
         edit = _in_known_place(chat, index, template, text, spans) if spans[index] else None
-        before = essence(text[slice(*span)])
-        after = essence(edit.applied(text, within=span)) if edit else before
+        before = without_layout(text[slice(*span)])
+        after = without_layout(edit.applied(text, within=span)) if edit else before
         lost_before, lost_after = (_lost_keys(turn, printed) for printed in (before, after))
         if edit:
             recovered = [_turn_part(turn, key, guessed=False) for key in lost_before if key not in lost_after]
@@ -149,7 +149,7 @@ def _in_known_place(chat: Chat, index: int, template: Template, text: str, spans
     assert span
     edit = _as_last_turn(chat, index, template, text, spans)
     printed = edit.applied(text, within=span) if edit else text[slice(*span)]
-    if not isinstance(content, str) or content.strip() in printed or essence(content) in essence(printed):
+    if not isinstance(content, str) or content.strip() in printed or without_layout(content) in without_layout(printed):
         return edit
     with suppress(InputError):
         slot, marked = difference(text, template(chat.with_turn(index, chat.messages[index] | {"content": MARK})))
@@ -178,7 +178,9 @@ def _as_last_turn(chat: Chat, index: int, template: Template, text: str, spans: 
 def _lost_keys(turn: Turn, printed: str) -> list[str]:
     def lost(key: str, value: Any) -> bool:
         texts = texts_in(value)
-        return not all(holds(printed, text) for text in (texts if key in SPOKEN_KEYS else filter(is_prose, texts)))
+        return not all(
+            contains_in_order(printed, text) for text in (texts if key in SPOKEN_KEYS else filter(is_prose, texts))
+        )
 
     # A tool's reply repeats the name of the call.
     structure = (*_MESSAGE_STRUCTURE, "name") if turn["role"] in ("tool", "function") else _MESSAGE_STRUCTURE
@@ -205,6 +207,6 @@ def _in_guessed_place(turn: Turn, key: str, span: Span, *, answer: bool) -> Edit
 def _lost_settings(chat: Chat, text: str, unused: Collection[str]) -> Iterator[_Repair]:
     for key, value in (("tools", chat.tools), ("chat_template_kwargs", chat.options)):
         if value and key not in unused:
-            printed = essence(text)
-            if lost := [each for each in texts_in(value) if is_prose(each) and not holds(printed, each)]:
+            printed = without_layout(text)
+            if lost := [each for each in texts_in(value) if is_prose(each) and not contains_in_order(printed, each)]:
                 yield Edit((0, 0), "\n".join(lost) + "\n\n", answer=False), _field_part(key, guessed=True)

@@ -197,7 +197,7 @@ def test_a_balanced_table_does_not_bias_lira(leak, planned, trained):
     assert auc(as_arrays(labels, keep[:trained], logits[:trained, :, 0], 0)) == pytest.approx(auc(paired), abs=0.015)
 
 
-def test_evening_a_table_keeps_each_value_with_its_side_and_hides_no_repeat():
+def test_balancing_a_table_keeps_each_value_with_its_side_and_hides_no_repeat():
     labels, keep, logits = balanced(8, leak=100)
     found = signals(models_in_arrays(ArraysInMemory(as_arrays(labels, keep, logits, 0))))
     assert ((found.values["scaled_logit"][..., 0] > 50) == found.member).all()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxpriv.inputs.texts.parts import essence, holds
+from jaxpriv.inputs.texts.parts import contains_in_order, without_layout
 from jaxpriv.inputs.texts.records import fields_with_text, read_records
 from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.texts.passages import render
@@ -153,7 +153,7 @@ def test_the_restored_text_holds_every_part_whatever_the_template(phrases, templ
 
 
 def test_a_part_is_held_only_whole_and_in_order():
-    printed = essence("[THINK]one two[/THINK] three")
-    assert holds(printed, "<think>one two</think>three")
-    assert not holds(printed, "<think>three</think>one two")
-    assert not holds(printed, "one two four")
+    printed = without_layout("[THINK]one two[/THINK] three")
+    assert contains_in_order(printed, "<think>one two</think>three")
+    assert not contains_in_order(printed, "<think>three</think>one two")
+    assert not contains_in_order(printed, "one two four")

@@ -11,8 +11,12 @@ from jaxpriv.inputs.config.yaml_text import parse_yaml
 from jaxpriv.inputs.decoding import read_text
 from jaxpriv.storage import PathLike, as_path
 
+Config: TypeAlias = PathLike | Mapping[str, Any] | None
+T = TypeVar("T")
+
 
 def read_document(path: epath.Path) -> dict[str, Any]:
+    """A YAML file's sections, as plain values."""
     with located(path):
         document = parse_yaml(read_text(path))
         require(isinstance(document, dict), "it must hold sections such as `data:` and `model:`.")
@@ -33,6 +37,11 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def apply_overrides(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `document` with a value set at each dotted key.
+
+    >>> apply_overrides({"train": {"epochs": 5}}, {"train.batch_size": 8})
+    {'train': {'epochs': 5, 'batch_size': 8}}
+    """
     result = dict(document)
     for dotted, value in overrides.items():
         key, _, rest = dotted.partition(".")
@@ -44,29 +53,34 @@ def apply_overrides(document: Mapping[str, Any], overrides: Mapping[str, Any]) -
     return result
 
 
-Config: TypeAlias = PathLike | Mapping[str, Any] | None
-T = TypeVar("T")
-
-
 def read_once(source: Config) -> Mapping[str, Any]:
-    """For a config that is parsed twice, since a pipe can be read only once."""
+    """A config that can be given to `read_config` several times. A pipe can be read only once."""
     if source is None:
         return {}
-    return source if isinstance(source, Mapping) else _ReadFile(as_path(source))
+    return source if isinstance(source, Mapping) else _DocumentFromFile(as_path(source))
 
 
 def read_config(
     source: Config, overrides: Mapping[str, Any] | None, parse: Callable[[Mapping[str, Any]], T]
 ) -> tuple[T, epath.Path]:
-    """The parsed config, and the folder where its relative paths start."""
+    """Reads a config, and names its file in any message.
+
+    Args:
+        source: A YAML file, a mapping, or None for the defaults.
+        overrides: Values by dotted key, which take the place of the config's.
+        parse: Checks the plain values, such as `parse_audit_config`.
+
+    Returns:
+        What `parse` returns, and the folder where the config's relative paths start.
+    """
     document = read_once(source)
-    if not isinstance(document, _ReadFile):
+    if not isinstance(document, _DocumentFromFile):
         return parse(apply_overrides(document, overrides or {})), epath.Path(".")
     with located(f"{document.path} (with --set)" if overrides else document.path):
         return parse(apply_overrides(document, overrides or {})), document.path.parent
 
 
-class _ReadFile(dict[str, Any]):
+class _DocumentFromFile(dict[str, Any]):
     def __init__(self, path: epath.Path) -> None:
         super().__init__(read_document(path))
         self.path = path

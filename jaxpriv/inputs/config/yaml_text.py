@@ -1,5 +1,6 @@
 """YAML into plain values, within the limits on size and nesting."""
 
+import itertools
 import re
 from typing import Any
 
@@ -30,7 +31,7 @@ class _Loader(yaml.SafeLoader):
         event = self.peek_event()
         place = f"line {event.start_mark.line + 1}"
         with located(place):
-            check_depth(self._depth + isinstance(event, yaml.CollectionStartEvent))
+            check_depth(self._depth + 1 if isinstance(event, yaml.CollectionStartEvent) else self._depth)
         self._depth += 1
         node = super().compose_node(parent, index)
         self._depth -= 1
@@ -48,7 +49,7 @@ class _Loader(yaml.SafeLoader):
         if isinstance(node, yaml.ScalarNode):
             self._extents[node] = len(node.value) + 1, 0
             return
-        children = node.value if isinstance(node, yaml.SequenceNode) else [each for pair in node.value for each in pair]
+        children = node.value if isinstance(node, yaml.SequenceNode) else list(itertools.chain(*node.value))
         size = 1 + sum(self._extents[child][0] for child in children)
         levels = 1 + max((self._extents[child][1] for child in children), default=0)
         check_length(size, MAX_CONFIG_CHARACTERS, "with its aliases written out, this part")
@@ -58,8 +59,10 @@ class _Loader(yaml.SafeLoader):
 
 def _check_keys(node: yaml.Node) -> None:
     """PyYAML would silently keep the last of a repeated key."""
+    if not isinstance(node, yaml.MappingNode):
+        return
     seen = set()
-    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+    for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode):
             require(
                 key.value not in seen,
@@ -76,6 +79,7 @@ def _check_scalar(node: yaml.Node) -> None:
 
 
 def parse_yaml(text: str) -> Any:
+    """The value of a YAML text. Repeated keys are refused, and no tag makes a Python object."""
     check_length(len(text), MAX_CONFIG_CHARACTERS, "this config")
     try:
         return yaml.load(text, _Loader)
@@ -92,6 +96,12 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
     number = error.problem_mark.line if error.problem_mark else 0
     # A fault often shows only on the next line.
     lines = text.splitlines()[max(number - 1, 0) : number + 1]
-    hints = (hint for line in reversed(lines) for pattern, hint in _HINTS.items() if re.search(pattern, line))
-    remedy = next(hints, "Check brackets, quotes and indentation.")
-    return f"line {number + 1}: this is not valid YAML ({error.problem}). {remedy}"
+    return f"line {number + 1}: this is not valid YAML ({error.problem}). {_remedy(lines)}"
+
+
+def _remedy(lines: list[str]) -> str:
+    for line in reversed(lines):
+        for pattern, hint in _HINTS.items():
+            if re.search(pattern, line):
+                return hint
+    return "Check brackets, quotes and indentation."

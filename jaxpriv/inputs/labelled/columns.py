@@ -31,39 +31,39 @@ def table_arrays(
         drop: Columns to leave out.
         decimal: The decimal mark, or None to tell it from the cells.
     """
-    dropped = {_named(table, name, "drop") for name in drop}
-    found = {role: _find(table, role, name, dropped) for role, name in roles.items()}
-    if found["label"] is None:
+    dropped = {_named_column(table, name, "drop") for name in drop}
+    by_role = {role: _column_of_role(table, role, name, dropped) for role, name in roles.items()}
+    if by_role["label"] is None:
         raise InputError(f"none of the columns ({listing(table.columns, 12)}) is named 'label'. Set data.label.")
-    if found["id"] is None:
-        found["id"] = next((name for name in _ROW_NUMBERS if name in table.columns.keys() - dropped), None)
-    features = [name for name in table.columns if name not in {*dropped, *found.values(), *_ROW_NUMBERS}]
+    if by_role["id"] is None:
+        by_role["id"] = next((name for name in _ROW_NUMBERS if name in table.columns.keys() - dropped), None)
+    features = [name for name in table.columns if name not in {*dropped, *by_role.values(), *_ROW_NUMBERS}]
     require(features, "no column is left to train on. Check data.label and data.drop.")
-    decimal = decimal or decimal_mark(
-        {cell for name in features for cell in table.columns[name]}, semicolons=table.separator == ";"
-    )
+    if not decimal:
+        distinct = set[str]().union(*(table.columns[name] for name in features))
+        decimal = decimal_mark(distinct, semicolons=table.separator == ";")
     arrays = {
         "x": np.concatenate([_feature(table, name, decimal) for name in features], axis=1),
-        "y": _label(table, found["label"], decimal),
+        "y": _label(table, by_role["label"], decimal),
     }
-    for key, name in (("ids", found["id"]), ("groups", found["group"])):
+    for key, name in (("ids", by_role["id"]), ("groups", by_role["group"])):
         if name is not None:
             arrays[key] = np.array(table.cells(name, missing={""}))
     return arrays
 
 
-def _named(table: Table, name: str, setup: str) -> str:
+def _named_column(table: Table, name: str, setting: str) -> str:
     key = column_key(name)
     require(
         key in table.columns,
-        f"data.{setup} names '{name}', but no column has that name. {suggest(key, table.columns)}",
+        f"data.{setting} names '{name}', but no column has that name. {suggest(key, table.columns)}",
     )
     return key
 
 
-def _find(table: Table, role: str, name: str | None, dropped: set[str]) -> str | None:
+def _column_of_role(table: Table, role: str, name: str | None, dropped: set[str]) -> str | None:
     if name is not None:
-        return _named(table, name, role)
+        return _named_column(table, name, role)
     present = [usual for usual in _USUAL_NAMES[role] if usual in table.columns and usual not in dropped]
     require(
         len(present) < 2 or present[0] == role,
@@ -73,6 +73,7 @@ def _find(table: Table, role: str, name: str | None, dropped: set[str]) -> str |
 
 
 def _label(table: Table, name: str, decimal: str) -> np.ndarray:
+    """[N] numbers, or [N] texts if the labels are words."""
     cells = table.cells(name)
     whole = {cell: as_whole(cell) for cell in set(cells)}
     numbers = read_numbers([whole[cell] for cell in cells], decimal)
@@ -89,12 +90,12 @@ def _feature(table: Table, name: str, decimal: str) -> np.ndarray:
     """A column of numbers as [N, 1], and one of words as one-hot [N, categories]."""
     cells = table.cells(name)
     numbers = read_numbers(cells, decimal)
-    unread = ~np.isfinite(numbers)
-    if not unread.any():
+    is_not_number = ~np.isfinite(numbers)
+    if not is_not_number.any():
         return numbers[:, None]
     # Amounts with a unit or an unknown separator must not pass for categories.
-    if not unread.all() or re.fullmatch(r"[-+($€£\s]*\d[\d.,'\s]*[%)€]?", cells[0]):
-        row = int(unread.argmax())
+    if not is_not_number.all() or re.fullmatch(r"[-+($€£\s]*\d[\d.,'\s]*[%)€]?", cells[0]):
+        row = int(is_not_number.argmax())
         raise InputError(
             f"line {table.lines[row]}, column '{name}': '{cells[row]}' is not a plain number with '{decimal}' as "
             "its decimal mark. Mend the cell, or list the column in data.drop."

@@ -57,6 +57,7 @@ def on_both_sides(keys: np.ndarray, member: np.ndarray) -> np.ndarray:
 
 
 def hash_arrays(*arrays: np.ndarray) -> str:
+    """The SHA-256 of the arrays' types, shapes and values. Stored work is named by it."""
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(f"{array.dtype}{array.shape}".encode())
@@ -66,7 +67,8 @@ def hash_arrays(*arrays: np.ndarray) -> str:
 
 def check_records(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Checks one file's arrays, and returns them with flat labels and with ids and groups as text."""
-    x, y = arrays["x"], flat_labels(arrays["y"], "'y'")
+    x = arrays["x"]
+    y = flat_labels(arrays["y"], "'y'")
     require(
         x.ndim > 1 and len(x) == len(y) and x.size,
         f"'x' has shape {list(x.shape)} and 'y' has {list(y.shape)}. They need [N, ...] and [N] for N records.",

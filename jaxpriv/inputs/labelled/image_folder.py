@@ -29,13 +29,17 @@ _IMAGES_PER_TASK = 64
 
 def read_image_folder(root: epath.Path, splits: tuple[str, ...]) -> dict[str, np.ndarray]:
     """Returns `x` as uint8 [N, H, W, C], `y` as positions in `class_names`, and `ids`, the paths below `root`."""
-    found = _split_folders(root, asked=bool(splits))
-    require(found or not splits, "it has no train, valid or test folder, so data.split does not apply. Remove it.")
-    parts = _choose(found, splits or ("train",)) if found else [""]
+    split_folders = _split_folders(root, split_is_given=bool(splits))
+    require(
+        split_folders or not splits, "it has no train, valid or test folder, so data.split does not apply. Remove it."
+    )
+    parts = _chosen_folders(split_folders, splits or ("train",)) if split_folders else [""]
     # The training split numbers the classes, so that a number means the same whichever splits are read.
-    leading = [name for name in found if name.lower() == "train"] or found or [""]
+    leading = [name for name in split_folders if name.lower() == "train"] or split_folders or [""]
     classes = sorted({name for part in leading for name in _subfolders(root, part)})
-    labels = {file: label for part in parts for file, label in _labelled_files(root, part, classes)}
+    labels: dict[str, int] = {}
+    for part in parts:
+        labels.update(_labelled_files(root, part, classes))
     return {
         "x": _decode_all(root, list(labels)),
         "y": np.array(list(labels.values())),
@@ -44,24 +48,24 @@ def read_image_folder(root: epath.Path, splits: tuple[str, ...]) -> dict[str, np
     }
 
 
-def _split_folders(root: epath.Path, *, asked: bool) -> list[str]:
+def _split_folders(root: epath.Path, *, split_is_given: bool) -> list[str]:
     """The folders that are splits. There are none if `root` holds the classes itself."""
     folders = _subfolders(root, "")
-    found = [name for name in folders if name.lower() in _SPLITS]
-    if len(found) == 1 and len(folders) > 1 and not asked:  # A train may also be a vehicle.
+    split_folders = [name for name in folders if name.lower() in _SPLITS]
+    if len(split_folders) == 1 and len(folders) > 1 and not split_is_given:  # A train may also be a vehicle.
         require(
-            _loose_images(root, found[0]),
-            f"'{found[0]}' could be a split or a class. Set data.split to it, or rename the class's folder.",
+            _loose_images(root, split_folders[0]),
+            f"'{split_folders[0]}' could be a split or a class. Set data.split to it, or rename the class's folder.",
         )
         return []
-    return found
+    return split_folders
 
 
-def _choose(found: list[str], splits: tuple[str, ...]) -> list[str]:
+def _chosen_folders(split_folders: list[str], splits: tuple[str, ...]) -> list[str]:
     chosen = []
     for split in splits:
-        alike = [name for name in found if _SPLITS[name.lower()] == _SPLITS.get(split.lower())]
-        require(alike, f"there is no folder for the split '{split}' (data.split). {suggest(split, found)}")
+        alike = [name for name in split_folders if _SPLITS[name.lower()] == _SPLITS.get(split.lower())]
+        require(alike, f"there is no folder for the split '{split}' (data.split). {suggest(split, split_folders)}")
         require(len(alike) == 1 or split in alike, f"data.split could mean {listing(alike)}. Give the folder's name.")
         chosen.append(split if split in alike else alike[0])
     require(len(set(chosen)) == len(chosen), "data.split lists a split twice. List each once.")
@@ -69,7 +73,8 @@ def _choose(found: list[str], splits: tuple[str, ...]) -> list[str]:
 
 
 def _labelled_files(root: epath.Path, part: str, classes: list[str]) -> Iterator[tuple[str, int]]:
-    loose, names = _loose_images(root, part), _subfolders(root, part)
+    loose = _loose_images(root, part)
+    names = _subfolders(root, part)
     require(not loose, f"no class is given for {listing(loose, 1)}. Put every image in a folder named for its class.")
     require(names, f"there are no images in {part or 'this folder'}. Lay them out as CLASS/NAME.png.")
     for name in names:
@@ -84,7 +89,8 @@ def _labelled_files(root: epath.Path, part: str, classes: list[str]) -> Iterator
 def _files_below(root: epath.Path, folder: str) -> Iterator[str]:
     require(folder.count("/") < _DEEPEST, f"{folder} is nested too deeply. Remove any link that leads in a circle.")
     for name in _names(root, folder):
-        if _is_folder(root, path := f"{folder}/{name}"):
+        path = f"{folder}/{name}"
+        if _is_folder(root, path):
             yield from _files_below(root, path)
         else:
             yield path
@@ -104,7 +110,7 @@ def _is_folder(root: epath.Path, path: str) -> bool:
 
 def _names(root: epath.Path, folder: str) -> list[str]:
     try:
-        return sorted(name for path in (root / folder).iterdir() if not _CLUTTER.fullmatch(name := path.name))
+        return sorted(path.name for path in (root / folder).iterdir() if not _CLUTTER.fullmatch(path.name))
     except OSError as error:
         raise InputError(f"cannot list {folder or 'it'}: {error.strerror or error}. Check its permissions.") from error
 
@@ -125,7 +131,8 @@ def _decode_all(root: epath.Path, files: list[str]) -> np.ndarray:
                 f"{file} is {image.shape[1]} x {image.shape[0]} pixels, but {files[0]} is {width} x {height}. "
                 "Resize the images to one size.",
             )
-            x[index], channels = image, max(channels, image.shape[2])
+            x[index] = image
+            channels = max(channels, image.shape[2])
         return channels
 
     with refusing_bombs():

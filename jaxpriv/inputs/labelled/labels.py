@@ -14,13 +14,17 @@ def flat_labels(labels: np.ndarray, name: str) -> np.ndarray:
     if labels.ndim == 1 and labels.dtype.kind in "USO":
         return as_texts(labels, name)
     check_finite(labels, name, "Give every record a label.")
-    if labels.ndim == 2 and labels.size and ((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all():
+    if labels.ndim == 2 and labels.size and _is_one_hot(labels):
         return labels.argmax(axis=1)
     require(labels.ndim == 1, f"{name} has shape {list(labels.shape)}. Give one class per record, or one-hot rows.")
     with np.errstate(invalid="ignore"):
         whole = labels.astype(np.int64)
     require((whole == labels).all(), f"{name} holds fractions. jaxpriv audits classifiers: give whole class numbers.")
     return whole
+
+
+def _is_one_hot(rows: np.ndarray) -> bool:
+    return bool(((rows == 0) | (rows == 1)).all() and (rows.sum(axis=1) == 1).all())
 
 
 def number_classes(labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -38,7 +42,8 @@ def number_classes(labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     else:
         names, numbers = np.unique(labels, return_inverse=True)
         if names[0] == 0 and names[-1] < 2 * len(names):
-            names, numbers = np.arange(names[-1] + 1), labels
+            names = np.arange(names[-1] + 1)
+            numbers = labels
     require(len(names) > 1, "every record has the same label. A classifier needs at least two classes.")
     require(
         len(names) <= len(labels) / 2,
@@ -52,7 +57,8 @@ def name_classes(y: np.ndarray, names: tuple[str, ...], given: np.ndarray) -> tu
     texts = as_names(given.ravel(), "class_names", given.size)
     if given.ndim == 1 and all(name.isdecimal() and int(name) < len(texts) for name in names):
         return y, tuple(str(texts[int(name)]) for name in names)
-    if sorted(order := plain_spellings(texts).tolist()) == sorted(names):
+    order = plain_spellings(texts).tolist()
+    if sorted(order) == sorted(names):
         # A model that was trained elsewhere has its outputs in this order.
         return np.array([order.index(name) for name in names], np.int32)[y], tuple(order)
     return y, names

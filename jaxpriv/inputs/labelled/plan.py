@@ -12,11 +12,14 @@ from jaxpriv.inputs.labelled.examples import Examples
 from jaxpriv.seeds import Purpose, generator
 
 # Numbers beyond those of any shadow: a supplied target's, and the first of the pair that `rate: auto` tries rates on.
-TARGET, PILOT = 10**9, 10**9 + 2
+TARGET = 10**9
+PILOT = TARGET + 2
 
 
 @dataclass(frozen=True)
 class CanarySettings:
+    """Canaries are records that get a wrong label, which a model can learn only by memorising them."""
+
     count: int = 0
 
     def __post_init__(self) -> None:
@@ -24,7 +27,10 @@ class CanarySettings:
 
 
 def model_name(index: int) -> str:
-    return f"model {index}" if index < TARGET else "the target" if index < PILOT else "a pilot model"
+    """What messages call the model with this number."""
+    if index < TARGET:
+        return f"model {index}"
+    return "the target" if index < PILOT else "a pilot model"
 
 
 def group_numbers(groups: np.ndarray | None, records: int) -> np.ndarray:
@@ -36,6 +42,7 @@ def group_numbers(groups: np.ndarray | None, records: int) -> np.ndarray:
 
 
 def check_shadow_count(count: int) -> None:
+    """Refuses a number of models that cannot form pairs."""
     require(
         count >= 0 and count % 2 == 0,
         f"{count} models cannot form pairs that train on opposite halves. Use an even number, "
@@ -46,18 +53,41 @@ def check_shadow_count(count: int) -> None:
 def hold_out(
     groups: np.ndarray, size: int, eligible: np.ndarray, seed: int, purpose: Purpose = Purpose.POPULATION
 ) -> np.ndarray:
-    """Marks about `size` records, in whole groups that are wholly `eligible`, to be held out of every model."""
+    """Picks records that no model trains on.
+
+    Args:
+        groups: [N] numbers. A group is taken whole, and only if all of it is eligible.
+        size: About how many records to take.
+        eligible: [N] booleans.
+        seed: The run's.
+        purpose: Gives this draw its own random numbers.
+
+    Returns:
+        [N] booleans.
+    """
     eligible = eligible & ~np.isin(groups, groups[~eligible])
     return _draw(groups, eligible, size, generator(seed, purpose))
 
 
 def draw_halves(groups: np.ndarray, pool: np.ndarray, count: int, seed: int, first: int = 0) -> np.ndarray:
-    """Returns [count, N], from model `first` on: models 2i and 2i + 1 take a random half of `pool` and the rest."""
+    """Draws training sets in pairs: models 2i and 2i + 1 take a random half of the pool, and the rest.
+
+    Args:
+        groups: [N] numbers. A group stays on one side.
+        pool: [N] booleans, true for the records to share out.
+        count: How many models, an even number.
+        seed: The run's.
+        first: The number of the first model.
+
+    Returns:
+        [count, N] booleans, true where the model trains on the record.
+    """
     check_shadow_count(count)
     member = np.zeros((count, len(groups)), bool)
     for pair in range(count // 2):
         half = _draw(groups, pool, int(pool.sum()) // 2, generator(seed, Purpose.HALVES, first // 2 + pair))
-        member[2 * pair], member[2 * pair + 1] = half, pool & ~half
+        member[2 * pair] = half
+        member[2 * pair + 1] = pool & ~half
     require(
         member.any(axis=1).all(),
         f"{pool.sum()} records in {len(np.unique(groups[pool]))} groups cannot be split in halves. "
@@ -72,7 +102,8 @@ def plant_canaries(examples: Examples, pool: np.ndarray, count: int, seed: int) 
         count <= pool.sum() // 2,
         f"canaries.count is {count}, over half of the {pool.sum()} audited records. Plant fewer.",
     )
-    random, classes = generator(seed, Purpose.CANARIES), len(examples.class_names)
+    random = generator(seed, Purpose.CANARIES)
+    classes = len(examples.class_names)
     canary = _draw(np.arange(len(examples)), pool, count, random)
     wrong = (examples.y + random.integers(1, classes, len(examples))) % classes
     return replace(examples, y=np.where(canary, wrong, examples.y).astype(np.int32)), canary

@@ -53,31 +53,46 @@ class DataSettings:
 
 
 def load_examples(settings: DataSettings, folder: epath.Path, given: Mapping[str, Any] | None = None) -> Examples:
-    """Reads the source, whose relative paths start at `folder`, or takes the arrays `given` in its place."""
+    """Reads and checks a classifier's records.
+
+    Args:
+        settings: The config's `data` section.
+        folder: Where its relative paths start.
+        given: Arrays by name, such as `x` and `y`, which take the place of the source.
+    """
     sources = _several(settings.source)
     require(
         given is not None or any(sources),
         "there is no data. Set data.source to an .npz or CSV file, a folder of images, tfds:NAME, or digits.",
     )
     paths = [folder / as_path(source) for source in sources]
-    unused: list[str] = []
     if given is not None:
-        with located(place := "data"):
+        with located("data"):
             arrays, unused = _known_arrays(ArraysInMemory(given))
-    elif sources == ("digits",):
-        place, arrays = "digits", _digits()
-    elif any(source.startswith(_TFDS) for source in sources):
+        return _from_arrays("data", arrays, unused, settings)
+    if sources == ("digits",):
+        return _from_arrays("digits", _digits(), [], settings)
+    if any(source.startswith(_TFDS) for source in sources):
         return _load_tfds(_only(sources), settings, folder)
-    elif all(path.suffix.lower() in _TABLE_SUFFIXES for path in paths):
+    if all(path.suffix.lower() in _TABLE_SUFFIXES for path in paths):
         _check_settings(settings, "CSV tables")
         with located(listing(paths)):
             return make_examples(_read_tables(paths, settings), settings.scale)
-    elif any(path.suffix.lower() != ".npz" and path.is_dir() for path in paths):
+    if any(path.suffix.lower() != ".npz" and path.is_dir() for path in paths):
         return _load_images(_only(paths), settings)
-    else:
-        files = {path: _read_npz(path) for path in paths}
-        place, arrays = listing(paths), _join({path: known for path, (known, _) in files.items()}, paths)
-        unused = [name for _, names in files.values() for name in names]
+    return _load_npz(paths, settings)
+
+
+def _load_npz(paths: list[epath.Path], settings: DataSettings) -> Examples:
+    files = {}
+    unused = []
+    for path in paths:
+        files[path], names = _read_npz(path)
+        unused += names
+    return _from_arrays(listing(paths), _join(files, paths), unused, settings)
+
+
+def _from_arrays(place: str, arrays: dict[str, np.ndarray], unused: list[str], settings: DataSettings) -> Examples:
     _check_settings(settings, "arrays", "Arrays go by name: x, y, ids, groups.")
     with located(place):
         return replace(make_examples(arrays, settings.scale), unused_keys=tuple(dict.fromkeys(unused)))
@@ -96,6 +111,7 @@ def _only(sources: Sequence[_Source]) -> _Source:
 
 
 def _check_settings(settings: DataSettings, kind: str, remedy: str = "Remove it.") -> None:
+    """Refuses a setting that this kind of source would ignore."""
     for key, kinds in _SOURCES_OF_SETTING.items():
         unread = getattr(settings, key) and kind not in kinds
         require(not unread, f"data.{key} applies only to {' and '.join(kinds)}. {remedy}")
@@ -180,7 +196,10 @@ def _read_tables(paths: list[epath.Path], settings: DataSettings) -> dict[str, n
         with located(path.name) if len(paths) > 1 else nullcontext():
             tables.append(read_table(read_text(path), [column_key(settings.label or "label")]))
             require(set(tables[-1].columns) == set(tables[0].columns), "its columns differ from the first table's.")
-    columns = {name: [cell for table in tables for cell in table.columns[name]] for name in tables[0].columns}
-    joined = Table(columns, [line for table in tables for line in table.lines], tables[0].separator)
+    joined = Table({name: [] for name in tables[0].columns}, [], tables[0].separator)
+    for table in tables:
+        joined.lines.extend(table.lines)
+        for name, cells in table.columns.items():
+            joined.columns[name].extend(cells)
     roles = {"label": settings.label, "id": settings.id, "group": settings.group}
     return check_records(table_arrays(joined, roles=roles, drop=settings.drop, decimal=settings.decimal))

@@ -23,7 +23,7 @@ def open_builder(name: str, folder: epath.Path | None) -> Iterator[Any]:
     # tfds prints banners where a command's results go. Its progress bars are on standard error.
     with redirect_stdout(io.StringIO()), _cloud_look_ups_off():
         builder = _find(name, folder) or _prepare(name, parts["bare"], folder)
-        formats = {each.value for each in builder.info.available_file_formats()}
+        formats = {file_format.value for file_format in builder.info.available_file_formats()}
         require(
             formats & {"array_record", "parquet"},
             f"{builder.data_dir} was prepared as TFRecord, which only TensorFlow reads. Remove it or choose another "
@@ -38,7 +38,8 @@ def _cloud_look_ups_off() -> Iterator[None]:
     with blamed_on("this source needs tensorflow-datasets", "Run: pip install 'jaxpriv[tfds]'"):
         from tensorflow_datasets.core.utils import gcs_utils
 
-    before, gcs_utils._is_gcs_disabled = gcs_utils._is_gcs_disabled, True
+    before = gcs_utils._is_gcs_disabled
+    gcs_utils._is_gcs_disabled = True
     try:
         yield
     finally:

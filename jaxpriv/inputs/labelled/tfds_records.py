@@ -44,7 +44,8 @@ def _supervised_keys(info: Any, label: str | None) -> tuple[str, str]:
         len(keys) == 2 and all(isinstance(key, str) and key in info.features for key in keys),
         f"it does not name one input and one label (supervised_keys), as a classifier's data does. {_EXPORT}",
     )
-    x_key, y_key = keys[0], label or keys[1]
+    x_key = keys[0]
+    y_key = label or keys[1]
     labels = [key for key, kind in info.features.items() if isinstance(kind, kinds.ClassLabel) and kind.num_classes]
     require(labels, f"none of its features ({listing(info.features, 12)}) is a class label. Give a classifier's data.")
     require(y_key in labels, f"it has no class label '{y_key}' (data.label). {suggest(y_key, labels)}")
@@ -57,9 +58,11 @@ def _supervised_keys(info: Any, label: str | None) -> tuple[str, str]:
 
 
 def _read_split(builder: Any, split: str, x_key: str, y_key: str) -> dict[str, np.ndarray]:
-    x, labels, ids = np.empty(0), [], []
+    x = np.empty(0)
+    labels = []
+    ids = []
     for position, record in enumerate(_records(builder, split, x_key, y_key)):
-        if not position:
+        if position == 0:
             x = room_for(builder.info.splits[split].num_examples, record[x_key].shape, record[x_key].dtype)
         _check_shape(f"record {position} of '{split}'", record[x_key].shape, x.shape[1:])
         x[position] = record[x_key]
@@ -111,7 +114,7 @@ def _check_shape(what: str, shape: tuple[int, ...], first: tuple[int, ...]) -> N
 
 def _order_and_ids(split: str, ids: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     """A record's id does not depend on which other splits are read, so a list of members stays valid."""
-    usable = all(isinstance(each, bytes | str | int) for each in ids) and len(set(ids)) == len(ids)
+    usable = all(isinstance(name, bytes | str | int) for name in ids) and len(set(ids)) == len(ids)
     keys = ids if usable else list(range(len(ids)))
     order = sorted(range(len(keys)), key=keys.__getitem__)
     texts = [key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key) for key in keys]

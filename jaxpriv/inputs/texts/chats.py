@@ -38,9 +38,11 @@ class Chat:
 
     @property
     def spoken(self) -> str:
+        """What was said in all the messages, without roles or template."""
         return "\n".join(str(turn[key]) for turn in self.messages for key in SPOKEN_KEYS if turn.get(key))
 
     def with_turn(self, index: int, turn: Turn) -> "Chat":
+        """The same chat with `turn` as its message number `index`."""
         return replace(self, messages=(*self.messages[:index], turn, *self.messages[index + 1 :]))
 
     def respellings(self) -> list["Chat"]:
@@ -51,12 +53,14 @@ class Chat:
 
 
 def holds_messages(value: Any) -> bool:
+    """Whether a prompt is a list of messages, and not a plain text."""
     if isinstance(value, str):  # A table's cell.
         return re.match(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""", value) is not None
     return isinstance(value, list)
 
 
 def read_chat(messages: list[Any], tools: list[Any] | None, options: dict[str, Any], *, prompt_turns: int = 0) -> Chat:
+    """Checks a record's messages, and spells their keys and roles in lower case. `Chat` describes the arguments."""
     require(
         len(messages) <= MAX_CHAT_MESSAGES,
         f"it has {len(messages):,} messages, and the limit is {MAX_CHAT_MESSAGES:,}. Shorten or remove it.",
@@ -74,7 +78,7 @@ def read_chat(messages: list[Any], tools: list[Any] | None, options: dict[str, A
 
 def _with_quoted_arguments(part: Any) -> Any:
     if isinstance(part, list):
-        return [_with_quoted_arguments(each) for each in part]
+        return [_with_quoted_arguments(item) for item in part]
     if not isinstance(part, Mapping):
         return part
     if isinstance(part.get("arguments"), Mapping):
@@ -95,16 +99,14 @@ def _turn(message: Any) -> Turn:
     return turn
 
 
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, Mapping) and (part.get("text") is not None or part.get("thinking") is not None)
+
+
 def _content(content: Any) -> str | list[Any] | None:
     if not isinstance(content, list):
         return None if content is None else as_text(content, "content")
-    require(
-        all(
-            isinstance(part, Mapping) and any(part.get(key) is not None for key in ("text", "thinking"))
-            for part in content
-        ),
-        "a message has a part that is not text. Only text can be audited.",
-    )
+    require(all(map(_is_text_part, content)), "a message has a part that is not text. Only text can be audited.")
     if any(part.get("text") is None for part in content):
         return content  # Only the template knows how a block of thinking is written.
     return "".join(as_text(part["text"], "content") for part in content)

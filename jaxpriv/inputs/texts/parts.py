@@ -26,37 +26,41 @@ def is_prose(text: str) -> bool:
 def texts_in(value: Any, *, skipped: tuple[str, ...] = _STRUCTURE_KEYS) -> Iterator[str]:
     """Every text and number, however deeply it is nested. A tool call's arguments may be JSON in a string."""
     if isinstance(value, Mapping):
-        for key, each in value.items():
+        for key, item in value.items():
             if key == "arguments":
-                yield from texts_in(_parsed(each), skipped=())
+                yield from texts_in(_parsed(item), skipped=())
             elif key not in skipped:
-                yield from texts_in(each, skipped=skipped)
+                yield from texts_in(item, skipped=skipped)
     elif isinstance(value, list | tuple):
-        for each in value:
-            yield from texts_in(each, skipped=skipped)
+        for item in value:
+            yield from texts_in(item, skipped=skipped)
     elif value is not None and not isinstance(value, bool):
         yield str(value)
 
 
-def essence(text: str) -> str:
+def without_layout(text: str) -> str:
     r"""A text without what a template may change in printing it: spacing, quotes and escapes.
 
-    >>> essence('Zoë said:\n"a & b"') == essence(r'"Zo\u00eb said:\n\"a &amp; b\""')
+    >>> without_layout('Zoë said:\n"a & b"') == without_layout(r'"Zo\u00eb said:\n\"a &amp; b\""')
     True
     """
-    text = _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), html.unescape(text))
+    text = _ESCAPED_CHARACTER.sub(lambda escape: chr(int(escape[1], 16)), html.unescape(text))
     # JSON escapes a rare character as a pair of surrogates.
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return _LAYOUT.sub("", text)
 
 
-def holds(printed: str, text: str) -> bool:
-    """Whether `printed`, an `essence`, has all of `text` in its order. The tags between its stretches may differ."""
+def contains_in_order(printed: str, text: str) -> bool:
+    """Whether `printed` has all of `text` in its order. The tags between its stretches may differ.
+
+    `printed` must have gone through `without_layout`.
+    """
     position = 0
-    for stretch in map(essence, _TAG.split(text)):
-        if (found := printed.find(stretch, position)) < 0:
+    for stretch in map(without_layout, _TAG.split(text)):
+        start = printed.find(stretch, position)
+        if start < 0:
             return False
-        position = found + len(stretch)
+        position = start + len(stretch)
     return True
 
 

@@ -19,6 +19,7 @@ from jaxpriv.inputs.names import by_column_key, match_ids
 from jaxpriv.inputs.texts.records import Record, read_records
 from jaxpriv.storage import PathLike, as_path
 
+# A JSON file that lists `members` and `non_members`, or such a mapping.
 Ids = PathLike | Mapping[str, Sequence[Any]]
 
 _SIDES = ("members", "non_members")
@@ -58,43 +59,57 @@ class Split:
 
 
 def split_from_files(members: Source, non_members: Source | None, fields: Mapping[str, str]) -> Split:
-    """Ids that are absent, or that both files use, are told apart by their side."""
-    sides = {"member": read_records(members, "members", fields)}
-    sides["non-member"] = [] if non_members is None else read_records(non_members, "non_members", fields)
-    ids = [record.id for records in sides.values() for record in records]
+    """Reads each side from a file or list of its own. `fields` is what `parse_fields` returns.
+
+    Ids that are absent, or that both sides use, are told apart by their side.
+
+    >>> split_from_files(["a seen text"], ["an unseen text"], {}).ids.tolist()
+    ['member-0', 'non-member-0']
+    """
+    inside = read_records(members, "members", fields)
+    outside = [] if non_members is None else read_records(non_members, "non_members", fields)
+    ids = [record.id for record in inside + outside]
     if None in ids or len(set(ids)) < len(ids):
-        ids = [f"{side}-{record.id or row}" for side, records in sides.items() for row, record in enumerate(records)]
-    return join_sides(sides["member"], sides["non-member"], ids)
+        ids = [f"member-{record.id or row}" for row, record in enumerate(inside)]
+        ids += [f"non-member-{record.id or row}" for row, record in enumerate(outside)]
+    return join_sides(inside, outside, ids)
 
 
 def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str]) -> Split:
-    """Records without ids go by their number from 0."""
+    """Reads all the records from `data`, and who is on which side from `split`.
+
+    Records without ids go by their number from 0.
+
+    >>> split_from_ids(["a", "b", "c"], {"members": [2], "non_members": [0]}, {}).ids.tolist()
+    ['2', '0']
+    """
     by_id = {record.id or str(row): record for row, record in enumerate(read_records(data, "data", fields))}
     with located("split" if isinstance(split, Mapping) else split):
         content = split if isinstance(split, Mapping) else read_json(as_path(split))
-        lists = by_column_key(content, _SIDES) if isinstance(content, Mapping) else {}
-        require("members" in lists, 'it lists no members. Write {"members": [ids], "non_members": [ids]}.')
-        strays = [key for key in lists if key != "non_members" and key.replace("_", "").startswith("nonmember")]
-        require(not strays, f"it has the key '{listing(strays)}'. Name it 'non_members'.")
-        members, non_members = (_listed(lists.get(key, []), key, by_id) for key in _SIDES)
-        require(members, "'members' is empty. List the records that the adapter was tuned on.")
-        both = sorted(set(members) & set(non_members))
-        require(not both, f"these ids are both members and non-members: {listing(both)}. Keep each on one side.")
-    return join_sides([by_id[each] for each in members], [by_id[each] for each in non_members], members + non_members)
+        members, non_members = _listed_sides(content, by_id)
+    return join_sides([by_id[name] for name in members], [by_id[name] for name in non_members], members + non_members)
 
 
-def normalised(text: str) -> str:
-    """A text without its letter case and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+def _listed_sides(content: Any, known: Mapping[str, Record]) -> tuple[list[str], list[str]]:
+    """The ids of the members and of the non-members."""
+    lists = by_column_key(content, _SIDES) if isinstance(content, Mapping) else {}
+    require("members" in lists, 'it lists no members. Write {"members": [ids], "non_members": [ids]}.')
+    misspelt = [key for key in lists if key != "non_members" and key.replace("_", "").startswith("nonmember")]
+    require(not misspelt, f"it has the key '{listing(misspelt)}'. Name it 'non_members'.")
+    members, non_members = (_listed_ids(lists.get(key, []), key, known) for key in _SIDES)
+    require(members, "'members' is empty. List the records that the adapter was tuned on.")
+    both = sorted(set(members) & set(non_members))
+    require(not both, f"these ids are both members and non-members: {listing(both)}. Keep each on one side.")
+    return members, non_members
 
 
-def _listed(values: Any, key: str, known: Mapping[str, Record]) -> list[str]:
+def _listed_ids(values: Any, key: str, known: Mapping[str, Record]) -> list[str]:
     values = values.tolist() if isinstance(values, np.ndarray) else values
     require(isinstance(values, list | tuple | range), f"'{key}' must be a list of ids.")
-    names = (str(int(each) if isinstance(each, float) and each.is_integer() else each).strip() for each in values)
-    ids = match_ids(names, known)
+    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+    ids = match_ids((str(value).strip() for value in whole), known)
     # One with a space in it may be a record's text.
-    unknown = [each if len(each.split()) == 1 else "a text" for each in ids if each not in known]
+    unknown = [name if len(name.split()) == 1 else "a text" for name in ids if name not in known]
     require(
         not unknown,
         f"{len(unknown)} of the ids in '{key}' are not in the data ({listing(unknown)}). The data's ids begin "
@@ -103,8 +118,15 @@ def _listed(values: Any, key: str, known: Mapping[str, Record]) -> list[str]:
     return list(dict.fromkeys(ids))
 
 
+def normalised(text: str) -> str:
+    """A text without its letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def join_sides(members: list[Record], non_members: list[Record], names: Sequence[str | None]) -> Split:
-    records, ids = members + non_members, np.array(names, str)
+    """Makes a `Split`, and refuses a text or a person on both sides. `names` are the ids, members first."""
+    records = members + non_members
+    ids = np.array(names, str)
     member = np.arange(len(records)) < len(members)
     same_text = first_alike([normalised(record.written) for record in records])
     same_person = first_alike([record.group for record in records])
@@ -113,18 +135,20 @@ def join_sides(members: list[Record], non_members: list[Record], names: Sequence
     require(
         not len(leaked),
         f"{len(leaked)} of the non-members have a member's text, apart from case and spacing: "
-        f"{listing(f'{ids[each]} = {ids[same_text[each]]}' for each in leaked)}. Remove them from the non-members.",
+        f"{listing(f'{ids[row]} = {ids[same_text[row]]}' for row in leaked)}. Remove them from the non-members.",
     )
-    shared = dict.fromkeys(records[each].group for each in np.flatnonzero(~member & member[same_person]))
+    shared = dict.fromkeys(records[row].group for row in np.flatnonzero(~member & member[same_person]))
     require(
         not shared,
         f"these groups have both members and non-members: {listing(shared)}. The model knows those people, so their "
         "other records would hide a leak. Remove them from the non-members.",
     )
-    own = np.arange(len(records))
-    links = sparse.coo_array((np.ones(2 * len(own)), (np.r_[own, own], np.r_[same_text, same_person])), (len(own),) * 2)
-    groups = csgraph.connected_components(links, directed=False)[1]
-    return Split(records, ids, member, groups, int((same_text != own).sum()))
+    # Each record is linked to the first with its text, and to the first with its person.
+    rows = np.arange(len(records))
+    ends = (np.concatenate([rows, rows]), np.concatenate([same_text, same_person]))
+    links = sparse.coo_array((np.ones(2 * len(rows)), ends), shape=(len(rows), len(rows)))
+    _, groups = csgraph.connected_components(links, directed=False)
+    return Split(records, ids, member, groups, copies=int((same_text != rows).sum()))
 
 
 def first_alike(keys: Sequence[str | None]) -> np.ndarray:
