@@ -11,6 +11,7 @@ from pydantic_core import PydanticUseDefault
 
 from jaxpriv.adapters.holdout import TextSettings
 from jaxpriv.compute.devices import check_devices_per_model
+from jaxpriv.defenses.catalog import Defense
 from jaxpriv.errors import listing, require
 from jaxpriv.inputs.config.entries import (
     COMPARISON_KEYS,
@@ -26,6 +27,7 @@ from jaxpriv.language.hf.sizing import DevicesPerModel
 from jaxpriv.language.measurements.setup import TextAttackSettings
 from jaxpriv.tuning.rewinding import fine_tuning
 from jaxpriv.tuning.settings import (
+    TUNING_DEFENSES,
     LoraSettings,
     Method,
     PrivacySettings,
@@ -54,7 +56,7 @@ class TuneConfig:
     lora: LoraSettings
     prompt: PromptSettings
     train: TuneSettings
-    defense: PrivacySettings | None
+    defense: Defense | None
     cwrf: RewindSettings | None
     precurious: TrapSettings | None
     canaries: SecretSettings
@@ -82,13 +84,17 @@ class TuneConfig:
         )
 
     @property
+    def privacy(self) -> PrivacySettings | None:
+        return self.defense.options if self.defense and self.defense.name == "dp_sgd" else None
+
+    @property
     def needs_auxiliary(self) -> bool:
         """Whether the method needs records besides the members and the non-members."""
         return bool(self.precurious or (self.cwrf and self.cwrf.needs_scores and self.cwrf.kl_weight))
 
     def describe(self) -> dict[str, Any]:
         """In the form of a config file."""
-        defense = {"name": "dp_sgd", **dataclasses.asdict(self.defense)} if self.defense else None
+        defense = {"name": self.defense.name, **dataclasses.asdict(self.defense.options)} if self.defense else None
         unread = {key: None for key, readers in _READERS.items() if self.method not in readers}
         return as_document(self, defense=defense, **unread)
 
@@ -119,16 +125,19 @@ class TuneEntry:
         return self.epochs or self.config.train.epochs
 
 
-def _read_defense(section: Any) -> PrivacySettings | None:
+def _read_defense(section: Any) -> Defense | None:
     options = as_mapping("defense", section)
     name = options.pop("name", None) or "none"
     require(
-        name in ("none", "dp_sgd"),
-        f"defense.name is '{name}', and for a language model it must be none or dp_sgd. The other remedies are "
-        "lora.dropout, lora.exclude, train.weight_decay and train.epochs.",
+        name in ("none", *TUNING_DEFENSES),
+        f"defense.name is '{name}', and for a language model it must be none or one of {listing(TUNING_DEFENSES, 12)}. "
+        "The other remedies are lora.dropout, lora.exclude, train.weight_decay and train.epochs.",
     )
-    require(name != "none" or not options, f"defense has {listing(options)}, which needs `name: dp_sgd`.")
-    return read_section(PrivacySettings, options) if name == "dp_sgd" else None
+    require(
+        name != "none" or not options,
+        f"defense has {listing(options)}, which needs a `name`: one of {listing(TUNING_DEFENSES, 12)}.",
+    )
+    return None if name == "none" else Defense(name, read_section(TUNING_DEFENSES[name], options))
 
 
 class _TuneFile(ConfigModel):
@@ -141,7 +150,7 @@ class _TuneFile(ConfigModel):
     lora: ConfigSection[LoraSettings]
     prompt: ConfigSection[PromptSettings]
     train: ConfigSection[TuneSettings]
-    defense: Annotated[PrivacySettings | None, pydantic.PlainValidator(_read_defense)]
+    defense: Annotated[Defense | None, pydantic.PlainValidator(_read_defense)]
     cwrf: ConfigSection[RewindSettings] | None
     precurious: ConfigSection[TrapSettings] | None
     canaries: ConfigSection[SecretSettings]
@@ -240,8 +249,9 @@ def _is_shorter(entry: TuneEntry, plain: TuneConfig) -> bool:
 def _usual_remedies(config: TuneConfig, plain: TuneConfig) -> list[TuneEntry]:
     """The config as it stands if that is defended, or else LoRA-Leak's four."""
     if config != plain:
-        parts = {"dp_sgd": config.defense, "cwrf": config.cwrf, "precurious": config.precurious}
-        return [TuneEntry("+".join(name for name, given in parts.items() if given), config)]
+        names = [config.defense.name] if config.defense else []
+        names += [section for section in ("cwrf", "precurious") if getattr(config, section)]
+        return [TuneEntry("+".join(names), config)]
     remedies = {"weight decay": replace(plain, train=replace(plain.train, weight_decay=0.1))}
     if plain.method == "lora":
         remedies = {
@@ -250,7 +260,7 @@ def _usual_remedies(config: TuneConfig, plain: TuneConfig) -> list[TuneEntry]:
                 plain, lora=replace(plain.lora, exclude=(*plain.lora.exclude, "up", "gate"))
             ),
             **remedies,
-            "dp_sgd": replace(plain, defense=PrivacySettings(epsilon=8)),
+            "dp_sgd": replace(plain, defense=Defense("dp_sgd", PrivacySettings(epsilon=8))),
         }
     return [TuneEntry(name, remedy) for name, remedy in remedies.items() if remedy != plain]
 

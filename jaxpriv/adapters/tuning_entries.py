@@ -15,7 +15,7 @@ from jaxpriv.language.hf.prompts import check_room, with_examples
 from jaxpriv.language.hf.release import Claim
 from jaxpriv.language.hf.revision import name_and_revision
 from jaxpriv.seeds import Purpose, generator
-from jaxpriv.tuning.rewinding import choose_entries, fine_tuning, rewound
+from jaxpriv.tuning.rewinding import fine_tuning, rewound, stored_scores
 from jaxpriv.tuning.settings import PrivacySettings
 from jaxpriv.tuning.trainable import Trainable, trainable_lora, trainable_model, trainable_prompt
 from jaxpriv.tuning.tuner import Tuning
@@ -60,14 +60,14 @@ def tune_entry(
         return f"{doing} ({entry.name})" if progress else None
 
     tuning, (rows, _) = _tuning(config, inputs, base), inputs.examples(config.train)
-    first = replace(tuning, privacy=None) if config.cwrf else tuning
+    first = replace(tuning, privacy=None, loss_defense=None) if config.cwrf else tuning
     tuned = first.run(states, epochs=entry.epochs, label=label("Tuning"))
     seen, seconds, claim = tuned.seen, tuned.seconds, None
     if cwrf := config.cwrf:
         reference = inputs.auxiliary_examples(config.train) if config.needs_auxiliary else []
-        mask, scoring = choose_entries(first, tuned.trained, reference, cwrf, states, label("Scoring the adapter"))
+        scores, scoring = stored_scores(first, tuned.trained, reference, cwrf, states, label("Scoring the adapter"))
         settings = fine_tuning(cwrf, config.train)
-        again = replace(rewound(tuning, tuned.trained, mask), settings=settings or config.train)
+        again = replace(rewound(tuning, tuned.trained, scores, cwrf.rate), settings=settings or config.train)
         tuned = again.run(states, epochs=None if settings else 0, label=label("Fine-tuning"))
         seen, seconds = np.union1d(seen, tuned.seen), seconds + scoring + tuned.seconds
     elif tuned.dp:
@@ -105,7 +105,11 @@ def exports(config: TuneConfig, inputs: TuningInputs, model: LanguageModel) -> I
 
 def _tuning(config: TuneConfig, inputs: TuningInputs, base: LanguageModel) -> Tuning:
     _, examples = inputs.examples(config.train)
-    return Tuning(base, _trainable(config, base), examples, config.train, config.seed, _privacy(config, inputs))
+    privacy = _privacy(config, inputs)
+    loss_defense = None if privacy else config.defense
+    return Tuning(
+        base, _trainable(config, base), examples, config.train, config.seed, privacy, loss_defense=loss_defense
+    )
 
 
 def _trainable(config: TuneConfig, base: LanguageModel) -> Trainable:
@@ -118,7 +122,7 @@ def _trainable(config: TuneConfig, base: LanguageModel) -> Trainable:
 
 
 def _privacy(config: TuneConfig, inputs: TuningInputs) -> PrivacySettings | None:
-    if not (privacy := config.defense):
+    if not (privacy := config.privacy):
         return None
     grouped = any(record.group for record in inputs.parts.split.records)
     require(

@@ -232,7 +232,7 @@ class _Tunings:
 def _notes(config: TuneConfig, inputs: TuningInputs, tuned: TunedEntry) -> Iterator[str]:
     if len(tuned.members) < inputs.parts.split.member.sum():
         yield f"Only the {len(tuned.members):,} members that it was shown are audited."
-    if config.cwrf and config.defense:
+    if config.cwrf and config.privacy:
         yield _NO_EPSILON
     if config.precurious:
         yield "Its base was prepared as a trap. That base is beside its weights, and is the attacks' reference."

@@ -26,31 +26,37 @@ def top_mask(scores: PyTree, rate: float | jax.Array) -> PyTree:
     BatchNorm's statistics, linen's other collections beside `params`, and NNX variables that are no `nnx.Param` are
     neither counted nor selected.
 
+    Args:
+        scores: Any pytree of numbers, with one for each weight, such as `pve_scores` gives.
+        rate: A scalar from 0 to 1, such as 0.03 for 3%.
+
     Returns:
         Booleans shaped like `scores`; true selects an entry.
 
-    >>> mask = top_mask({"a": jnp.array([3.0, 1.0]), "b": jnp.array([1.0, 2.0])}, 0.75)
-    >>> mask["a"].tolist(), mask["b"].tolist()
-    ([True, True], [False, True])
+    Example:
+        >>> mask = top_mask({"a": jnp.array([3.0, 1.0]), "b": jnp.array([1.0, 2.0])}, 0.75)
+        >>> mask["a"].tolist(), mask["b"].tolist()
+        ([True, True], [False, True])
     """
     scores = as_floats(scores, "scores", whole_numbers=True)
-    candidates, put = trainable_part(scores)
+    candidates, rebuild = trainable_part(scores)
     entries = count_entries(candidates)
     require(
         0 < entries < 2**31,
         f"there are {entries:,} scores of trainable weights. top_mask takes from 1 to {2**31 - 1:,}.",
     )
     for path, leaf in by_path(scores).items():
-        if not isinstance(unknown := jnp.isnan(leaf).any(), jax.core.Tracer):
-            require(not unknown, f"the scores of '{path}' hold NaN. Lower the learning_rate that made them.")
+        has_nan = jnp.isnan(leaf).any()
+        if not isinstance(has_nan, jax.core.Tracer):
+            require(not has_nan, f"the scores of '{path}' hold NaN. Lower the learning_rate that made them.")
     if isinstance(rate, jax.core.Tracer):
         selected = _highest(candidates, jnp.floor(rate * entries + 0.5).astype(jnp.int32))
     else:
-        number = not isinstance(rate, str | bool) and jnp.ndim(rate) == 0
-        require(number and 0 <= rate <= 1, f"rate is {rate!r}. It must be a share from 0 to 1, such as 0.03.")
+        is_number = not isinstance(rate, str | bool) and jnp.ndim(rate) == 0
+        require(is_number and 0 <= rate <= 1, f"rate is {rate!r}. It must be a share from 0 to 1, such as 0.03.")
         # In decimal, since 0.145 * 100 falls just short of 14.5 in binary.
         selected = _highest(candidates, math.floor(Decimal(str(rate)) * entries + Decimal("0.5")))
-    return put(selected, lambda leaf: jnp.zeros(leaf.shape, bool))
+    return rebuild(selected, lambda leaf: jnp.zeros(leaf.shape, bool))
 
 
 def rewind(params: PyTree, init_params: PyTree, mask: PyTree) -> PyTree:
@@ -59,18 +65,26 @@ def rewind(params: PyTree, init_params: PyTree, mask: PyTree) -> PyTree:
     What is not trainable, such as BatchNorm's statistics, stays as it is whatever the mask says.
 
     Args:
-        params: Trained weights.
-        init_params: The weights that training started from, not a fresh draw.
+        params: Trained weights, as any pytree.
+        init_params: The weights that training started from, not a fresh draw. Shaped like `params`.
         mask: Booleans shaped like `params`; true selects an entry.
+
+    Returns:
+        Weights with the shapes, number types and containers of `params`.
+
+    Example:
+        >>> trained, initial = {"w": jnp.array([5.0, 6.0])}, {"w": jnp.array([1.0, 2.0])}
+        >>> rewind(trained, initial, {"w": jnp.array([True, False])})["w"].tolist()
+        [1.0, 6.0]
     """
-    trees = _as_mask(params, mask), shaped_like(params, init_params, "init_params"), params
-    leaves = [
+    masks = jax.tree.leaves(_as_mask(params, mask))
+    initials = jax.tree.leaves(shaped_like(params, init_params, "init_params"))
+    leaves, structure = jax.tree.flatten(params)
+    rewound = [
         jnp.where(selected, jnp.asarray(initial, jnp.result_type(leaf)), leaf) if trainable else leaf
-        for trainable, selected, initial, leaf in zip(
-            trainable_leaves(params), *map(jax.tree.leaves, trees), strict=True
-        )
+        for trainable, selected, initial, leaf in zip(trainable_leaves(params), masks, initials, leaves, strict=True)
     ]
-    return jax.tree.unflatten(jax.tree.structure(params), leaves)
+    return jax.tree.unflatten(structure, rewound)
 
 
 class FrozenState(NamedTuple):
@@ -84,9 +98,19 @@ def freeze(optimizer: optax.GradientTransformation, mask: PyTree) -> optax.Gradi
     Their updates are masked as well as their gradients, since weight decay, momentum and noise would move them still.
     The mask travels in the optimizer's state, so one compiled step serves every mask.
 
-    >>> optimizer, params = freeze(optax.sgd(1.0), jnp.array([True, False])), jnp.ones(2)
-    >>> optax.apply_updates(params, optimizer.update(params, optimizer.init(params))[0]).tolist()
-    [1.0, 0.0]
+    Args:
+        optimizer: Any Optax optimizer.
+        mask: Booleans shaped like the weights that it is given; true freezes an entry.
+
+    Returns:
+        An Optax optimizer. Its `init` refuses weights of other shapes than the mask's.
+
+    Example:
+        >>> params, grads = jnp.ones(2), jnp.ones(2)
+        >>> optimizer = freeze(optax.sgd(1.0), jnp.array([True, False]))
+        >>> updates, state = optimizer.update(grads, optimizer.init(params))
+        >>> optax.apply_updates(params, updates).tolist()
+        [1.0, 0.0]
     """
     inner = optax.with_extra_args_support(optimizer)
 
@@ -116,10 +140,12 @@ def _as_mask(params: PyTree, mask: PyTree) -> PyTree:
 @jax.jit
 @traced_name("_highest")
 def _highest(scores: PyTree, count: jax.Array) -> PyTree:
+    """Selects `count` entries without sorting them: it finds the threshold, and then shares out its ties."""
     leaves = jax.tree.leaves(scores)
     dtype = jnp.result_type(jnp.float32, *leaves)
     keys = _ordered_bits(jnp.concatenate([leaf.ravel() for leaf in leaves], dtype=dtype))
-    bits, one = 8 * dtype.itemsize, jnp.ones((), keys.dtype)
+    bits = 8 * dtype.itemsize
+    one = jnp.ones((), keys.dtype)
 
     def settle_bit(place: jax.Array, threshold: jax.Array) -> jax.Array:
         higher = threshold | (one << (bits - 1 - place).astype(keys.dtype))

@@ -1,6 +1,5 @@
 """CWRF's stages as recipes, so that a sweep runs them for every shadow. Pruning and the ablations use them too."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -14,7 +13,7 @@ from jaxpriv.compute.devices import Layout, Program, compile_for_group
 from jaxpriv.compute.fingerprint import fingerprint, fingerprint_computation
 from jaxpriv.compute.model import Model, PyTree, Weights
 from jaxpriv.compute.rows import take
-from jaxpriv.compute.trees import count_entries, split_like
+from jaxpriv.compute.trees import count_entries, split_like, stack
 from jaxpriv.cwrf.masks import freeze, rewind, top_mask
 from jaxpriv.cwrf.scores import ScoreOptions, ScoreState, initial_score_state, perturb, score_step
 from jaxpriv.errors import DivergedError
@@ -29,7 +28,7 @@ from jaxpriv.training.recipe import KEY_DATA, Checkpointing, Job
 
 @dataclass(frozen=True)
 class Transform:
-    """A recipe of one call, `function(key_data, data, *given)`."""
+    """A recipe of one call, `function(key_data, data, *inputs)`. Its key is drawn for `purpose`."""
 
     function: Callable[..., PyTree]
     takes: tuple[PyTree, ...]
@@ -40,17 +39,18 @@ class Transform:
     def fingerprint(self, data: PyTree) -> str:
         return fingerprint_computation(self._call, (KEY_DATA, self.takes), data)
 
-    def prepare(self, layout: Layout, data: PyTree) -> "_Transformer":
+    def prepare(self, layout: Layout, data: PyTree) -> "_CompiledTransform":
         # Initial weights are compiled as training compiles them, so that they round alike.
         program = compile_for_group(self._call, (KEY_DATA, self.takes), data, layout, brief=not self.takes)
-        return _Transformer(self.purpose, layout, data, program)
+        return _CompiledTransform(self.purpose, layout, data, program)
 
-    def _call(self, own: PyTree, data: PyTree) -> PyTree:
-        return self.function(own[0], data, *own[1])
+    def _call(self, per_model: PyTree, data: PyTree) -> PyTree:
+        key_data, inputs = per_model
+        return self.function(key_data, data, *inputs)
 
 
 @dataclass(frozen=True)
-class _Transformer:
+class _CompiledTransform:
     purpose: Purpose
     layout: Layout
     data: PyTree
@@ -97,40 +97,48 @@ class Edit:
     def needs_scores(self) -> bool:
         return self.select != "random" and self.rate > 0
 
-    def recipe(self, shapes: Weights) -> Transform:
-        """From the trained and initial weights, and scores if it needs them, to new weights and the frozen mask."""
-        scores = (score_shapes(shapes),) if self.needs_scores else ()
-        return Transform(self._apply, (shapes, shapes, *scores), Purpose.MASK)
+    def apply(self, trained: PyTree, initial: PyTree, scores: PyTree) -> tuple[PyTree, PyTree]:
+        """The edited weights, and the mask of those to freeze. All five trees have the same shapes."""
+        if self.select == "lowest" and self.needs_scores:
+            scores = jax.tree.map(jnp.negative, scores)
+        mask = top_mask(scores, self.rate)
+        values = initial if self.to == "initial" else optax.tree.zeros_like(initial)
+        frozen = mask if self.tune == "others" else jax.tree.map(jnp.logical_not, mask)
+        return rewind(trained, values, mask), frozen
 
-    def _apply(
-        self, key_data: jax.Array, data: PyTree, trained: Weights, initial: Weights, given: Weights | None = None
+    def recipe(self, shapes: Weights) -> Transform:
+        """`apply` as a classifier's stage. It takes the trained and initial weights, and scores if it needs them."""
+        takes = (shapes, shapes, score_shapes(shapes)) if self.needs_scores else (shapes, shapes)
+        return Transform(self._apply_to_classifier, takes, Purpose.MASK)
+
+    def _apply_to_classifier(
+        self, key_data: jax.Array, data: PyTree, trained: Weights, initial: Weights, scored: Weights | None = None
     ) -> tuple[Weights, PyTree]:
-        if given is None:
+        if scored is None:
             draws = jax.random.uniform(jax.random.wrap_key_data(key_data), (count_entries(trained.params),))
             scores = split_like(draws, trained.params)
         else:
-            scores = jax.tree.map(jnp.negative, given.params) if self.select == "lowest" else given.params
+            scores = scored.params
         # Under `params`, every leaf counts as trainable whatever the user named it.
-        mask = top_mask({"params": scores}, self.rate)["params"]
-        values = initial.params if self.to == "initial" else optax.tree.zeros_like(initial.params)
-        frozen = mask if self.tune == "others" else jax.tree.map(jnp.logical_not, mask)
-        rewound = rewind({"params": trained.params}, {"params": values}, {"params": mask})
-        return Weights(rewound["params"], trained.state), frozen
+        edited, frozen = self.apply({"params": trained.params}, {"params": initial.params}, {"params": scores})
+        return Weights(edited["params"], trained.state), frozen["params"]
 
 
 def fine_tuning(method: Method, optimizer: optax.GradientTransformation) -> Training:
     """Takes what an `Edit` gives. One compiled program serves every edit."""
     shapes = method.setup.shapes
-    mask = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, bool), shapes.params)
+    mask_shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, bool), shapes.params)
 
-    def resume(key: jax.Array, edited: tuple[Weights, PyTree]) -> TrainState:
-        return initial_state(edited[0], freeze(optimizer, edited[1]), key)
+    def start_from(key: jax.Array, edited: tuple[Weights, PyTree]) -> TrainState:
+        weights, frozen = edited
+        return initial_state(weights, freeze(optimizer, frozen), key)
 
-    # Its steps read the mask from the state that `resume` makes.
-    return Training(method, freeze(optimizer, None), ((shapes, mask),), resume)
+    # Its steps read the mask from the state that `start_from` makes.
+    return Training(method, freeze(optimizer, None), ((shapes, mask_shapes),), start_from)
 
 
 def score_shapes(shapes: Weights) -> Weights:
+    """Those of what `Scoring` gives, for weights of these shapes."""
     return Weights(jax.eval_shape(initial_score_state, shapes.params).scores, {})
 
 
@@ -165,36 +173,37 @@ class Scoring:
     def batch_sizes(self) -> tuple[int, int]:
         """Of the members, and of the reference records."""
         size = self.options.batch_size
-        return min(size, self.members), min(size, len(self.reference) or self.members) * (self.options.kl_weight > 0)
+        references = (len(self.reference) or self.members) if self.options.kl_weight > 0 else 0
+        return min(size, self.members), min(size, references)
 
     def fingerprint(self, data: PyTree) -> str:
         return fingerprint(fingerprint_computation(self._step, self._step_shapes(), data), self.steps, self.reference)
 
-    def prepare(self, layout: Layout, data: PyTree) -> "_Scorer":
-        return _Scorer(self, layout, data, compile_for_group(self._step, self._step_shapes(), data, layout))
+    def prepare(self, layout: Layout, data: PyTree) -> "_CompiledScoring":
+        return _CompiledScoring(self, layout, data, compile_for_group(self._step, self._step_shapes(), data, layout))
 
-    def _step(self, own: PyTree, data: PyTree) -> ScoreState:
-        tally, state, initial, (key_data, member_rows, reference_rows) = own
+    def _step(self, per_model: PyTree, data: PyTree) -> ScoreState:
+        state, model_state, initial, (key_data, member_rows, reference_rows) = per_model
         reference = None
         if len(reference_rows):
             x = take(data[0], reference_rows)
-            x = x if len(self.reference) else perturb(jax.random.wrap_key_data(key_data), x)
+            if not len(self.reference):
+                x = perturb(jax.random.wrap_key_data(key_data), x)
             reference = x, self.model.logits(initial, x)
-        apply = functools.partial(_logits, self.model, state)
-        return score_step(apply, tally, take(data, member_rows), reference, self.options)
+
+        def apply(params: PyTree, x: jax.Array) -> jax.Array:
+            return self.model.logits(Weights(params, model_state), x)
+
+        return score_step(apply, state, take(data, member_rows), reference, self.options)
 
     def _step_shapes(self) -> PyTree:
-        rows = (jax.ShapeDtypeStruct((size,), np.int32) for size in self.batch_sizes)
-        return (
-            jax.eval_shape(initial_score_state, self.shapes.params),
-            self.shapes.state,
-            self.shapes,
-            (KEY_DATA, *rows),
-        )
+        state = jax.eval_shape(initial_score_state, self.shapes.params)
+        rows = [jax.ShapeDtypeStruct((size,), np.int32) for size in self.batch_sizes]
+        return state, self.shapes.state, self.shapes, (KEY_DATA, *rows)
 
 
 @dataclass(frozen=True)
-class _Scorer:
+class _CompiledScoring:
     recipe: Scoring
     layout: Layout
     data: PyTree
@@ -214,34 +223,35 @@ class _Scorer:
         checkpointing: Checkpointing | None = None,
     ) -> Weights:
         trained, initial = self.layout.spread(inputs)
-        tally = self.layout.spread(ScoreState(trained.params, jax.tree.map(_zeros, trained.params)))
+        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), trained.params)
+        state = self.layout.spread(ScoreState(trained.params, zeros))
         randoms = [job.random(Purpose.SCORES)[1] for job in jobs]
-        total = self.recipe.steps if steps is None else steps
-        for _ in range(total):
-            draws = [self._draw(job, random) for job, random in zip(jobs, randoms, strict=True)]
-            own = tally, trained.state, initial, self.layout.spread(tuple(map(np.stack, zip(*draws, strict=True))))
-            tally = jax.block_until_ready(self.step.run(own, self.data))
-            advance(1 / total)
-        for leaf in map(np.asarray, jax.tree.leaves(tally.scores)):
-            if not (finite := np.isfinite(leaf.reshape(len(jobs), -1)).all(axis=1)).all():
-                raise DivergedError(
-                    f"scoring the weights of {model_name(jobs[finite.argmin()].index)} diverged. "
-                    "Lower cwrf.score_learning_rate."
-                )
-        return Weights(tally.scores, {})
+        if steps is None:
+            steps = self.recipe.steps
+        for _ in range(steps):
+            draws = stack([self._draw(job, random) for job, random in zip(jobs, randoms, strict=True)])
+            per_model = state, trained.state, initial, self.layout.spread(draws)
+            state = jax.block_until_ready(self.step.run(per_model, self.data))
+            advance(1 / steps)
+        _check_scores(state.scores, jobs)
+        return Weights(state.scores, {})
 
-    def _draw(self, job: Job, random: np.random.Generator) -> tuple[np.ndarray, ...]:
-        pools = job.members, self.recipe.reference if len(self.recipe.reference) else job.members
-        rows = (
-            np.resize(random.choice(pool, min(size, len(pool)), replace=False), size).astype(np.int32)
-            for pool, size in zip(pools, self.recipe.batch_sizes, strict=True)
-        )
-        return random.integers(2**32, size=2, dtype=np.uint32), *rows
+    def _draw(self, job: Job, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The data of a key, a batch of members, and a batch of reference records."""
 
+        def draw_rows(positions: np.ndarray, size: int) -> np.ndarray:
+            # A model with fewer members than most repeats some, since all share one shape.
+            return np.resize(random.choice(positions, min(size, len(positions)), replace=False), size).astype(np.int32)
 
-def _logits(model: Model, state: PyTree, params: PyTree, x: jax.Array) -> jax.Array:
-    return model.logits(Weights(params, state), x)
+        member_count, reference_count = self.recipe.batch_sizes
+        reference = self.recipe.reference if len(self.recipe.reference) else job.members
+        key_data = random.integers(2**32, size=2, dtype=np.uint32)
+        return key_data, draw_rows(job.members, member_count), draw_rows(reference, reference_count)
 
 
-def _zeros(leaf: jax.Array) -> np.ndarray:
-    return np.zeros(leaf.shape, np.float32)
+def _check_scores(scores: PyTree, jobs: Sequence[Job]) -> None:
+    for leaf in jax.tree.leaves(scores):
+        finite = np.isfinite(np.asarray(leaf).reshape(len(jobs), -1)).all(axis=1)
+        if not finite.all():
+            who = model_name(jobs[finite.argmin()].index)
+            raise DivergedError(f"scoring the weights of {who} diverged. Lower cwrf.score_learning_rate.")

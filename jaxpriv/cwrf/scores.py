@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -58,6 +59,13 @@ class ScoreState(NamedTuple):
     scores: PyTree
 
 
+class BatchGradient(NamedTuple):
+    """The mean of a batch's per-record gradients and, for `per_example`, the mean of their absolute values."""
+
+    mean: PyTree
+    mean_absolute: PyTree = None
+
+
 def pve_scores(
     apply: Apply,
     params: PyTree,
@@ -79,11 +87,11 @@ def pve_scores(
     (1 - λ) · cross-entropy on a batch of members + λ · KL(initial model ‖ model) on a batch of reference records.
 
     Args:
-        apply: `apply(params, x)` gives a batch's logits, in evaluation mode.
+        apply: `apply(params, x)` gives a batch's logits, [records, classes], in evaluation mode.
         params: Trained weights, as any pytree of floats.
-        init_params: The weights that training started from.
-        members: `(x, y)` that the model trained on, with y as class numbers.
-        reference_x: Records from the same source that it never saw. None makes stand-ins by perturbing members.
+        init_params: The weights that training started from, shaped like `params`.
+        members: `(x, y)` that the model trained on: inputs [N, ...], and class numbers [N].
+        reference_x: Inputs [R, ...] from the same source that it never saw. None makes stand-ins by perturbing members.
         key: Draws the batches.
         steps: How many steps to add up.
         batch_size: Records of each kind in a step, or all there are.
@@ -96,23 +104,27 @@ def pve_scores(
         Scores shaped like `params`, in float32. What is not trainable, such as BatchNorm's statistics, is held
         still and scores 0.
 
-    >>> x, y, w = jnp.eye(2), jnp.array([0, 1]), jnp.array([[1.0, 0.0], [0.0, 3.0]])
-    >>> scores = pve_scores(lambda w, x: x @ w, w, 0 * w, (x, y), x, key=jax.random.key(0), learning_rate=0)
-    >>> (scores > 0).tolist()
-    [[True, False], [False, True]]
+    Example:
+        >>> x, y, w = jnp.eye(2), jnp.array([0, 1]), jnp.array([[1.0, 0.0], [0.0, 3.0]])
+        >>> scores = pve_scores(lambda w, x: x @ w, w, 0 * w, (x, y), x, key=jax.random.key(0), learning_rate=0)
+        >>> (scores > 0).tolist()
+        [[True, False], [False, True]]
     """
     options = ScoreOptions(steps, batch_size, kl_weight, learning_rate, per_example, micro_batch_size)
     params = as_floats(params, "params")
-    init_params, (x, y) = shaped_like(params, init_params, "init_params"), as_members(apply, params, members)
-    pool = x if reference_x is None else as_records(reference_x, "reference_x")
+    init_params = shaped_like(params, init_params, "init_params")
+    x, y = as_members(apply, params, members)
+    reference = x if reference_x is None else as_records(reference_x, "reference_x")
     require(
-        pool.size and pool.shape[1:] == x.shape[1:],
-        f"reference_x has shape {list(pool.shape)}, and the members {list(x.shape)}. Give records of the same shape.",
+        reference.size and reference.shape[1:] == x.shape[1:],
+        f"reference_x has shape {list(reference.shape)}, and the members {list(x.shape)}. "
+        "Give records of the same shape.",
     )
 
     def draw_reference(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        batch = pool[_draw(key, len(pool), batch_size)]
-        batch = perturb(jax.random.fold_in(key, 1), batch) if reference_x is None else batch
+        batch = reference[_draw_rows(key, len(reference), batch_size)]
+        if reference_x is None:
+            batch = perturb(jax.random.fold_in(key, 1), batch)
         return batch, apply(init_params, batch)
 
     return _accumulate(apply, params, (x, y), draw_reference, key, options)
@@ -130,7 +142,32 @@ def tfo_scores(
     per_example: bool = False,
     micro_batch_size: int | None = None,
 ) -> PyTree:
-    """Taylor first-order importance: `pve_scores` with λ = 0. Molchanov et al. (2019) square each term instead."""
+    """Taylor first-order importance: how much the model needs each weight. A higher score means more needed.
+
+    Each step adds |w · ∇L| to a weight's score, where L is the cross-entropy on a batch of members. That is
+    `pve_scores` with λ = 0. Molchanov et al. (2019) square each term instead.
+
+    Args:
+        apply: `apply(params, x)` gives a batch's logits, [records, classes], in evaluation mode.
+        params: Trained weights, as any pytree of floats.
+        members: `(x, y)` that the model trained on: inputs [N, ...], and class numbers [N].
+        key: Draws the batches.
+        steps: How many steps to add up.
+        batch_size: Records in a step, or all there are.
+        learning_rate: Of the SGD step that a scratch copy of `params` takes after each. At 0, it stays as it is.
+        per_example: Takes the absolute value of each record's gradient, so that records cannot cancel each other.
+        micro_batch_size: How many records' gradients `per_example` holds at once. By default, by the model's size.
+
+    Returns:
+        Scores shaped like `params`, in float32. What is not trainable, such as BatchNorm's statistics, scores 0.
+
+    Example:
+        The second input is always 0, so its weights are not needed.
+
+        >>> x, y, w = jnp.array([[1.0, 0.0]]), jnp.array([0]), jnp.ones((2, 2))
+        >>> tfo_scores(lambda w, x: x @ w, w, (x, y), key=jax.random.key(0), steps=1).tolist()
+        [[0.5, 0.5], [0.0, 0.0]]
+    """
     options = ScoreOptions(steps, batch_size, 0.0, learning_rate, per_example, micro_batch_size)
     params = as_floats(params, "params")
     return _accumulate(apply, params, as_members(apply, params, members), lambda key: None, key, options)
@@ -145,24 +182,41 @@ def initial_score_state(params: PyTree) -> ScoreState:
     return ScoreState(params, optax.tree.zeros_like(params, jnp.float32))
 
 
-def score_step(
-    apply: Apply, tally: ScoreState, members: PyTree, reference: PyTree, options: ScoreOptions
+def add_scores(
+    state: ScoreState,
+    on_members: BatchGradient,
+    on_reference: BatchGradient | None,
+    kl_weight: float,
+    learning_rate: float,
 ) -> ScoreState:
-    """`members` is a batch (x, y). `reference` is a batch and the initial model's outputs on it, or None for TFO."""
-    means = _mean_gradient(apply, cross_entropy, tally.params, members, options)
-    if reference is not None:
-        on_reference = _mean_gradient(apply, _divergence, tally.params, reference, options)
-        means = optax.incremental_update(on_reference, means, options.kl_weight)
-    return tally_step(tally, *means, options.learning_rate)
+    """One step of PVE, for a model of any kind.
 
-
-def tally_step(tally: ScoreState, gradient: PyTree, magnitude: PyTree, learning_rate: float) -> ScoreState:
-    """`magnitude` is the mean absolute gradient, or None for the gradient's own."""
-    magnitude = jax.tree.map(jnp.abs, gradient) if magnitude is None else magnitude
+    Args:
+        state: Before the step.
+        on_members: The gradient of the cross-entropy on a batch of members, at `state.params`.
+        on_reference: That of KL(initial model ‖ model) on a batch of reference records. None for TFO.
+        kl_weight: The share of `on_reference`.
+        learning_rate: Of the scratch copy.
+    """
+    chex.assert_trees_all_equal_shapes(state.params, on_members.mean)
+    gradient = on_members if on_reference is None else optax.incremental_update(on_reference, on_members, kl_weight)
+    sizes = jax.tree.map(jnp.abs, gradient.mean) if gradient.mean_absolute is None else gradient.mean_absolute
     return ScoreState(
-        optax.apply_updates(tally.params, optax.tree.scale(-learning_rate, gradient)),
-        jax.tree.map(lambda score, weight, size: score + jnp.abs(weight) * size, tally.scores, tally.params, magnitude),
+        optax.apply_updates(state.params, optax.tree.scale(-learning_rate, gradient.mean)),
+        jax.tree.map(lambda score, weight, size: score + jnp.abs(weight) * size, state.scores, state.params, sizes),
     )
+
+
+def score_step(
+    apply: Apply, state: ScoreState, members: PyTree, reference: PyTree, options: ScoreOptions
+) -> ScoreState:
+    """`add_scores` for a classifier.
+
+    `members` is a batch (x, y). `reference` is a batch and the initial model's outputs on it, or None for TFO.
+    """
+    on_members = _batch_gradient(apply, cross_entropy, state.params, members, options)
+    on_reference = None if reference is None else _batch_gradient(apply, _divergence, state.params, reference, options)
+    return add_scores(state, on_members, on_reference, options.kl_weight, options.learning_rate)
 
 
 def _accumulate(
@@ -173,53 +227,57 @@ def _accumulate(
     key: jax.Array,
     options: ScoreOptions,
 ) -> PyTree:
-    trainable, put = trainable_part(params)
+    trainable, rebuild = trainable_part(params)
+    x, y = members
 
     def apply_trainable(leaves: PyTree, x: jax.Array) -> jax.Array:
-        return apply(put(leaves, lambda leaf: leaf), x)
+        return apply(rebuild(leaves, lambda leaf: leaf), x)
 
-    def step(tally: ScoreState, key: jax.Array) -> tuple[ScoreState, None]:
+    def step(state: ScoreState, key: jax.Array) -> tuple[ScoreState, None]:
         member_key, reference_key = jax.random.split(key)
-        rows = _draw(member_key, len(members[1]), options.batch_size)
-        batch = members[0][rows], members[1][rows]
-        return score_step(apply_trainable, tally, batch, draw_reference(reference_key), options), None
+        rows = _draw_rows(member_key, len(y), options.batch_size)
+        return score_step(apply_trainable, state, (x[rows], y[rows]), draw_reference(reference_key), options), None
 
-    start, keys = initial_score_state(trainable), jax.random.split(key, options.steps)
-    scores = jax.lax.scan(for_cpu(step) if on_cpu() else step, start, keys)[0].scores
-    return put(scores, lambda leaf: jnp.zeros(leaf.shape, jnp.float32))
+    start = initial_score_state(trainable)
+    end, _ = jax.lax.scan(for_cpu(step) if on_cpu() else step, start, jax.random.split(key, options.steps))
+    return rebuild(end.scores, lambda leaf: jnp.zeros(leaf.shape, jnp.float32))
 
 
-def _draw(key: jax.Array, records: int, batch_size: int) -> jax.Array:
+def _draw_rows(key: jax.Array, records: int, batch_size: int) -> jax.Array:
     return jax.random.permutation(key, records)[:batch_size]
 
 
 def _divergence(outputs: jax.Array, initial_outputs: jax.Array) -> jax.Array:
-    return optax.losses.kl_divergence_with_log_targets(
-        *(jax.nn.log_softmax(as_logits(each)) for each in (outputs, initial_outputs))
-    )
+    """[records], KL(initial model ‖ model)."""
+    log_p = jax.nn.log_softmax(as_logits(outputs))
+    initial_log_p = jax.nn.log_softmax(as_logits(initial_outputs))
+    return optax.losses.kl_divergence_with_log_targets(log_p, initial_log_p)
 
 
-def _mean_gradient(
+def _batch_gradient(
     apply: Apply, loss: Callable[..., jax.Array], params: PyTree, batch: PyTree, options: ScoreOptions
-) -> tuple[PyTree, PyTree]:
-    """The mean of the records' gradients and, if `per_example`, the mean of their absolute values."""
+) -> BatchGradient:
+    """Of `loss(outputs, targets)`, on a batch (x, targets)."""
 
     def batch_loss(params: PyTree, batch: PyTree) -> jax.Array:
-        return loss(apply(params, batch[0]), batch[1]).mean()
+        x, targets = batch
+        return loss(apply(params, x), targets).mean()
 
     def example_loss(params: PyTree, example: PyTree) -> jax.Array:
         return batch_loss(params, jax.tree.map(lambda column: column[None], example))
 
     if not options.per_example:
-        return optax.tree.cast(jax.grad(batch_loss)(params, batch), jnp.float32), None
+        return BatchGradient(optax.tree.cast(jax.grad(batch_loss)(params, batch), jnp.float32))
 
     records = len(batch[0])
-    parts = math.ceil(records / (options.micro_batch_size or micro_batch_size(example_loss, params, batch)))
+    micro_batches = math.ceil(records / (options.micro_batch_size or micro_batch_size(example_loss, params, batch)))
 
-    def add(totals: PyTree, rows: jax.Array) -> tuple[PyTree, None]:
+    def add(totals: BatchGradient, rows: jax.Array) -> tuple[BatchGradient, None]:
         grads = factored_grads(example_loss, params, jax.tree.map(lambda column: column[rows % records], batch))
-        weights = (rows < records) / records
-        return optax.tree.add(totals, (grads.weighted_sum(weights), grads.weighted_sum(weights, absolute=True))), None
+        weights = (rows < records) / records  # The last micro-batch is padded.
+        part = BatchGradient(grads.weighted_sum(weights), grads.weighted_sum(weights, absolute=True))
+        return optax.tree.add(totals, part), None
 
-    rows = jnp.arange(parts * math.ceil(records / parts)).reshape(parts, -1)
-    return jax.lax.scan(add, optax.tree.zeros_like((params, params), jnp.float32), rows)[0]
+    rows = jnp.arange(micro_batches * math.ceil(records / micro_batches)).reshape(micro_batches, -1)
+    totals, _ = jax.lax.scan(add, optax.tree.zeros_like(BatchGradient(params, params), jnp.float32), rows)
+    return totals

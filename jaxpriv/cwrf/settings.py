@@ -8,6 +8,8 @@ from jaxpriv.cwrf.scores import ScoreOptions
 from jaxpriv.errors import InputError, require
 from jaxpriv.training.settings import TrainSettings
 
+DEFAULT_RATE = 0.03
+
 _SHARE_OF_EPOCHS = 0.4
 
 
@@ -28,7 +30,7 @@ class CwrfSettings:
         epochs, batch_size, learning_rate: Of the fine-tuning. By default, 40% of `train`'s epochs, and its others.
     """
 
-    rate: float | Literal["auto"] = 0.03
+    rate: float | Literal["auto"] = DEFAULT_RATE
     accuracy_budget: float | None = None
     mask: Literal["pve", "random"] = "pve"
     reference: Literal["held_out", "perturbed"] = "held_out"

@@ -1,1 +1,1 @@
-"""Training defences, one a file. Each has `Settings`, and `method(settings, course)` for the loop."""
+"""Training defences, one a file. `catalog.py` lists them, and says what a new one needs."""

@@ -1,12 +1,57 @@
-"""The table of defences."""
+"""The table of defences.
 
+A defence that is a function of the cross-entropy alone is a file like `ccl.py`, and a `from_loss` line in `DEFENSES`.
+Classifiers, CWRF's fine-tuning and LoRA then all take it. Any other gives a `Method`, and serves classifiers.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
+
+from jaxpriv.compute.model import cross_entropy
 from jaxpriv.defenses import ccl, dp_sgd, hamp, none, relaxloss
-from jaxpriv.training.method import Method, TrainingSetup
+from jaxpriv.training.method import LossMethod, Method, TrainingSetup
 
-DEFENSES: dict[str, Any] = {"none": none, "dp_sgd": dp_sgd, "relaxloss": relaxloss, "hamp": hamp, "ccl": ccl}
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class DefenseKind:
+    """One line of the table.
+
+    Attributes:
+        Settings: A frozen dataclass, whose fields are the keys of `defense` in a config.
+        method: `method(settings, setup)` says how a classifier is trained.
+        loss: That of `from_loss`, if the defence is one.
+    """
+
+    Settings: type
+    method: Callable[[Any, TrainingSetup], Method]
+    loss: Callable[[jax.Array, Any], jax.Array] | None = None
+
+
+def from_loss(settings_type: type[S], loss: Callable[[jax.Array, S], jax.Array]) -> DefenseKind:
+    """The defence that minimises the mean of `loss(cross_entropy, settings)`.
+
+    `cross_entropy` is minus the log-probability of the label, for each record of a classifier or each token of a text.
+    It is 0 or more. `loss` must work on each value alone, and keep the shape.
+    """
+
+    def method(settings: S, setup: TrainingSetup) -> Method:
+        return LossMethod(setup, lambda outputs, labels, step: loss(cross_entropy(outputs, labels), settings))
+
+    return DefenseKind(settings_type, method, loss)
+
+
+DEFENSES = {
+    "none": DefenseKind(none.Settings, none.method),
+    "dp_sgd": DefenseKind(dp_sgd.Settings, dp_sgd.method),
+    "relaxloss": DefenseKind(relaxloss.Settings, relaxloss.method),
+    "hamp": DefenseKind(hamp.Settings, hamp.method),
+    "ccl": from_loss(ccl.Settings, ccl.loss),
+}
 
 
 @dataclass(frozen=True)
@@ -18,6 +63,7 @@ class Defense:
 
     @property
     def replaces_loss(self) -> bool:
+        """Whether a loss of the user's would go unused."""
         return self.name not in ("none", "dp_sgd")
 
     @property
@@ -26,3 +72,9 @@ class Defense:
 
     def method(self, setup: TrainingSetup) -> Method:
         return DEFENSES[self.name].method(self.options, setup)
+
+    def loss(self, cross_entropy: jax.Array) -> jax.Array:
+        """For a defence that `from_loss` made."""
+        loss = DEFENSES[self.name].loss
+        assert loss is not None, f"{self.name} is no function of the cross-entropy."
+        return loss(cross_entropy, self.options)

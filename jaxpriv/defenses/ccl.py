@@ -7,9 +7,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from jaxpriv.compute.model import cross_entropy
 from jaxpriv.errors import require
-from jaxpriv.training.method import LossMethod, TrainingSetup
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,8 @@ class Settings:
         require(0 < self.scale < math.inf, f"scale is {self.scale}. It must be above 0.")
 
 
-def loss(outputs: jax.Array, labels: jax.Array, settings: Settings) -> jax.Array:
-    """[B]; it may be negative."""
-    convex = cross_entropy(outputs, labels)
-    p = jnp.exp(-convex)
+def loss(cross_entropy: jax.Array, settings: Settings) -> jax.Array:
+    """From the cross-entropy of each record or token. It may be negative."""
+    p = jnp.exp(-cross_entropy)
     concave = -(jnp.exp(p) if settings.kind == "exp" else p + p**2 / 2)
-    return settings.scale * (settings.alpha * convex + (1 - settings.alpha) * concave)
-
-
-def method(settings: Settings, setup: TrainingSetup) -> LossMethod:
-    return LossMethod(setup, lambda outputs, labels, step: loss(outputs, labels, settings))
+    return settings.scale * (settings.alpha * cross_entropy + (1 - settings.alpha) * concave)

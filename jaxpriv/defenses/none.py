@@ -1,4 +1,4 @@
-"""No defence: the course's own loss."""
+"""No defence: the loss of `train`."""
 
 from dataclasses import dataclass
 

@@ -14,7 +14,7 @@ from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.recovery import steps
 from jaxpriv.recovery.attacks import Arrays, Attacker, TargetGroup
 from jaxpriv.recovery.settings import Regap, SelectSettings
-from jaxpriv.tuning.batches import BatchShape, Pool, pack_update
+from jaxpriv.tuning.batches import BatchShape, MicroBatches, pack_update
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.losses import Network, cross_entropy
 from jaxpriv.tuning.trainable import Trainable, merge_variables
@@ -60,7 +60,7 @@ def gradient_cosines(
         for first in range(0, len(examples), _AT_ONCE):
             some = examples[first : first + _AT_ONCE]
             pools = [pack_update([[some[row % len(some)]]], shape, "records")[0] for row in range(_AT_ONCE)]
-            batch = Pool(*map(np.concatenate, zip(*pools, strict=True)))
+            batch = MicroBatches(*map(np.concatenate, zip(*pools, strict=True)))
             yield from np.asarray(_gradients(network, trainable.start, trainable.fixed, batch), np.float64)[: len(some)]
 
     wanted = sum(gradients(targets))
@@ -78,7 +78,7 @@ def gradient_cosines(
 
 
 @partial(jax.jit, static_argnums=0)
-def _gradients(network: Network, trained: PyTree, fixed: PyTree, batch: Pool) -> jax.Array:
+def _gradients(network: Network, trained: PyTree, fixed: PyTree, batch: MicroBatches) -> jax.Array:
     gradients = per_example_grads(lambda factors, part: cross_entropy(network, merge_variables(fixed, factors), part))(
         trained, batch
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -11,107 +12,122 @@ from jaxpriv.compute.model import PyTree
 from jaxpriv.compute.rows import take
 from jaxpriv.defenses.dp_sgd import noisy_mean
 from jaxpriv.language import lora
-from jaxpriv.tuning.batches import Pool
-from jaxpriv.tuning.losses import Network, cross_entropy
+from jaxpriv.tuning.batches import MicroBatches
+from jaxpriv.tuning.losses import Network, cross_entropy, training_loss
 from jaxpriv.tuning.trainable import merge_variables
 
-Loss = Callable[[Network, lora.Variables, Pool], jax.Array]
+Loss = Callable[[Network, lora.Variables, MicroBatches], jax.Array]
 
 
 class Noise(NamedTuple):
-    """`expected` is the mean number of units in an update."""
+    """DP-SGD's constants, traced. `expected_units` is the mean number of units in an update."""
 
     clip: float
     multiplier: float
-    expected: float
+    expected_units: float
 
 
 class Update(NamedTuple):
-    """`parts` lists the micro-batches of `pool` that are in use, followed by -1."""
+    """What one step trains on. `in_use` lists the numbers of the `batches` that hold examples, followed by -1."""
 
-    pool: Pool
-    parts: Any
+    batches: MicroBatches
+    in_use: Any
     dropout: float
     key: jax.Array
 
 
 def plain_gradient(
-    network: Network, trained: PyTree, fixed: PyTree, update: Update, loss: Loss = cross_entropy
+    network: Network, trained: PyTree, fixed: PyTree, update: Update, loss: Loss = training_loss
 ) -> tuple[jax.Array, PyTree]:
-    def add(index: jax.Array, totals: PyTree) -> PyTree:
-        part, dropout = take(update.pool, update.parts[index]), _dropout(network, fixed, update, index)
-        found = jax.value_and_grad(lambda own: loss(network, merge_variables(fixed, dropout, own), part))(trained)
-        return optax.tree.add(totals, found)
+    """The update's loss, and its gradient, which is shaped like `trained`."""
 
-    return jax.lax.fori_loop(0, (update.parts >= 0).sum(), add, (jnp.float32(0), optax.tree.zeros_like(trained)))
+    def add(index: jax.Array, totals: PyTree) -> PyTree:
+        batch = take(update.batches, update.in_use[index])
+        dropout = _dropout(network, fixed, update, index)
+
+        def batch_loss(trained: PyTree) -> jax.Array:
+            return loss(network, merge_variables(fixed, dropout, trained), batch)
+
+        return optax.tree.add(totals, jax.value_and_grad(batch_loss)(trained))
+
+    return jax.lax.fori_loop(0, (update.in_use >= 0).sum(), add, (jnp.float32(0), optax.tree.zeros_like(trained)))
 
 
 def private_gradient(
     network: Network, trained: PyTree, fixed: PyTree, update: Update, noise: Noise
 ) -> tuple[jax.Array, PyTree]:
-    """For LoRA. The loss is the units' mean, which has no noise and only serves to notice divergence."""
+    """DP-SGD's, for LoRA. The loss is the units' mean, which has no noise and only serves to notice divergence."""
     batch_key, noise_key = jax.random.split(update.key)
-    loss, total = clipped_sum(network, trained, fixed, update._replace(key=batch_key), noise.clip)
-    grads = noisy_mean(total, noise_key, noise.clip * noise.multiplier, noise.expected)
-    return loss / jnp.maximum(update.pool.weights.sum(), 1), grads
+    loss, total = _clipped_sum(network, trained, fixed, update._replace(key=batch_key), noise.clip)
+    chex.assert_trees_all_equal_shapes(total, trained)
+    grads = noisy_mean(total, noise_key, noise.clip * noise.multiplier, noise.expected_units)
+    return loss / jnp.maximum(update.batches.weights.sum(), 1), grads
 
 
-def clipped_sum(network: Network, trained: PyTree, fixed: PyTree, update: Update, clip: float) -> PyTree:
+def _clipped_sum(network: Network, trained: PyTree, fixed: PyTree, update: Update, clip: float) -> PyTree:
     """The sums of the units' losses and of their clipped gradients. A unit that spans micro-batches is carried on."""
 
-    def over_slots(weights: jax.Array, leaf: jax.Array) -> jax.Array:
+    def weighted_sum(weights: jax.Array, leaf: jax.Array) -> jax.Array:
         # An accelerator's default rounding could carry a clipped gradient past its bound.
         return jnp.tensordot(weights, leaf, 1, precision="highest")
 
     def add(index: jax.Array, totals: PyTree) -> PyTree:
-        (loss, total, carried), part = totals, take(update.pool, update.parts[index])
-        value, by_record = _by_record(
-            network, trained, merge_variables(fixed, _dropout(network, fixed, update, index)), part
-        )
-        owners = jax.nn.one_hot(part.units, len(part.units), axis=0)
-        by_unit = jax.tree.map(lambda leaf, open_: over_slots(owners, leaf).at[0].add(open_), by_record, carried)
+        total_loss, total, carried = totals
+        batch = take(update.batches, update.in_use[index])
+        with_dropout = merge_variables(fixed, _dropout(network, fixed, update, index))
+        loss, by_record = _gradients_by_record(network, trained, with_dropout, batch)
+        owners = jax.nn.one_hot(batch.units, len(batch.units), axis=0)
+        by_unit = jax.tree.map(lambda leaf, earlier: weighted_sum(owners, leaf).at[0].add(earlier), by_record, carried)
         norms = jnp.sqrt(sum(jnp.square(leaf).sum(range(1, leaf.ndim)) for leaf in jax.tree.leaves(by_unit)))
-        factors = jnp.where(part.goes_on, 0, clip / jnp.maximum(norms, clip))
-        clipped = jax.tree.map(lambda leaf: over_slots(factors, leaf), by_unit)
-        carried = jax.tree.map(lambda leaf: over_slots(part.goes_on.astype(jnp.float32), leaf), by_unit)
-        return loss + value, optax.tree.add(total, clipped), carried
+        factors = jnp.where(batch.continues, 0, clip / jnp.maximum(norms, clip))
+        clipped = jax.tree.map(lambda leaf: weighted_sum(factors, leaf), by_unit)
+        carried = jax.tree.map(lambda leaf: weighted_sum(batch.continues.astype(jnp.float32), leaf), by_unit)
+        return total_loss + loss, optax.tree.add(total, clipped), carried
 
     zeros = optax.tree.zeros_like(trained)
-    return jax.lax.fori_loop(0, (update.parts >= 0).sum(), add, (jnp.float32(0), zeros, zeros))[:2]
+    total_loss, total, _ = jax.lax.fori_loop(0, (update.in_use >= 0).sum(), add, (jnp.float32(0), zeros, zeros))
+    return total_loss, total
 
 
-def _by_record(network: Network, trained: PyTree, fixed: PyTree, part: Pool) -> tuple[jax.Array, PyTree]:
-    """The loss, and each slot's gradient on a new first axis."""
-    rows, factors = len(part.ids), lora.modules(trained["lora"])
-    slots = len(part.units) // rows
-    owner = jax.nn.one_hot(part.segments - 1, slots)
+def _gradients_by_record(
+    network: Network, trained: PyTree, fixed: PyTree, batch: MicroBatches
+) -> tuple[jax.Array, PyTree]:
+    """The loss, and each slot's gradient on a new first axis of rows x slots.
 
-    def loss(taps: PyTree) -> jax.Array:
-        extra = {
-            module: {f"{name}_by_record": tap for name, tap in own.items()}
-            | {"owner": jnp.broadcast_to(owner, (*factors[module]["up"].shape[:-2], *owner.shape))}
-            for module, own in lora.modules(taps["lora"]).items()
-        }
-        return cross_entropy(network, merge_variables(fixed, trained, {"lora": lora.nested(extra)}), part)
+    Each factor gets a probe of zeros for each slot, which only that slot's tokens reach (see `language/lora.py`).
+    """
+    rows = len(batch.ids)
+    slots = len(batch.units) // rows
+    factors = lora.modules(trained["lora"])
+    owner = jax.nn.one_hot(batch.segments - 1, slots)
 
-    taps = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-2], rows, slots, *leaf.shape[-2:])), trained)
-    value, found = jax.value_and_grad(loss)(taps)
-    return value, jax.tree.map(
-        lambda leaf: jnp.moveaxis(leaf.reshape(*leaf.shape[:-4], rows * slots, *leaf.shape[-2:]), -3, 0), found
-    )
+    def loss(probes: PyTree) -> jax.Array:
+        added = {}
+        for module, module_probes in lora.modules(probes["lora"]).items():
+            layers = factors[module]["up"].shape[:-2]
+            added[module] = {f"{name}_by_record": probe for name, probe in module_probes.items()}
+            added[module]["owner"] = jnp.broadcast_to(owner, (*layers, *owner.shape))
+        return cross_entropy(network, merge_variables(fixed, trained, {"lora": lora.nested(added)}), batch)
+
+    def slots_first(leaf: jax.Array) -> jax.Array:
+        return jnp.moveaxis(leaf.reshape(*leaf.shape[:-4], rows * slots, *leaf.shape[-2:]), -3, 0)
+
+    probes = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-2], rows, slots, *leaf.shape[-2:])), trained)
+    value, grads = jax.value_and_grad(loss)(probes)
+    return value, jax.tree.map(slots_first, grads)
 
 
-def _dropout(network: Network, fixed: PyTree, update: Update, part: jax.Array) -> PyTree:
-    """A rate and a key for each adapted module in each layer."""
+def _dropout(network: Network, fixed: PyTree, update: Update, batch_number: jax.Array) -> PyTree:
+    """Variables that give each adapted module in each layer a rate and a key."""
     if not network.dropout:
         return {}
-    scales = {module: own["scale"] for module, own in lora.modules(fixed["lora"]).items()}
-    keys = jax.random.split(jax.random.fold_in(update.key, part), len(scales))
-    extra = {
+    scales = {module: factors["scale"] for module, factors in lora.modules(fixed["lora"]).items()}
+    keys = jax.random.split(jax.random.fold_in(update.key, batch_number), len(scales))
+    added = {
         module: {
             "dropout": jnp.full(scale.shape, update.dropout),
             "key": jax.random.key_data(jax.random.split(key, scale.shape)),
         }
         for key, (module, scale) in zip(keys, scales.items(), strict=True)
     }
-    return {"lora": lora.nested(extra)}
+    return {"lora": lora.nested(added)}

@@ -4,7 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from jaxpriv.cwrf.scores import ScoreOptions
+from jaxpriv.cwrf.settings import DEFAULT_RATE
 from jaxpriv.defenses import dp_sgd
+from jaxpriv.defenses.catalog import DEFENSES
+from jaxpriv.dp.guarantee import PrivacyUnit
 from jaxpriv.errors import require, require_not_negative, require_positive
 
 Method = Literal["lora", "full", "soft_prompt", "in_context"]
@@ -83,22 +87,28 @@ class PromptSettings:
 class PrivacySettings(dp_sgd.Settings):
     """By default the `unit` is the group, if records have one."""
 
-    unit: Literal["record", "group"] | None = None
+    unit: PrivacyUnit | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.micro_batch_size is None, "micro_batch_size is for classifiers. Use train.accumulation.")
 
 
+# The settings of each defence that a tuning takes.
+TUNING_DEFENSES: dict[str, type] = {"dp_sgd": PrivacySettings} | {
+    name: kind.Settings for name, kind in DEFENSES.items() if kind.loss
+}
+
+
 @dataclass(frozen=True)
 class RewindSettings:
     """CWRF on an adapter's entries. `epochs` and `learning_rate` are the fine-tuning's."""
 
-    rate: float = 0.03
+    rate: float = DEFAULT_RATE
     mask: Literal["pve", "random"] = "pve"
-    kl_weight: float = 0.7
-    score_steps: int = 30
-    score_learning_rate: float = 1e-3
+    kl_weight: float = ScoreOptions.kl_weight
+    score_steps: int = ScoreOptions.steps
+    score_learning_rate: float = ScoreOptions.learning_rate
     epochs: float | None = None
     learning_rate: float | None = None
 

@@ -22,6 +22,7 @@ from jaxpriv.compute.model import PyTree
 from jaxpriv.compute.placement import first_copy, place, whole_mesh
 from jaxpriv.compute.trees import by_path
 from jaxpriv.defenses import dp_sgd
+from jaxpriv.defenses.catalog import Defense
 from jaxpriv.dp.guarantee import DpGuarantee
 from jaxpriv.errors import DivergedError
 from jaxpriv.language.hf.checkpoint import LanguageModel
@@ -30,7 +31,7 @@ from jaxpriv.seeds import Purpose, generator
 from jaxpriv.stopping import held_back
 from jaxpriv.training.driver import drive
 from jaxpriv.training.loop import TrainState
-from jaxpriv.tuning.batches import BatchShape, Pool, Unit, choose_batch_shape, pack_update
+from jaxpriv.tuning.batches import BatchShape, MicroBatches, Unit, choose_batch_shape, pack_update
 from jaxpriv.tuning.checkpoints import Checkpoint, Checkpoints
 from jaxpriv.tuning.examples import Example, group_units
 from jaxpriv.tuning.gradients import Noise
@@ -90,6 +91,7 @@ class Tuning:
         frozen: Booleans for the entries that must not move.
         shape: Takes the place of the best shape of micro-batches, so that several tunings share one compiled step.
         npo: Unlearns the examples that have a reference. Each update then takes whole groups.
+        loss_defense: A defence that is a function of each token's cross-entropy.
         section: Where in the config its learning rate stands.
     """
 
@@ -102,7 +104,11 @@ class Tuning:
     frozen: PyTree = None
     shape: BatchShape | None = None
     npo: Npo | None = None
+    loss_defense: Defense | None = None
     section: str = "train"
+
+    def __post_init__(self) -> None:
+        assert sum(map(bool, (self.privacy, self.npo, self.loss_defense))) <= 1, "Each brings its own gradient."
 
     @cached_property
     def units(self) -> list[list[int]]:
@@ -163,6 +169,7 @@ class Tuning:
             dropout=self.trainable.dropout > 0,
             trains_head="params" in self.trainable.start,
             npo=self.npo,
+            loss_defense=self.loss_defense,
             mesh=self.mesh,
         )
 
@@ -193,20 +200,20 @@ class Tuning:
         epoch, position = divmod(step, self.steps_per_epoch)
         return self._examples_of(self._order(epoch)[position * size :][:size])
 
-    def step_arguments(self, step: int) -> tuple[Pool, np.ndarray, Hyperparameters]:
+    def step_arguments(self, step: int) -> tuple[MicroBatches, np.ndarray, Hyperparameters]:
         """The arguments of `take_step` that change from one update to the next."""
         settings = self.settings
         if dp := self.guarantee:
             noise = Noise(dp.clip, dp.noise_multiplier, dp.sampling_rate * len(self.units))
-            pool, parts = pack_update(self.units_at(step), self.batch_shape, "units")
+            batches, in_use = pack_update(self.units_at(step), self.batch_shape, "units")
             max_grad_norm = math.inf
         else:
             noise = None
-            pool, parts = pack_update(self.units_at(step), self.batch_shape, settings.average)
+            batches, in_use = pack_update(self.units_at(step), self.batch_shape, settings.average)
             max_grad_norm = settings.max_grad_norm or math.inf
         rate = settings.learning_rate_at(step, self.steps_per_epoch)
         hyperparameters = Hyperparameters(rate, settings.weight_decay, max_grad_norm, self.trainable.dropout, noise)
-        return shard_rows(pool, self.mesh), parts, jax.tree.map(np.float32, hyperparameters)
+        return shard_rows(batches, self.mesh), in_use, jax.tree.map(np.float32, hyperparameters)
 
     def check(self) -> None:
         """Refuses a tuning that does not fit in memory, or that has no guarantee, before anything is allocated."""

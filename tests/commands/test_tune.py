@@ -7,6 +7,7 @@ import jsonschema
 import numpy as np
 import pytest
 import yaml
+from safetensors.numpy import load_file
 
 import jaxpriv
 from jaxpriv.adapters.attack_plan import plan_attacks
@@ -102,6 +103,22 @@ def test_a_claim_that_does_not_hold_up_is_named_and_not_repeated(base, compared,
     report = audit(base, home, [each | {"group": each.get(groups)} for each in RECORDS])
     assert (report.subjects[0].dp is None) == (change != {"unit": "record"})
     assert any(fault in check.detail and not check.passed for check in report.checks)
+
+
+def test_a_loss_defence_changes_the_adapter_only_where_it_differs_from_the_cross_entropy(base, tmp_path):
+    short = {"train": TRAIN | {"epochs": 1}, "attacks": {"names": ["loss"]}}
+
+    def tuned(name, **sections):
+        report = run(jaxpriv.tune, base, tmp_path / name, **short, **sections)
+        tensors = load_file(tmp_path / name / "adapter/adapter_model.safetensors")
+        return report, np.concatenate([tensors[key].ravel() for key in sorted(tensors)])
+
+    _, plain = tuned("plain")
+    _, same = tuned("same", defense={"name": "ccl", "alpha": 1})
+    report, defended = tuned("ccl", defense={"name": "ccl", "alpha": 0})
+    assert np.abs(same - plain).mean() < 1e-5 < 1e-3 < np.abs(defended - plain).mean()
+    assert report.provenance["config"]["defense"] == {"name": "ccl", "alpha": 0, "kind": "exp", "scale": 1}
+    assert report.subjects[0].dp is None
 
 
 def test_a_claim_does_not_carry_over_to_other_weights(base, compared, tmp_path):
@@ -220,7 +237,9 @@ def test_the_command_tunes_a_soft_prompt_on_chats(base, tmp_path):
         ({"lora": {"rnak": 4}}, "Did you mean 'rank'"),
         ({"lora": {"dropout": 1}}, "dropout is 1"),
         ({"lora": {"rank": 4}, "method": "full"}, "no effect"),
-        ({"defense": {"name": "hamp"}}, "none or dp_sgd"),
+        ({"defense": {"name": "hamp"}}, "none or one of dp_sgd, ccl"),
+        ({"defense": {"name": "ccl", "alpha": 2}}, "alpha is 2"),
+        ({"defense": {"name": "ccl"}, "method": "full"}, "only to the method lora"),
         ({"defense": {"name": "dp_sgd", "epsilon": 8}, "method": "full"}, "only to the method lora"),
         ({"defense": {"name": "dp_sgd", "epsilon": 8, "delta": 0.5}}, "whole records"),
         ({"train": {"max_tokens": 999}}, "model's context"),

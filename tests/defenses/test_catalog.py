@@ -7,11 +7,12 @@ import pytest
 import jaxpriv
 from jaxpriv.classifiers.defending import prepare_defense
 from jaxpriv.classifiers.inputs import Objects
-from jaxpriv.defenses.catalog import DEFENSES
+from jaxpriv.defenses.catalog import DEFENSES, Defense
 from jaxpriv.sweep.run import run_sweep
 from tests.cases import blobs, small_config
 
-SETTINGS = {"none": {}, "dp_sgd": {"noise_multiplier": 1}, "relaxloss": {"alpha": 0.5}, "hamp": {}, "ccl": {}}
+# For those that have a key with no default.
+SETTINGS = {"dp_sgd": {"noise_multiplier": 1}, "relaxloss": {"alpha": 0.5}}
 MODELS = {
     "cnn": {"channels": [2], "hidden": 4},
     "vit": {"width": 4, "depth": 1, "heads": 1},
@@ -19,7 +20,7 @@ MODELS = {
 
 
 def entries(**more):
-    return {name: {"defense": {"name": name, **SETTINGS[name]}, **more} for name in DEFENSES}
+    return {name: {"defense": {"name": name, **SETTINGS.get(name, {})}, **more} for name in DEFENSES}
 
 
 def test_each_defence_learns_in_its_own_way_with_models_under_vmap():
@@ -29,6 +30,15 @@ def test_each_defence_learns_in_its_own_way_with_models_under_vmap():
     plain, *defended = (row.train_loss for row in report.comparison.entries)
     assert len({plain, *defended}) == len(DEFENSES)
     assert defended[1] == pytest.approx(SETTINGS["relaxloss"]["alpha"], abs=0.15)
+
+
+@pytest.mark.parametrize("name", [name for name, kind in DEFENSES.items() if kind.loss])
+def test_a_loss_takes_each_value_alone_and_has_a_finite_gradient_from_certain_to_hopeless(name):
+    defense = Defense(name, DEFENSES[name].Settings(**SETTINGS.get(name, {})))
+    slopes = jax.jacobian(defense.loss)(np.array([0, 1e-7, 1, 500], np.float32))
+    assert np.isfinite(slopes).all()
+    np.testing.assert_array_equal(slopes, np.diag(np.diag(slopes)))
+    assert slopes[2, 2] > 0
 
 
 @pytest.mark.parametrize(("model", "defense"), [("cnn", "dp_sgd"), ("vit", "hamp")])

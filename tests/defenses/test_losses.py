@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from jaxpriv.compute.model import cross_entropy
 from jaxpriv.defenses import ccl, hamp, relaxloss
 from jaxpriv.training.method import TrainingSetup
 from tests.cases import reference
@@ -42,7 +43,7 @@ def test_hamp_matches_the_released_code(inputs, run):
 @pytest.mark.parametrize(("inputs", "run"), runs("ccl"))
 def test_ccl_matches_the_released_code(inputs, run):
     settings = ccl.Settings(run["alpha"], run["kind"], run["scale"])
-    assert_matches(lambda logits, labels: ccl.loss(logits, labels, settings), inputs, run)
+    assert_matches(lambda logits, labels: ccl.loss(cross_entropy(logits, labels), settings), inputs, run)
 
 
 def test_relaxloss_alternates_by_epoch_and_not_by_step():

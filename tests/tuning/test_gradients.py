@@ -12,6 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
+from jaxpriv.defenses import ccl
+from jaxpriv.defenses.catalog import Defense
 from jaxpriv.language import lora
 from jaxpriv.language.transformer import Transformer
 from jaxpriv.tuning import losses
@@ -22,7 +24,7 @@ from jaxpriv.tuning.settings import LoraSettings
 from jaxpriv.tuning.trainable import merge_variables, trainable_lora
 from tests.language import FIXTURES, VOCABULARY, load
 
-GEOMETRY = BatchShape(parts=6, rows=2, length=16, slots=3)
+GEOMETRY = BatchShape(micro_batches=6, rows=2, length=16, slots=3)
 
 
 def example(size, seed=0):
@@ -78,6 +80,34 @@ def test_micro_batches_add_up_to_the_mean_by_token_or_by_record():
         np.testing.assert_allclose(flat(found), np.average(alone(), 0, weights), atol=2e-5)
 
 
+@pytest.mark.parametrize("kind", ["exp", "quadratic"])
+def test_ccl_on_tokens_matches_its_formula_on_whole_logits(kind):
+    network, trained, fixed = model()
+    network = replace(network, loss_defense=Defense("ccl", ccl.Settings(0.2, kind, 3.0)), tile=100)
+    chosen = [0, 2, 3, 6]
+    ids = np.array([np.pad(EXAMPLES[number].ids, (0, 17 - len(EXAMPLES[number].ids))) for number in chosen])
+    counted = np.array([np.pad(EXAMPLES[n].counted, (0, 16 - len(EXAMPLES[n].counted))) for n in chosen])
+
+    def formula(trained):
+        places = jnp.tile(jnp.arange(16), (len(ids), 1))
+        hidden = Transformer(network.architecture).apply(
+            merge_variables(fixed, trained), ids[:, :-1], places, 0 * places
+        )
+        p = jax.nn.softmax(hidden @ fixed["params"]["embed"]["weight"].T)[np.arange(counted.size), ids[:, 1:].ravel()]
+        loss = 3 * (-0.2 * jnp.log(p) - 0.8 * (jnp.exp(p) if kind == "exp" else p + p**2 / 2))
+        return loss.mean(where=counted.ravel()), -jnp.log(p).mean(where=counted.ravel())
+
+    expected_losses, expected = jax.jit(jax.value_and_grad(formula, has_aux=True))(trained)
+    packed = update([[number] for number in chosen], "tokens")
+    assert (packed.in_use >= 0).sum() == 1
+    batch = jax.tree.map(lambda leaf: leaf[0], packed.batches)
+    found_losses = jax.jit(losses.defended_loss, static_argnums=0)(network, merge_variables(fixed, trained), batch)
+    np.testing.assert_allclose(found_losses, expected_losses, rtol=1e-5)
+    watched_loss, found = plain(network, trained, fixed, packed)
+    np.testing.assert_allclose(flat(found), flat(expected), atol=2e-5)
+    np.testing.assert_allclose(watched_loss, expected_losses[1], rtol=1e-5)
+
+
 def test_bfloat16_with_rematerialisation_gives_nearly_the_same_gradient():
     network, *rest = model()
     found = plain(replace(network, products="bfloat16", remat=True), *rest, update([[1]], "tokens"))[1]
@@ -122,4 +152,4 @@ def test_every_counted_token_is_packed_once_and_a_unit_weighs_one(sizes, devices
     expected = np.concatenate([each.ids[1:][each.counted] for unit in units for each in unit])
     assert sorted(pool.targets[pool.weights > 0]) == sorted(expected)
     assert pool.segments.max() <= batch_shape.slots
-    assert all(row.sum() <= 1 for row in pool.goes_on)
+    assert all(row.sum() <= 1 for row in pool.continues)

@@ -8,6 +8,8 @@ from etils import epath
 
 import jaxpriv
 from jaxpriv.compute import devices
+from jaxpriv.defenses import ccl
+from jaxpriv.defenses.catalog import Defense
 from jaxpriv.errors import DivergedError
 from jaxpriv.language.transformer import Transformer
 from jaxpriv.tuning import step, tuner
@@ -77,11 +79,13 @@ def test_any_change_makes_a_checkpoint_stale(tuning):
         replace(tuning, trainable=replace(tuning.trainable, dropout=0.5)),
         replace(tuning, base=replace(tuning.base, hashes={})),
         replace(tuning, privacy=PrivacySettings(epsilon=8)),
+        replace(tuning, loss_defense=Defense("ccl", ccl.Settings())),
+        replace(tuning, loss_defense=Defense("ccl", ccl.Settings(alpha=0.4))),
         with_settings(tuning, weight_decay=0.0),
         with_settings(tuning, schedule="cosine"),
         with_settings(tuning, schedule="cosine", epochs=3),
     ]
-    assert len({each.fingerprint for each in (tuning, *others)}) == 9
+    assert len({each.fingerprint for each in (tuning, *others)}) == 11
 
 
 def test_an_epoch_shows_each_example_once_and_half_of_one_names_those_it_showed(tuning):
@@ -122,8 +126,8 @@ def test_dp_samples_whole_groups_by_coins_and_its_seed_gives_nothing_away(tuning
 
 def test_rewound_entries_keep_their_start_bit_for_bit(tuning):
     trained = tuning.run(None).trained
-    mask = jaxpriv.top_mask(jax.tree.map(jnp.abs, trained), 0.3)
-    after, chosen = flat(rewound(tuning, trained, mask).run(None).trained), flat(mask)
+    scores = jax.tree.map(jnp.abs, trained)
+    after, chosen = flat(rewound(tuning, trained, scores, 0.3).run(None).trained), flat(jaxpriv.top_mask(scores, 0.3))
     np.testing.assert_array_equal(after[chosen], flat(tuning.trainable.start)[chosen])
     assert (after != flat(trained)).all()
 
@@ -151,6 +155,11 @@ def test_a_diverged_tuning_leaves_no_checkpoint(tuning, tmp_path):
     with pytest.raises(DivergedError, match=r"Lower train\.learning_rate"):
         with_settings(tuning, learning_rate=1e30).run(epath.Path(tmp_path))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_defence_whose_loss_is_negative_is_not_taken_for_divergence(tuning):
+    defended = replace(tuning, loss_defense=Defense("ccl", ccl.Settings(alpha=0, scale=10)))
+    assert defended.run(None).steps == 8
 
 
 def test_too_little_memory_is_refused_with_the_remedy(tuning, monkeypatch):
