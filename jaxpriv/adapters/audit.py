@@ -67,7 +67,7 @@ def run_audit(
     for name, measurement in measurements.items():
         measured |= measure_texts(name, measurement, setup, texts, store, progress=progress)
         views = [
-            Scored(view, records.of(kept), texts, {key: values[row] for key, values in measured.items()})
+            Scored(view, records.subset(kept), texts, {key: values[row] for key, values in measured.items()})
             for row, view in enumerate(setup.views)
         ]
         # Here, so that useless weights are refused before the costly attacks start.

@@ -71,7 +71,7 @@ def tune_entry(
         tuned = again.run(states, epochs=None if settings else 0, label=label("Fine-tuning"))
         seen, seconds = np.union1d(seen, tuned.seen), seconds + scoring + tuned.seconds
     elif tuned.dp:
-        groups = [record.group for record in inputs.parts.split.of(inputs.parts.split.member).records]
+        groups = [record.group for record in inputs.parts.split.subset(inputs.parts.split.member).records]
         units = len({group or row for row, group in enumerate(groups)} if tuned.dp.unit == "group" else groups)
         claim = Claim(**asdict(tuned.dp), records=len(groups), units=units)
     # Members with nothing to learn stay in the audit, which counts them.

@@ -153,7 +153,7 @@ class _Tunings:
 
         kept = ~inputs.parts.split.member
         kept[tuned.members] = True
-        split, texts = inputs.parts.split.of(kept), list(itertools.compress(inputs.texts, kept))
+        split, texts = inputs.parts.split.subset(kept), list(itertools.compress(inputs.texts, kept))
         provenance = {"command": self.command, "base": config.base}
         target, checks, dp = tuned.model, [IN_CONTEXT], None
         if releases:

@@ -13,10 +13,11 @@ from jaxpriv.inputs.decoding import read_text
 from jaxpriv.inputs.headers import evenest_dialect
 from jaxpriv.inputs.json_values import read_json
 from jaxpriv.inputs.names import as_whole, by_column_key, column_key, match_ids
-from jaxpriv.inputs.rows import Row, read_rows
+from jaxpriv.inputs.rows import Row, first_rows, read_rows
 from jaxpriv.inputs.table import Table, read_table
 
 _MAX_TITLE_LINES = 4
+_SAMPLE_ROWS = 20
 _YES = {"1", "true", "yes"}
 _NO = {"0", "false", "no"}
 # Columns that may say which of a table's ids are members. Ignoring one would count every id.
@@ -39,12 +40,19 @@ def read_list(path: epath.Path, name: str) -> np.ndarray:
     if suffix == ".json":
         return _from_json(read_json(path), name)
     text = read_text(path)
-    rows = list(read_rows(text, evenest_dialect(text)))
-    body = _below_lone_header(rows, name)
-    if not any(any(cells[1:]) for _, cells in body):
-        return _from_lines(body, name)
-    require(len(rows) > 1, f"it has only one line. Give one {name} a line.")
+    dialect = evenest_dialect(text)
+    # If the first rows below a header have several cells, it is a table, and need not be parsed twice.
+    if not _has_columns(_below_lone_header(first_rows(text, dialect, _SAMPLE_ROWS), name)[1:]):
+        rows = list(read_rows(text, dialect))
+        body = _below_lone_header(rows, name)
+        if not _has_columns(body):
+            return _from_lines(body, name)
+        require(len(rows) > 1, f"it has only one line. Give one {name} a line.")
     return _from_table(read_table(text, [name, f"{name}s"]), name)
+
+
+def _has_columns(rows: list[Row]) -> bool:
+    return any(any(cells[1:]) for _, cells in rows)
 
 
 def _below_lone_header(rows: list[Row], name: str) -> list[Row]:

@@ -48,7 +48,7 @@ class TokenSignals:
         return TokenSignals(self.target.at(chosen), self.base.at(chosen), self.divergence[chosen])
 
 
-def joined(parts: Sequence[TokenSignals]) -> TokenSignals:
+def concatenate_signals(parts: Sequence[TokenSignals]) -> TokenSignals:
     """The signals of consecutive stretches of one text, as one."""
     if len(parts) == 1:
         return parts[0]

@@ -42,7 +42,7 @@ class Split:
     groups: np.ndarray
     copies: int
 
-    def of(self, kept: np.ndarray) -> "Split":
+    def subset(self, kept: np.ndarray) -> "Split":
         """The records that [N] booleans select."""
         records = list(itertools.compress(self.records, kept))
         return Split(records, self.ids[kept], self.member[kept], self.groups[kept], self.copies)

@@ -10,7 +10,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from jaxpriv.progress import Advance
-from jaxpriv.signals.tokens import TokenSignals, joined
+from jaxpriv.signals.tokens import TokenSignals, concatenate_signals
 
 
 class Scorer(Protocol):
@@ -81,4 +81,4 @@ def signals_in_windows(
         unfinished[text][start] = signals
         if len(unfinished[text]) == len(starts[text]):
             by_start = unfinished.pop(text)
-            yield text, joined([by_start[start] for start in starts[text]])
+            yield text, concatenate_signals([by_start[start] for start in starts[text]])
