@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxpriv.compute.cpu import convolutions, winograd
+from jaxpriv.compute.cpu import convolutions, switch, threefry, winograd
 from jaxpriv.compute.cpu.rewriting import for_cpu
 from jaxpriv.compute.gradients import micro_batch_size
+from jaxpriv.errors import InputError
 
 
 def with_gradients(x, kernel, stride, padding):
@@ -19,9 +20,14 @@ def with_gradients(x, kernel, stride, padding):
 
 def spy(monkeypatch, module, *names):
     used = set()
+
+    def noted(name, real, *given, **options):
+        used.add(name)
+        return real(*given, **options)
+
     for name in names:
         real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *given, name=name, real=real: used.add(name) or real(*given))
+        monkeypatch.setattr(module, name, partial(noted, name, real))
     return used
 
 
@@ -79,3 +85,38 @@ def test_records_go_alone_only_through_convolutions_with_no_fast_form(groups, ex
 
     monkeypatch.setattr("jaxpriv.compute.gradients.on_cpu", lambda: True)
     assert micro_batch_size(loss, jnp.zeros((3, 3, 8 // groups, 8)), jnp.zeros((4, 9, 9, 8))) == expected
+
+
+def all_that_is_rewritten():
+    """Is only traced."""
+    images, kernel = arrays((2, 8, 8, 32), (3, 3), 32)
+    layers = [with_gradients(images, kernel, stride, "SAME") for stride in ((1, 1), (2, 2))]
+    by_record = jax.vmap(partial(with_gradients, stride=(1, 1), padding="SAME"), (0, None))(images[:, None], kernel)
+    return layers, by_record, jax.random.bits(jax.random.key(0), (2**14,))
+
+
+def test_the_switch_turns_off_just_the_rewrites_that_it_names(monkeypatch):
+    monkeypatch.setattr(convolutions, "_FEWEST_PRODUCTS", 0)
+    functions = {
+        "channels_last": (convolutions, "_channels_last"),
+        "winograd": (winograd, "convolve"),
+        "winograd_gradient": (winograd, "kernel_gradient"),
+        "phases": (convolutions, "_by_phase"),
+        "patches": (convolutions, "_by_group"),
+        "random_bits": (threefry, "random_bits"),
+    }
+
+    def used_without(off):
+        with monkeypatch.context() as patch:
+            patch.setenv(switch.VARIABLE, off)
+            used = {rewrite: spy(patch, *place) for rewrite, place in functions.items()}
+            jax.make_jaxpr(for_cpu(all_that_is_rewritten))()
+        return {rewrite for rewrite, calls in used.items() if calls}
+
+    assert used_without("") == set(switch.Rewrite)
+    assert used_without("all") == set()
+    assert used_without("channels_last") == {"random_bits"}
+    assert used_without("winograd,patches") == {"channels_last", "winograd_gradient", "phases", "random_bits"}
+    assert used_without("winograd_gradient, phases, random_bits") == {"channels_last", "winograd", "patches"}
+    with pytest.raises(InputError, match=r"holds vinograd\. Give all, or some of: channels_last, winograd"):
+        used_without("vinograd")

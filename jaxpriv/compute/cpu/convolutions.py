@@ -15,14 +15,19 @@ import numpy as np
 from jax import lax
 
 from jaxpriv.compute.cpu import winograd
+from jaxpriv.compute.cpu.switch import Rewrite, is_on
 
 # With fewer, Winograd's transforms cost more to run or to compile than they save.
-_FEWEST_CHANNELS, _FEWEST_PRODUCTS = 32, 2**28
+_FEWEST_CHANNELS = 32
+_FEWEST_PRODUCTS = 2**28
+# Patches pay for an output of up to 7 x 7, if it is in groups or of a few images.
 _LARGEST_WINDOW = 49
+_FEW_IMAGES = 8
 _SPACINGS = ("window_strides", "lhs_dilation", "rhs_dilation")
 
 
 def convolve(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> jax.Array:
+    """What `lax.conv_general_dilated_p` gives with these `params`."""
     # Each spec lists the axes as (batch or output features, features, spatial...).
     x_spec, kernel_spec, out_spec = params["dimension_numbers"]
     last = x.ndim - 1
@@ -37,23 +42,31 @@ def convolve(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> jax.Arr
 
 
 def _channels_last(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> jax.Array:
+    """`x` is [batch, rows, columns, features] and `kernel` is [rows, columns, in, out], for an image."""
     out = jax.eval_shape(partial(_direct, params=params), x, kernel)
-    groups, padding = params["feature_group_count"], params["padding"]
     strided, spread, dilated = (max(params[name], default=1) > 1 for name in _SPACINGS)
-    if x.ndim != 4 or strided or params["batch_group_count"] > 1 or {x.dtype, out.dtype} != {np.dtype(np.float32)}:
+    in_float32 = x.dtype == out.dtype == np.float32
+    if x.ndim != 4 or strided or params["batch_group_count"] > 1 or not in_float32:
         return _direct(x, kernel, params)
     if spread:
-        return _direct(x, kernel, params) if dilated else _by_phase(x, kernel, params, out)
+        if is_on(Rewrite.PHASES) and not dilated:
+            return _by_phase(x, kernel, params, out)
+        return _direct(x, kernel, params)
+
     # In a kernel's gradient the records are the features, and the output is the size of that kernel.
     window = out.shape[1:3]
-    if (groups > 1 or len(x) < 8) and math.prod(window) <= _LARGEST_WINDOW < math.prod(kernel.shape[:2]) * 4:
+    grouped = params["feature_group_count"] > 1
+    small_output = math.prod(window) <= _LARGEST_WINDOW < math.prod(kernel.shape[:2]) * 4
+    if is_on(Rewrite.PATCHES) and small_output and (grouped or len(x) < _FEW_IMAGES):
         return _by_group(x, kernel, params, out)
-    if groups == 1 and not dilated and out.size * math.prod(kernel.shape[:3]) >= _FEWEST_PRODUCTS:
-        if kernel.shape[:2] == (3, 3) and min(kernel.shape[2:]) >= _FEWEST_CHANNELS:
+
+    if not grouped and not dilated and out.size * math.prod(kernel.shape[:3]) >= _FEWEST_PRODUCTS:
+        padding = params["padding"]
+        if is_on(Rewrite.WINOGRAD) and kernel.shape[:2] == (3, 3) and min(kernel.shape[2:]) >= _FEWEST_CHANNELS:
             return winograd.convolve(x, kernel, padding)
-        if window == (3, 3) and min(len(x), kernel.shape[3]) >= _FEWEST_CHANNELS:
-            found = winograd.kernel_gradient(x.transpose(3, 1, 2, 0), kernel.transpose(2, 0, 1, 3), padding)
-            return found.transpose(2, 0, 1, 3)
+        if is_on(Rewrite.WINOGRAD_GRADIENT) and window == (3, 3) and min(len(x), kernel.shape[3]) >= _FEWEST_CHANNELS:
+            gradient = winograd.kernel_gradient(x.transpose(3, 1, 2, 0), kernel.transpose(2, 0, 1, 3), padding)
+            return gradient.transpose(2, 0, 1, 3)
     return _direct(x, kernel, params)
 
 
@@ -67,7 +80,9 @@ def _by_phase(x: jax.Array, kernel: jax.Array, params: dict[str, Any], out: jax.
     counts = [math.ceil(size / step) for size, step in zip(out.shape[1:3], steps, strict=True)]
 
     def of_phase(phase: tuple[int, ...]) -> jax.Array:
-        taps, padding = kernel, []
+        """The outputs whose row and column leave these remainders, from the taps of the kernel that reach them."""
+        taps = kernel
+        padding = []
         for axis, (step, (low, _)) in enumerate(zip(steps, params["padding"], strict=True)):
             skipped, first = divmod(low - phase[axis], step)
             if first >= taps.shape[axis]:
@@ -77,12 +92,14 @@ def _by_phase(x: jax.Array, kernel: jax.Array, params: dict[str, Any], out: jax.
         return _direct(x, taps, params | {"lhs_dilation": (1, 1), "padding": tuple(padding)})
 
     rows = [jnp.stack([of_phase((row, column)) for column in range(steps[1])], 3) for row in range(steps[0])]
-    return jnp.stack(rows, 2).reshape(len(x), counts[0] * steps[0], -1, out.shape[3])[:, : out.shape[1], : out.shape[2]]
+    interleaved = jnp.stack(rows, 2).reshape(len(x), counts[0] * steps[0], -1, out.shape[3])
+    return interleaved[:, : out.shape[1], : out.shape[2]]
 
 
 def _by_group(x: jax.Array, kernel: jax.Array, params: dict[str, Any], out: jax.ShapeDtypeStruct) -> jax.Array:
     """For a small output in groups, as in each record's own gradient: one product of patches for each group."""
-    groups, (down, across) = params["feature_group_count"], params["rhs_dilation"]
+    groups = params["feature_group_count"]
+    down, across = params["rhs_dilation"]
     rows, columns, inner, _ = kernel.shape
     x = x.reshape(*x.shape[:3], groups, inner).transpose(3, 0, 4, 1, 2)
     x = lax.pad(x, np.float32(0), [(low, high, 0) for low, high in ((0, 0), (0, 0), (0, 0), *params["padding"])])
@@ -92,7 +109,7 @@ def _by_group(x: jax.Array, kernel: jax.Array, params: dict[str, Any], out: jax.
         x[..., row::down, column::across][..., :rows, :columns]
         for row, column in itertools.product(*map(range, out.shape[1:3]))
     ]
-    change = kernel.reshape(rows, columns, inner, groups, -1).transpose(3, 2, 0, 1, 4)
+    by_group = kernel.reshape(rows, columns, inner, groups, -1).transpose(3, 2, 0, 1, 4)
     summed = inner * rows * columns
-    found = jnp.concatenate(patches, 1).reshape(groups, -1, summed) @ change.reshape(groups, summed, -1)
-    return found.reshape(groups, len(patches), out.shape[0], -1).transpose(2, 1, 0, 3).reshape(out.shape)
+    products = jnp.concatenate(patches, 1).reshape(groups, -1, summed) @ by_group.reshape(groups, summed, -1)
+    return products.reshape(groups, len(patches), out.shape[0], -1).transpose(2, 1, 0, 3).reshape(out.shape)

@@ -18,6 +18,7 @@ _FEWEST = 2**14
 
 
 def applies(keys: Any, bit_width: int, shape: Sequence[int]) -> bool:
+    """Whether the draw is by JAX's default generator, and large enough to gain."""
     usual = jax.threefry_partitionable.value and str(keys.dtype) == "key<fry>"
     return usual and bit_width <= 32 and _FEWEST <= math.prod((*keys.shape, *shape)) < 2**32
 
@@ -26,10 +27,13 @@ def random_bits(keys: jax.Array, bit_width: int, shape: Sequence[int]) -> jax.Ar
     """`jax.random.bits` for each of `keys`."""
     words = jax.random.key_data(keys).reshape(-1, 2)
     schedule = words[:, :1], words[:, 1:], words[:, :1] ^ words[:, 1:] ^ _PARITY
-    first, second = schedule[0], jnp.arange(math.prod(shape), dtype=jnp.uint32)[None] + schedule[1]
+    # The cipher's input is the counter (0, position).
+    first = schedule[0]
+    second = jnp.arange(math.prod(shape), dtype=jnp.uint32)[None] + schedule[1]
     for block in range(1, 6):
         for turn in _ROTATIONS[(block - 1) % 2]:
             first = first + second
             second = first ^ (second << turn | second >> (32 - turn))
-        first, second = first + schedule[block % 3], second + (schedule[(block + 1) % 3] + block)
+        first = first + schedule[block % 3]
+        second = second + (schedule[(block + 1) % 3] + block)
     return (first ^ second).astype(f"uint{bit_width}").reshape(*keys.shape, *shape)

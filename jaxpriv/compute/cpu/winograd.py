@@ -35,6 +35,7 @@ _TILES_AT_ONCE = 128
 
 
 def convolve(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:
+    """With a stride of 1. `padding` gives the zeros before and after the rows, and the columns."""
     rows, columns = (size + sum(pads) - 2 for size, pads in zip(x.shape[1:3], padding, strict=True))
     grid = math.ceil(rows / _STEP), math.ceil(columns / _STEP)
     weights = (_OF_WINDOW @ kernel.reshape(9, -1)).reshape(-1, *kernel.shape[2:])
@@ -48,18 +49,19 @@ def convolve(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:
     return lax.map(of_part, _parts(x, grid)).reshape(-1, rows, columns, kernel.shape[-1])[: len(x)]
 
 
-def kernel_gradient(x: jax.Array, change: jax.Array, padding: Padding) -> jax.Array:
-    """Of `convolve`, from the gradient `change` of its output."""
-    _, rows, columns, features = change.shape
+def kernel_gradient(x: jax.Array, cotangent: jax.Array, padding: Padding) -> jax.Array:
+    """Of `convolve`, from the gradient `cotangent` of its output."""
+    _, rows, columns, features = cotangent.shape
     grid = math.ceil(rows / _STEP), math.ceil(columns / _STEP)
 
     def add(total: jax.Array, parts: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        own = jnp.pad(parts[1], ((0, 0), (0, -rows % _STEP), (0, -columns % _STEP), (0, 0)))
-        spread = _transformed(_TO_OUTPUT.T, own, grid)
-        return total + jnp.einsum("ptc,pto->pco", _tiles(parts[0], padding, grid), spread), None
+        images, outputs = parts
+        padded = jnp.pad(outputs, ((0, 0), (0, -rows % _STEP), (0, -columns % _STEP), (0, 0)))
+        spread = _transformed(_TO_OUTPUT.T, padded, grid)
+        return total + jnp.einsum("ptc,pto->pco", _tiles(images, padding, grid), spread), None
 
     zeros = jnp.zeros((_TILE**2, x.shape[-1], features))
-    total = lax.scan(add, zeros, (_parts(x, grid), _parts(change, grid)))[0]
+    total = lax.scan(add, zeros, (_parts(x, grid), _parts(cotangent, grid)))[0]
     return jnp.matmul(_OF_WINDOW.T, total.reshape(_TILE**2, -1)).reshape(3, 3, -1, features)
 
 
@@ -71,6 +73,7 @@ def _parts(x: jax.Array, grid: tuple[int, int]) -> jax.Array:
 
 
 def _tiles(x: jax.Array, padding: Padding, grid: tuple[int, int]) -> jax.Array:
+    """[36, tiles, channels]: the transformed tiles of images, of which each has `grid` rows and columns."""
     pads = [(low, _STEP * n + 2 - size - low, 0) for (low, _), n, size in zip(padding, grid, x.shape[1:3], strict=True)]
     return _transformed(_OF_TILE, lax.pad(x, np.float32(0), [(0, 0, 0), *pads, (0, 0, 0)]), grid)
 
@@ -89,5 +92,8 @@ def _transformed(matrix: np.ndarray, x: jax.Array, grid: tuple[int, int]) -> jax
 def _mix(matrix: np.ndarray, at: Callable[[int], jax.Array], axis: int) -> jax.Array:
     """`matrix` times the arrays `at` each place, stacked. Written out, since most of its entries are 0 or 1."""
     places = [at(place) for place in range(matrix.shape[1])]
-    rows = ([float(weight) * each for weight, each in zip(row, places, strict=True) if weight] for row in matrix)
-    return jnp.stack([sum(rest, first) for first, *rest in rows], axis)
+    rows = []
+    for row in matrix:
+        first, *rest = (float(weight) * values for weight, values in zip(row, places, strict=True) if weight)
+        rows.append(sum(rest, first))
+    return jnp.stack(rows, axis)
