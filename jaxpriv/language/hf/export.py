@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from huggingface_hub import split_state_dict_into_shards_factory
 from safetensors.numpy import save
 
 from jaxpriv.language import lora
@@ -17,81 +18,109 @@ Files = Iterator[tuple[str, bytes]]
 _SHARD_BYTES = 2**30
 
 
+class _Tensor(NamedTuple):
+    """Where one tensor of a checkpoint lies among the parameters, and its size in float32."""
+
+    module: str
+    name: str
+    layer: int
+    size_in_bytes: int
+
+
 def lora_files(
     model: LanguageModel, base_name: str, *, rank: int, alpha: float, dropout: float, revision: str | None = None
 ) -> Files:
-    adapted, family, tensors = lora.modules(model.variables["lora"]), model.family, {}
+    """A LoRA as PEFT saves it. `base_name` and `revision` say where to find its base."""
+    adapted = lora.modules(model.variables["lora"])
+    tensors = {}
     for module, factors in adapted.items():
-        for layer, (path, *_) in enumerate(family.paths(module, model.architecture.depth)):
-            for ours, theirs in (("down", "A"), ("up", "B")):
+        for layer, paths in enumerate(model.family.paths(module, model.architecture.depth)):
+            for ours, theirs in (("down", "lora_A"), ("up", "lora_B")):
                 values = np.asarray(factors[ours])
-                tensors[f"base_model.model.{path}.lora_{theirs}.weight"] = (
-                    values[layer] if is_stacked(module) else values
-                )
+                tensors[f"base_model.model.{paths[0]}.{theirs}.weight"] = _of_layer(values, module, layer)
     options = {
         "peft_type": "LORA",
         "r": rank,
         "lora_alpha": int(alpha) if alpha == int(alpha) else alpha,
         "lora_dropout": dropout,
         "target_modules": _short_names(model, list(adapted)),
-        "fan_in_fan_out": family.transposed,
+        "fan_in_fan_out": model.family.transposed,
         "bias": "none",
     }
     return _adapter_files(tensors, base_name, revision, options)
 
 
 def prompt_files(model: LanguageModel, base_name: str, *, revision: str | None = None) -> Files:
-    vectors, shape = np.asarray(model.variables["prompt"]["vectors"]), model.architecture
+    """A soft prompt as PEFT saves it."""
+    vectors = np.asarray(model.variables["prompt"]["vectors"])
     options = {
         "peft_type": "PROMPT_TUNING",
         "num_virtual_tokens": len(vectors),
-        "token_dim": shape.embedding_width,
+        "token_dim": model.architecture.embedding_width,
         "num_transformer_submodules": 1,
-        "num_attention_heads": shape.heads,
-        "num_layers": shape.depth,
+        "num_attention_heads": model.architecture.heads,
+        "num_layers": model.architecture.depth,
     }
     return _adapter_files({"prompt_embeddings": vectors}, base_name, revision, options)
 
 
 def model_files(model: LanguageModel, base_folder: Path, tokenizer_folder: Path | None = None) -> Files:
     """With any adapter merged, and a tokenizer. In float32, since 16 bits would round a small change away."""
-    shards: list[dict[str, tuple[str, str, int]]] = [{}]
-    params, adapter, size = lora.modules(model.variables["params"]), lora.modules(model.variables["lora"]), 0
-    for module, leaves in params.items():
-        for layer, paths in enumerate(model.family.paths(module, model.architecture.depth)):
-            for name, leaf in leaves.items():
-                if size >= _SHARD_BYTES:
-                    shards, size = [*shards, {}], 0
-                path = model.family.heads[-1] if module == "head" else paths[0]
-                shards[-1][f"{path}.{name}"] = module, name, layer
-                size += 4 * leaf.size // (len(leaf) if is_stacked(module) else 1)
-
-    def tensor(module: str, name: str, layer: int) -> np.ndarray:
-        def own(leaf: Any) -> Any:
-            return leaf[layer] if is_stacked(module) else leaf
-
-        values = own(params[module][name])
-        if name == "weight" and module in adapter:
-            values = lora.merged_weight(values, {key: own(leaf) for key, leaf in adapter[module].items()})
-        values = np.asarray(values, np.float32)
-        return values.T if is_transposed(model.family, module, values.ndim) else values
-
-    names = [f"model-{number:05d}-of-{len(shards):05d}.safetensors" for number in range(1, len(shards) + 1)]
-    for name, shard in zip(names if len(shards) > 1 else ["model.safetensors"], shards, strict=True):
-        yield name, _safetensors({key: tensor(*place) for key, place in shard.items()})
-    if len(shards) > 1:
-        homes = {key: name for name, shard in zip(names, shards, strict=True) for key in shard}
-        yield "model.safetensors.index.json", json_bytes({"metadata": {}, "weight_map": homes})
+    yield from _weight_files(model)
     home = tokenizer_folder or base_folder
-    copied = (path for pattern in (*TOKENIZER_FILES, NAMED_TEMPLATES) for path in sorted(home.glob(pattern)))
-    yield from ((path.relative_to(home).as_posix(), path.read_bytes()) for path in copied)
+    for pattern in (*TOKENIZER_FILES, NAMED_TEMPLATES):
+        for path in sorted(home.glob(pattern)):
+            yield path.relative_to(home).as_posix(), path.read_bytes()
     outdated = ("torch_dtype", "transformers_weights")
     config = {key: value for key, value in read_settings(base_folder / "config.json").items() if key not in outdated}
-    yield "config.json", json_bytes(config | {"dtype": "float32", "tie_word_embeddings": "head" not in params})
+    tied = "head" not in model.variables["params"]
+    yield "config.json", json_bytes(config | {"dtype": "float32", "tie_word_embeddings": tied})
 
 
 def json_bytes(content: dict[str, Any]) -> bytes:
     return (json.dumps(content, indent=2) + "\n").encode()
+
+
+def _weight_files(model: LanguageModel) -> Files:
+    """Only one shard's tensors are in the host's memory at a time."""
+    tensors = _list_tensors(model)
+    split = split_state_dict_into_shards_factory(
+        tensors,
+        get_storage_size=lambda tensor: tensor.size_in_bytes,
+        filename_pattern="model{suffix}.safetensors",
+        max_shard_size=_SHARD_BYTES,
+    )
+    for name, keys in split.filename_to_tensors.items():
+        yield name, _safetensors({key: _merged_values(model, tensors[key]) for key in keys})
+    if split.is_sharded:
+        index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
+        yield "model.safetensors.index.json", json_bytes(index)
+
+
+def _list_tensors(model: LanguageModel) -> dict[str, _Tensor]:
+    """By their keys in the checkpoint."""
+    tensors = {}
+    for module, leaves in lora.modules(model.variables["params"]).items():
+        layers = model.family.paths(module, model.architecture.depth)
+        for layer, paths in enumerate(layers):
+            path = model.family.heads[-1] if module == "head" else paths[0]
+            for name, leaf in leaves.items():
+                tensors[f"{path}.{name}"] = _Tensor(module, name, layer, 4 * leaf.size // len(layers))
+    return tensors
+
+
+def _merged_values(model: LanguageModel, tensor: _Tensor) -> np.ndarray:
+    module, name, layer, _ = tensor
+    values = _of_layer(lora.modules(model.variables["params"])[module][name], module, layer)
+    factors = lora.modules(model.variables["lora"]).get(module)
+    if factors and name == "weight":
+        values = lora.merged_weight(values, {key: _of_layer(leaf, module, layer) for key, leaf in factors.items()})
+    values = np.asarray(values, np.float32)
+    return values.T if is_transposed(model.family, module, values.ndim) else values
+
+
+def _of_layer(leaf: Any, module: str, layer: int) -> Any:
+    return leaf[layer] if is_stacked(module) else leaf
 
 
 def _adapter_files(
@@ -99,7 +128,9 @@ def _adapter_files(
 ) -> Files:
     yield "adapter_model.safetensors", _safetensors(tensors)
     common = {"task_type": "CAUSAL_LM", "base_model_name_or_path": base_name, "inference_mode": True}
-    yield "adapter_config.json", json_bytes(options | common | ({"revision": revision} if revision else {}))
+    if revision:
+        common["revision"] = revision
+    yield "adapter_config.json", json_bytes(options | common)
 
 
 def _safetensors(tensors: dict[str, np.ndarray]) -> bytes:
