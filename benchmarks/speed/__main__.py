@@ -21,7 +21,8 @@ _COLUMNS = ("Job", "Baseline", "Speed", "Target", "Seconds", "Peak GiB", "Compil
 
 
 def cells(row: Row, baseline: Side, difference: float, rate: float) -> list[str]:
-    sides, seconds = (row.ours, baseline), statistics.median(row.ours.seconds)
+    sides = row.ours, baseline
+    seconds = statistics.median(row.ours.seconds)
     return [
         row.job,
         baseline.name,
@@ -53,12 +54,14 @@ def main() -> None:
     unequal = []
     for name in arguments.rows or ROWS:
         with tempfile.TemporaryDirectory() as folder:
-            if (row := ROWS[name](Path(folder), arguments)) is None:
+            row = ROWS[name](Path(folder), arguments)
+            if row is None:
                 print(f"Skipping {name}, for lack of its data.", file=sys.stderr)
                 continue
             baseline, difference, rate = race(row, Path(folder), arguments.rounds)
         print(f"| {' | '.join(cells(row, baseline, difference, rate))} |", flush=True)
-        unequal += [] if difference <= row.tolerance else [name]
+        if not difference <= row.tolerance:  # Also if it is NaN.
+            unequal.append(name)
     if unequal:
         sys.exit(f"The sides give different answers in: {', '.join(unequal)}.")
 

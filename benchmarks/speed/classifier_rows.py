@@ -29,8 +29,10 @@ def lay_out(folder: Path, config: dict[str, Any], x: np.ndarray, y: np.ndarray, 
     (folder / "config.yaml").write_text(json.dumps(config))
     study = plan_study(folder / "config.yaml")
     requests, examples = study.sweep.requests[:models], study.sweep.examples
-    method, arrays = requests[0].stage.recipe.method, {}
-    setup, steps = method.setup, steps or method.setup.steps
+    method = requests[0].stage.recipe.method
+    setup = method.setup
+    steps = steps or setup.steps
+    arrays = {}
     start = jax.jit(lambda key: fresh_weights(setup.model, key, (examples.x[:2],))[0])
     for number, request in enumerate(requests):
         key, random = request.job.random()
@@ -63,7 +65,8 @@ def whole_sweep(folder: Path, arguments: Namespace) -> Row | None:
 def sweep_steps(folder: Path, arguments: Namespace) -> Row | None:
     if not arguments.location30:
         return None
-    cores, steps = core_count(), 300
+    cores = core_count()
+    steps = 300
     options = {"models": 8 * cores}
     operations = lay_out(folder, *location30(arguments), options["models"], steps)
     baselines = [
@@ -110,10 +113,9 @@ def private_steps(folder: Path, arguments: Namespace, *, model: str, target: str
         config["train"] |= {"optimizer": "sgd", "learning_rate": 0.1}
         theirs["sgd"] = 0.1
     operations = lay_out(folder, config, *made_up(model), options["models"], steps)
-    baselines = [
-        Side(f"Opacus, {name}", f"{_THEIRS}:steps", theirs | {"opacus": mode})
-        for name, mode in (("ghost clipping", "ghost"), ("hooks", "hooks"))[: 1 + (model != "mlp")]
-    ]
+    baselines = [Side("Opacus, ghost clipping", f"{_THEIRS}:steps", theirs | {"opacus": "ghost"})]
+    if model != "mlp":
+        baselines.append(Side("Opacus, hooks", f"{_THEIRS}:steps", theirs | {"opacus": "hooks"}))
     ours = Side("jaxpriv", f"{_OURS}:steps", options)
     return Row(f"DP-SGD steps, {model.upper()}s", target, ours, baselines, operations, 0.01)
 

@@ -37,7 +37,8 @@ def worst_attack(ours: np.ndarray, theirs: np.ndarray) -> float:
 def lay_out_audit(folder: Path, arguments: Namespace) -> tuple[Path, list[str], float]:
     """The base, the audit's arguments up to its adapter, and the operations of one model on all records."""
     base = find_folder(read_adapter_config(Path(arguments.adapter)).base_model_name_or_path)
-    lines, split = Path(arguments.texts).read_text().splitlines(), json.loads(Path(arguments.split).read_text())
+    lines = Path(arguments.texts).read_text().splitlines()
+    split = json.loads(Path(arguments.split).read_text())
     split = {side: split[side][:: arguments.every] for side in ("members", "non_members")}
     texts = {number: json.loads(lines[number])["text"] for side in split.values() for number in side}
     records = (json.dumps({"id": number, "text": texts[number]}) for number in sorted(texts))
@@ -66,7 +67,8 @@ def second_adapter(folder: Path, arguments: Namespace) -> Row | None:
     if not arguments.adapter:
         return None
     _, audit, operations = lay_out_audit(folder, arguments)
-    (earlier := folder / "earlier").mkdir()
+    earlier = folder / "earlier"
+    earlier.mkdir()
     (earlier / "adapter_config.json").write_bytes(Path(arguments.adapter, "adapter_config.json").read_bytes())
     weights = load_file(Path(arguments.adapter, "adapter_model.safetensors"))
     save_file({key: 0.8 * values for key, values in weights.items()}, earlier / "adapter_model.safetensors")
@@ -79,13 +81,14 @@ def second_adapter(folder: Path, arguments: Namespace) -> Row | None:
 
 def lay_out_tuning(folder: Path, arguments: Namespace) -> tuple[dict, float]:
     """Each side draws its own dropout, at the usual cost, so that must be too rare to change the answer."""
-    home, random = find_folder(arguments.base), np.random.default_rng(0)
-    base, options = load_checkpoint(home), {"base": str(home), "steps": 2, "dropout": 2e-5}
-    ids = random.integers(base.architecture.vocabulary, size=(16, 65)).astype(np.int32)
+    home = find_folder(arguments.base)
+    base = load_checkpoint(home)
+    options = {"base": str(home), "steps": 2, "dropout": 2e-5}
+    ids = np.random.default_rng(0).integers(base.architecture.vocabulary, size=(16, 65)).astype(np.int32)
     start = lora.modules(trainable_lora(base, LoraSettings(), np.random.default_rng(0)).start["lora"])
     downs = {
-        paths[0]: own["down"][layer] if is_stacked(module) else own["down"]
-        for module, own in sorted(start.items())
+        paths[0]: factors["down"][layer] if is_stacked(module) else factors["down"]
+        for module, factors in sorted(start.items())
         for layer, paths in enumerate(base.family.paths(module, base.architecture.depth))
     }
     np.savez(folder / "tuning.npz", ids=ids, **downs)
@@ -107,14 +110,14 @@ def private_lora_steps(folder: Path, arguments: Namespace) -> Row:
 
 
 def generation(folder: Path, arguments: Namespace) -> Row:
-    home, rows, read, new = find_folder(arguments.base), 64, 16, 32
-    vocabulary, (layers, head) = read_architecture(home)[1].vocabulary, token_operations(home)
+    rows, read, new = 64, 16, 32
+    home = find_folder(arguments.base)
+    vocabulary = read_architecture(home)[1].vocabulary
+    layers, head = token_operations(home)
     np.save(folder / "prompts.npy", np.random.default_rng(0).integers(vocabulary, size=(rows, read)))
     options = {"base": str(home), "new": new}
-    ours, theirs = (
-        Side("jaxpriv", f"{_OURS}:generation", options),
-        Side("transformers", f"{_THEIRS}:generation", options),
-    )
+    ours = Side("jaxpriv", f"{_OURS}:generation", options)
+    theirs = Side("transformers", f"{_THEIRS}:generation", options)
     operations = rows * ((read + new - 1) * layers + new * head)
     return Row("Greedy generation", "1.5x", ours, [theirs], operations, 0, lambda *tokens: np.not_equal(*tokens).mean())
 

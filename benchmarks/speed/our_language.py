@@ -26,7 +26,8 @@ class _Harmless(Tuning):
 
 def tuning(folder: Path, base: str, steps: int, dropout: float, private: bool = False) -> Callable:
     """With as many records as a batch holds, Poisson sampling takes them all. The answer is the `up` factors."""
-    model, ids = load_checkpoint(Path(base)), np.load(folder / "tuning.npz")["ids"]
+    model = load_checkpoint(Path(base))
+    ids = np.load(folder / "tuning.npz")["ids"]
     trainable = trainable_lora(model, LoraSettings(dropout=dropout), np.random.default_rng(0))
     examples = [Example(row, np.ones(len(row) - 1, bool)) for row in ids]
     given = model, trainable, examples, TuneSettings(steps, len(ids), max_grad_norm=None), 0
@@ -34,11 +35,12 @@ def tuning(folder: Path, base: str, steps: int, dropout: float, private: bool = 
 
     def run() -> np.ndarray:
         modules = lora.modules(job.run(None).trained["lora"])
-        return np.concatenate([np.ravel(own["up"]) for _, own in sorted(modules.items())])
+        return np.concatenate([np.ravel(factors["up"]) for _, factors in sorted(modules.items())])
 
     return run
 
 
 def generation(folder: Path, base: str, new: int) -> Callable:
-    model, prompts = load_checkpoint(Path(base)), list(np.load(folder / "prompts.npy"))
+    model = load_checkpoint(Path(base))
+    prompts = list(np.load(folder / "prompts.npy"))
     return lambda: np.array(generate(model, prompts, new))

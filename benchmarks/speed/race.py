@@ -52,7 +52,8 @@ class Side:
         self.seconds.append(time.perf_counter() - began)
 
     def finish(self, folder: Path) -> None:
-        if not (running := self._running):
+        running = self._running
+        if not running:
             return
         self._running = []
         for process in running:

@@ -20,11 +20,14 @@ def main() -> None:
     function, folder, options, answer_file, core = json.loads(sys.argv[1])
     if core is not None and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[core]])
+    # A line on standard output says that a round is done, so nothing else may print there.
     signals, sys.stdout = sys.stdout, sys.stderr
-    run, answer = pkgutil.resolve_name(function)(Path(folder), **options), None
+    run = pkgutil.resolve_name(function)(Path(folder), **options)
+    answer = None
     for _ in sys.stdin:
-        found = run()
-        answer = found if answer is None else answer
+        result = run()
+        if answer is None:
+            answer = result
         print(file=signals, flush=True)
     np.save(answer_file, np.asarray(answer() if callable(answer) else answer))
 

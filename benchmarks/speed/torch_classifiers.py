@@ -37,7 +37,9 @@ class Given:
 
 
 def train(given: Given, model: int, steps: int | None = None, sgd: float | None = None, **privacy: object) -> Network:
-    network, loss, batches = given.network(model), functional.cross_entropy, given.batches(model)[:steps]
+    network = given.network(model)
+    batches = given.batches(model)[:steps]
+    loss = functional.cross_entropy
     if sgd:
         optimizer = torch.optim.SGD(network.parameters(), sgd, momentum=0.9, fused=True)
     else:
@@ -85,7 +87,8 @@ def whole_sweep(folder: Path, models: int) -> Callable:
         for model in reversed(range(models)):
             network = train(given, model)
             with torch.inference_mode():
-                np.save(folder / f"logits-{model}.npy", logits := network(given.x))
+                logits = network(given.x)
+            np.save(folder / f"logits-{model}.npy", logits)
         return -functional.cross_entropy(logits, given.y, reduction="none").numpy()[given.arrays["audited"]]
 
     return run
@@ -131,10 +134,12 @@ def pve(folder: Path, batch: int, steps: int, kl_weight: float, rate: float, chu
 
     def run() -> np.ndarray:
         params = {name: each.detach().clone() for name, each in network.named_parameters()}
-        scores, prior = {name: 0 * each for name, each in params.items()}, initial(reference).detach().softmax(-1)
+        scores = {name: torch.zeros_like(weight) for name, weight in params.items()}
+        prior = initial(reference).detach().softmax(-1)
         labels = functional.one_hot(given.y[:batch], prior.shape[1]).float()
         for _ in range(steps):
-            means, sizes = ({name: 0 * each for name, each in params.items()} for _ in range(2))
+            means = {name: torch.zeros_like(weight) for name, weight in params.items()}
+            sizes = {name: torch.zeros_like(weight) for name, weight in params.items()}
             for share, x, shares in ((1 - kl_weight, given.x[:batch], labels), (kl_weight, reference, prior)):
                 for part in zip(x.split(chunk), shares.split(chunk), strict=True):
                     for name, grads in each_gradient(params, *part).items():

@@ -46,7 +46,8 @@ class Network(nn.ModuleDict):
         numbers = itertools.count()
 
         def convolve(x: torch.Tensor, stride: int) -> torch.Tensor:
-            kernel = self[f"Conv_{(number := next(numbers))}"].weight
+            number = next(numbers)
+            kernel = self[f"Conv_{number}"].weight
             return self[f"BatchNorm_{number}"](functional.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2))
 
         x = convolve(x, 1).relu_()

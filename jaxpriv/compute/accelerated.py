@@ -39,30 +39,37 @@ def _fused_attention(query: jax.Array, key: jax.Array, value: jax.Array, visible
 
 @cache
 def _splits_products() -> bool:
-    matrices = np.random.default_rng(0).standard_normal((2, 128, 128), np.float32)
-    ways = (partial(jnp.matmul, precision=each) for each in (_SPLIT_PRODUCTS, "highest"))
-    return _agrees(*ways, arguments=tuple(matrices), tolerance=2e-6)
+    left, right = np.random.default_rng(0).standard_normal((2, 128, 128), np.float32)
+    fast, plain = partial(jnp.matmul, precision=_SPLIT_PRODUCTS), partial(jnp.matmul, precision="highest")
+    return _agrees(fast, plain, arguments=(left, right), tolerance=2e-6)
 
 
 @cache
-def _fuses(queries: tuple[int, ...], keys: tuple[int, ...]) -> bool:
-    random, (rows, length, _, width) = np.random.default_rng(0), queries
-    inputs = (random.standard_normal(shape, np.float32) / width**0.25 for shape in (queries, keys, keys))
+def _fuses(query_shape: tuple[int, ...], key_shape: tuple[int, ...]) -> bool:
+    random = np.random.default_rng(0)
+    rows, length, _, width = query_shape
+    inputs = [random.standard_normal(shape, np.float32) / width**0.25 for shape in (query_shape, key_shape, key_shape)]
     visible = (random.random((rows, 1, length, length)) < 0.5) | np.eye(length, dtype=bool)
 
-    def with_gradients(attention: Callable[..., jax.Array], *given: jax.Array) -> tuple[jax.Array, ...]:
-        mixed, back = jax.vjp(lambda *own: attention(*own, given[3]), *given[:3])
-        return mixed, *back(mixed)
+    def with_gradients(attention: Callable[..., jax.Array], mask: jax.Array, *inputs: jax.Array) -> list[jax.Array]:
+        attended, pullback = jax.vjp(lambda query, key, value: attention(query, key, value, mask), *inputs)
+        return [attended, *pullback(attended)]
 
-    ways = (partial(with_gradients, each) for each in (_fused_attention, _plain_attention))
-    return _agrees(*ways, arguments=(*inputs, visible), tolerance=0.03)
+    fast, plain = partial(with_gradients, _fused_attention), partial(with_gradients, _plain_attention)
+    return _agrees(fast, plain, arguments=(visible, *inputs), tolerance=0.03)
 
 
-def _agrees(*ways: Callable[..., object], arguments: tuple[np.ndarray, ...], tolerance: float) -> bool:
-    try:
+def _agrees(
+    fast: Callable[..., object], plain: Callable[..., object], *, arguments: tuple[np.ndarray, ...], tolerance: float
+) -> bool:
+    """Whether `fast` runs, and each of its results lies within a relative `tolerance` of `plain`'s."""
+
+    def run(function: Callable[..., object]) -> list[np.ndarray]:
         # Compiled ahead, so that it also runs while its caller is being traced.
-        results = [jax.device_get(jax.jit(way).lower(*arguments).compile()(*arguments)) for way in ways]
+        return jax.tree.leaves(jax.device_get(jax.jit(function).lower(*arguments).compile()(*arguments)))
+
+    try:
+        pairs = zip(run(fast), run(plain), strict=True)
     except Exception:  # A missing library, an old card and an odd shape each raise something else.
         return False
-    pairs = zip(*map(jax.tree.leaves, results), strict=True)
-    return all(np.linalg.norm(fast - plain) <= tolerance * np.linalg.norm(plain) for fast, plain in pairs)
+    return all(np.linalg.norm(result - exact) <= tolerance * np.linalg.norm(exact) for result, exact in pairs)

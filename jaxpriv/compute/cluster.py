@@ -13,11 +13,9 @@ from contextlib import contextmanager
 import jax
 
 from jaxpriv import hosts
-from jaxpriv.compute.peers import Peers, leave_at_once
+from jaxpriv.compute.peers import BAD_INPUT, Peers, leave_at_once
 from jaxpriv.errors import InputError, blamed_on, require
 from jaxpriv.stopping import exit_by_unwinding
-
-_BAD_INPUT = 2
 
 
 @contextmanager
@@ -25,7 +23,7 @@ def joined(
     coordinator: str | None, processes: int | None, process_id: int | None, *, cluster: bool, peer_timeout: float
 ) -> Iterator[None]:
     """`jaxpriv.distributed` describes the arguments."""
-    given = [each is not None for each in (coordinator, processes, process_id)]
+    given = [argument is not None for argument in (coordinator, processes, process_id)]
     require(cluster or all(given), "give --coordinator, --processes and --process-id together, or else --cluster.")
     require(0 < peer_timeout <= 86400, f"--peer-timeout is {peer_timeout:g}. Give seconds, up to a day's.")
     require(processes is None or processes > 0, f"--processes is {processes}. It must be 1 or more.")
@@ -36,7 +34,7 @@ def joined(
     before = signal.signal(signal.SIGTERM, exit_by_unwinding)
     try:
         with _aborts_delayed(3 * peer_timeout):
-            _connect(coordinator, processes, process_id, cluster, peer_timeout)
+            _connect(coordinator, processes, process_id, cluster=cluster, timeout=peer_timeout)
             # JAX offers no public way to this store, on which Orbax builds too.
             store = jax._src.distributed.global_state.client
             peers = Peers(store, jax.process_index(), jax.process_count(), peer_timeout)
@@ -50,14 +48,17 @@ def joined(
         signal.signal(signal.SIGTERM, before)
 
 
-def _connect(coordinator: str | None, processes: int | None, own: int | None, cluster: bool, timeout: float) -> None:
-    listen_on = _checked_address(coordinator, listens=own == 0) if coordinator is not None else None
+def _connect(
+    coordinator: str | None, processes: int | None, process_id: int | None, *, cluster: bool, timeout: float
+) -> None:
+    listen_on = _checked_address(coordinator, listens=process_id == 0) if coordinator is not None else None
     absent = (
         f"not every process reached {coordinator or 'the coordinator'} within {timeout:g} s. Start them all with the "
         "same --coordinator and --processes and their own --process-id, or raise --peer-timeout."
     )
     # JAX's own limits end in an abort with no remedy, so ours come first.
-    alarm, later = threading.Timer(timeout, leave_at_once, [f"error: {absent}", _BAD_INPUT]), int(4 * timeout) + 10
+    alarm = threading.Timer(timeout, leave_at_once, [f"error: {absent}", BAD_INPUT])
+    jax_timeout = int(4 * timeout) + 10
     # That service would swallow SIGTERM.
     jax.config.update("jax_enable_preemption_service", False)
     remedy = "Give --coordinator, --processes and --process-id, and join before anything else uses JAX."
@@ -67,11 +68,11 @@ def _connect(coordinator: str | None, processes: int | None, own: int | None, cl
             jax.distributed.initialize(
                 coordinator,
                 processes,
-                own,
+                process_id,
                 cluster_detection_method=None if cluster else "deactivate",
-                initialization_timeout=later,
-                heartbeat_timeout_seconds=later,
-                shutdown_timeout_seconds=later,
+                initialization_timeout=jax_timeout,
+                heartbeat_timeout_seconds=jax_timeout,
+                shutdown_timeout_seconds=jax_timeout,
                 coordinator_bind_address=listen_on,
             )
             jax.devices()
@@ -81,13 +82,13 @@ def _connect(coordinator: str | None, processes: int | None, own: int | None, cl
 
 def _checked_address(coordinator: str, *, listens: bool) -> str | None:
     """Where to listen, if not on all interfaces: a run within one machine is not opened to the network."""
-    found = re.fullmatch(r"(\S+):(\d{1,5})", coordinator, re.ASCII)
-    if not found or not 0 < int(found[2]) < 2**16:
+    address = re.fullmatch(r"(?P<host>\S+):(?P<port>\d{1,5})", coordinator, re.ASCII)
+    if not address or not 0 < int(address["port"]) < 2**16:
         raise InputError(f"--coordinator is '{coordinator}'. Give HOST:PORT, such as node0:8476.")
-    local = found[1] in ("127.0.0.1", "localhost")
+    local = address["host"] in ("127.0.0.1", "localhost")
     if listens:
-        with blamed_on(f"--coordinator: the port {found[2]} cannot be used", "Choose another."):
-            socket.create_server(("127.0.0.1" if local else "", int(found[2]))).close()
+        with blamed_on(f"--coordinator: the port {address['port']} cannot be used", "Choose another."):
+            socket.create_server(("127.0.0.1" if local else "", int(address["port"]))).close()
     return coordinator if local else None
 
 
@@ -98,7 +99,8 @@ def _aborts_delayed(seconds: float) -> Iterator[None]:
         yield
         return
     install = ctypes.CDLL(None).signal
-    install.argtypes, install.restype = (ctypes.c_int, ctypes.c_void_p), ctypes.c_void_p
+    install.argtypes = ctypes.c_int, ctypes.c_void_p
+    install.restype = ctypes.c_void_p
     handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: time.sleep(seconds))
     before = install(signal.SIGABRT, handler)
     try:

@@ -49,7 +49,8 @@ def without_fast_kernels() -> Iterator[None]:
 
 def free_device_bytes() -> int:
     """Free memory per device, the least of all processes, so that they choose alike. CPU devices share the host's."""
-    if stats := jax.local_devices()[0].memory_stats():
+    stats = jax.local_devices()[0].memory_stats()
+    if stats:
         free = stats["bytes_limit"] - stats["bytes_in_use"]
     else:
         free = psutil.virtual_memory().available // jax.local_device_count()
@@ -57,6 +58,7 @@ def free_device_bytes() -> int:
 
 
 def check_devices_per_model(wanted: int | str, name: str = "devices_per_model") -> None:
+    """`name` is what the user calls that setting."""
     require(wanted == "auto" or (isinstance(wanted, int) and wanted > 0), f"{name} must be auto, or 1 or more.")
 
 
@@ -91,7 +93,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Program:
-    """A compiled `run(own, shared)`, and the memory that a call takes on each device beside its inputs."""
+    """A compiled `run(per_model, shared)`, and the memory that a call takes on each device beside its inputs."""
 
     run: Any
     working_bytes: int
@@ -99,30 +101,35 @@ class Program:
 
 def compile_for_group(
     function: Callable[[PyTree, PyTree], PyTree],
-    own: PyTree,
+    per_model: PyTree,
     shared: PyTree,
     layout: Layout,
     *,
     donate: bool = False,
     brief: bool = False,
 ) -> Program:
-    """Compiles one model's `function(own, shared)` for a group: `own` and the result gain a first axis of models.
+    """Compiles one model's `function(per_model, shared)` for a group. `per_model` and the result gain a first axis.
 
     Args:
         function: What one model does.
-        own: Shapes of the arguments that differ between models, without that axis.
+        per_model: Shapes of the arguments that differ between models, without the axis of models.
         shared: Shapes of the arguments that all have in common.
         layout: The group's place on the devices.
-        donate: Whether the result may overwrite `own`.
+        donate: Whether the result may overwrite `per_model`.
         brief: Whether it runs so briefly that optimising it would cost more than it saves.
     """
-    options: dict[str, Any] = dict(filter(_is_known, _QUICK_COMPILE)) if brief and on_cpu() else {}
+    options: dict[str, Any] = {}
+    if on_cpu():
+        options |= UNSPLIT
+    if on_cpu() and brief:
+        options.update(filter(_is_known, _QUICK_COMPILE))
 
-    def on_device(own: PyTree, shared: PyTree) -> PyTree:
+    def on_device(per_model: PyTree, shared: PyTree) -> PyTree:
         if layout.per_device > 1:
-            return jax.vmap(function, in_axes=(0, None))(own, shared)
+            return jax.vmap(function, in_axes=(0, None))(per_model, shared)
         # A vmap of one would still turn plain kernels into slower batched ones.
-        return jax.tree.map(lambda leaf: leaf[None], function(jax.tree.map(lambda leaf: leaf[0], own), shared))
+        result = function(jax.tree.map(lambda leaf: leaf[0], per_model), shared)
+        return jax.tree.map(lambda leaf: leaf[None], result)
 
     def placed(tree: PyTree, spec: P, leading: tuple[int, ...]) -> PyTree:
         sharding = NamedSharding(layout.mesh, spec)
@@ -130,9 +137,10 @@ def compile_for_group(
             lambda leaf: jax.ShapeDtypeStruct((*leading, *leaf.shape), leaf.dtype, sharding=sharding), tree
         )
 
-    tuned = for_cpu(on_device, if_convolution=lambda: options.update(filter(_is_known, _OWN_KERNELS)))
+    # Whether it has a convolution shows only once it is traced, which `lower` does below.
+    rewritten = for_cpu(on_device, if_convolution=lambda: options.update(filter(_is_known, _OWN_KERNELS)))
     mapped = jax.shard_map(
-        tuned if on_cpu() else on_device,
+        rewritten if on_cpu() else on_device,
         mesh=layout.mesh,
         in_specs=(P("models"), P()),
         out_specs=P("models"),
@@ -142,8 +150,8 @@ def compile_for_group(
     jitted = jax.jit(
         mapped, donate_argnums=(0,) if donate else (), out_shardings=NamedSharding(layout.mesh, P("models"))
     )
-    lowered = jitted.lower(placed(own, P("models"), (layout.size,)), placed(shared, P(), ()))
-    compiled = lowered.compile(options | UNSPLIT if on_cpu() else options)
+    lowered = jitted.lower(placed(per_model, P("models"), (layout.size,)), placed(shared, P(), ()))
+    compiled = lowered.compile(options)
     memory = compiled.memory_analysis()
     return Program(compiled, memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0)
 

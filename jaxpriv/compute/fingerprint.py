@@ -85,10 +85,11 @@ def _trace(function: Callable[..., PyTree], shapes: tuple[PyTree, ...]) -> jax.s
 
 
 def _constants(traced: jax.stages.Traced) -> list[np.ndarray]:
-    return [
-        np.asarray(jax.random.key_data(value) if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else value)
-        for value in traced.jaxpr.consts
-    ]
+    def as_numbers(value: jax.Array) -> np.ndarray:
+        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(value) if is_key else value)
+
+    return [as_numbers(value) for value in traced.jaxpr.consts]
 
 
 def _content(value: object) -> object:

@@ -37,6 +37,19 @@ class _Leaf(NamedTuple):
     order: list[int]
 
 
+class _TracedFactor(NamedTuple):
+    """Where a factor lies in a trace. It has `unit_axes` of size 1, which the product sums away."""
+
+    var: Any
+    example_axis: int
+    unit_axes: tuple[int, ...]
+
+    def examples_first(self, value: jax.Array) -> jax.Array:
+        """The factor [B, ...] in float32, from its variable's value."""
+        squeezed = value.astype(jnp.float32).squeeze(self.unit_axes)
+        return jnp.moveaxis(squeezed, self.example_axis - sum(axis < self.example_axis for axis in self.unit_axes), 0)
+
+
 @dataclass(frozen=True)
 class FactoredGrads:
     """B examples' losses and gradients, in float32.
@@ -63,9 +76,10 @@ class FactoredGrads:
         def total(leaf: _Leaf) -> jax.Array:
             *first, last = map(jnp.abs, leaf.factors) if absolute else leaf.factors
             scaled = last * weights.reshape(-1, *[1] * (last.ndim - 1))
-            # An accelerator's default rounding could carry a clipped gradient past its bound.
-            summed = jnp.tensordot(first[0], scaled, (0, 0), precision="highest") if first else scaled.sum(axis=0)
-            return summed.transpose(leaf.order)
+            if first:
+                # An accelerator's default rounding could carry a clipped gradient past its bound.
+                return jnp.tensordot(first[0], scaled, (0, 0), precision="highest").transpose(leaf.order)
+            return scaled.sum(axis=0).transpose(leaf.order)
 
         return jax.tree.unflatten(self.structure, map(total, self.leaves))
 
@@ -78,53 +92,51 @@ def factored_grads(loss: ExampleLoss, params: PyTree, batch: PyTree) -> Factored
         return FactoredGrads(value[None], whole, jax.tree.structure(params))
 
     traced = jax.make_jaxpr(jax.vmap(jax.value_and_grad(loss), in_axes=(None, 0)))(params, batch)
-    makers = {var: eqn for eqn in traced.jaxpr.eqns for var in eqn.outvars}
     losses, *grads = traced.jaxpr.outvars
-    recipes = [_outer_product(leaf, makers) for leaf in grads]
-    wanted = [losses, *(var for factors, _ in recipes for var, _, _ in factors)]
-    jaxpr = traced.jaxpr.replace(outvars=wanted, debug_info=traced.jaxpr.debug_info.with_unknown_names())
-    values = iter(jax.core.eval_jaxpr(jaxpr, traced.consts, *jax.tree.leaves((params, batch))))
+    producers = {var: equation for equation in traced.jaxpr.eqns for var in equation.outvars}
+    products = [_outer_product(leaf, producers) for leaf in grads]
 
-    def examples_first(value: jax.Array, axis: int, unit_axes: tuple[int, ...]) -> jax.Array:
-        return jnp.moveaxis(value.squeeze(unit_axes), axis - sum(each < axis for each in unit_axes), 0)
-
-    return FactoredGrads(
-        next(values),
-        [
-            _Leaf([examples_first(next(values).astype(jnp.float32), *axes) for _, *axes in factors], order)
-            for factors, order in recipes
-        ],
-        jax.tree.structure(params),
-    )
+    # Runs the same trace, with the factors as its outputs in place of the gradients.
+    outputs = [losses]
+    for factors, _ in products:
+        outputs += [factor.var for factor in factors]
+    jaxpr = traced.jaxpr.replace(outvars=outputs, debug_info=traced.jaxpr.debug_info.with_unknown_names())
+    loss_values, *factor_values = jax.core.eval_jaxpr(jaxpr, traced.consts, *jax.tree.leaves((params, batch)))
+    values = iter(factor_values)
+    leaves = [_Leaf([factor.examples_first(next(values)) for factor in factors], order) for factors, order in products]
+    return FactoredGrads(loss_values, leaves, jax.tree.structure(params))
 
 
 def micro_batch_size(loss: ExampleLoss, params: PyTree, batch: PyTree) -> int:
     """How many examples' gradients to hold at once. Only the shapes of one example matter."""
+    # Two examples, since one takes another route in `factored_grads`.
     pair = jax.tree.map(lambda column: jax.ShapeDtypeStruct((2, *column.shape[1:]), column.dtype), batch)
 
     def factors(params: PyTree, pair: PyTree) -> PyTree:
         return [leaf.factors for leaf in factored_grads(loss, params, pair).leaves]
 
     traced, shapes = jax.make_jaxpr(for_cpu(factors) if on_cpu() else factors, return_shape=True)(params, pair)
-    entries, most = (2**23, 320) if on_cpu() else (2**28, 512)
+    most_entries, most_examples = (2**23, 320) if on_cpu() else (2**28, 512)
     if on_cpu() and has_convolution(traced.jaxpr):
         # A few images' activations fit the cache. A grouped convolution that has no faster form loses to a loop.
-        most = 1 if has_convolution(traced.jaxpr, grouped=True) else 16
-    return int(np.clip(2 * entries // count_entries(shapes), 1, most))
+        most_examples = 1 if has_convolution(traced.jaxpr, grouped=True) else 16
+    return int(np.clip(2 * most_entries // count_entries(shapes), 1, most_examples))
 
 
-def _outer_product(leaf: Any, makers: dict[Any, core.JaxprEqn]) -> tuple[list[tuple[Any, Any, Any]], list[int]]:
-    """The parts of a `_Leaf`. Each factor is a variable, its axis of examples, and its axes that are summed away."""
-    var, order = leaf, list(range(leaf.aval.ndim))
-    while isinstance(var, core.Var) and (eqn := makers.get(var)):
-        if eqn.primitive is core.primitives.transpose_p:
-            var, order = eqn.invars[0], [eqn.params["permutation"][axis] for axis in order]
-            continue
-        if eqn.primitive is core.primitives.dot_general_p:
-            summed, paired = eqn.params["dimension_numbers"]
-            first: Any = eqn.invars[0].aval
-            if order[0] == 0 and len(paired[0]) == 1 and all(first.shape[axis] == 1 for axis in summed[0]):
-                factors = [(eqn.invars[side], paired[side][0], tuple(summed[side])) for side in (0, 1)]
-                return factors, [axis - 1 for axis in order[1:]]
-        break
-    return [(leaf, 0, ())], list(range(leaf.aval.ndim - 1))
+def _outer_product(leaf: Any, producers: dict[Any, core.JaxprEqn]) -> tuple[list[_TracedFactor], list[int]]:
+    """The factors and the order of a `_Leaf`. A gradient that is no outer product is its own single factor."""
+    var = leaf
+    order = list(range(leaf.aval.ndim))
+    equation = producers.get(var) if isinstance(var, core.Var) else None
+    while equation and equation.primitive is core.primitives.transpose_p:
+        var = equation.invars[0]
+        order = [equation.params["permutation"][axis] for axis in order]
+        equation = producers.get(var) if isinstance(var, core.Var) else None
+    if equation and equation.primitive is core.primitives.dot_general_p:
+        summed, paired = equation.params["dimension_numbers"]
+        left: Any = equation.invars[0].aval
+        paired_by_example = order[0] == 0 and len(paired[0]) == 1
+        if paired_by_example and all(left.shape[axis] == 1 for axis in summed[0]):
+            factors = [_TracedFactor(equation.invars[side], paired[side][0], tuple(summed[side])) for side in (0, 1)]
+            return factors, [axis - 1 for axis in order[1:]]
+    return [_TracedFactor(leaf, 0, ())], list(range(leaf.aval.ndim - 1))

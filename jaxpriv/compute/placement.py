@@ -22,13 +22,24 @@ _BY_INPUTS = ("out", "down")
 def split_of(path: Sequence[str], shape: Sequence[int], devices: int) -> P:
     """Only the base's matrices are split, and never along the layers or the vocabulary, which loops step through."""
     stacked = "layers" in path
-    if devices == 1 or path[-1] != "weight" or len(shape) != 2 + stacked:
+    is_matrix = path[-1] == "weight" and len(shape) == (3 if stacked else 2)
+    if devices == 1 or not is_matrix:
         return P()
-    axes = ((2, 1) if path[-2] in _BY_INPUTS else (1, 2)) if stacked else (1,)
-    return next((P(*[None] * axis, "data") for axis in axes if shape[axis] % devices == 0), P())
+    if not stacked:
+        preferred = [1]
+    elif path[-2] in _BY_INPUTS:
+        preferred = [2, 1]
+    else:
+        preferred = [1, 2]
+    for axis in preferred:
+        if shape[axis] % devices == 0:
+            return P(*[None] * axis, "data")
+    return P()
 
 
 def shardings(tree: PyTree, mesh: Mesh) -> PyTree:
+    """Where each leaf belongs, by its path."""
+
     def of_leaf(path: Any, leaf: Any) -> NamedSharding:
         names = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
         return NamedSharding(mesh, split_of(names, np.shape(leaf), mesh.shape["data"]))
@@ -49,21 +60,30 @@ def local_copies(devices: int) -> list[Mesh]:
 def whole_mesh(devices: int) -> Mesh:
     """The copies of all the processes that work together."""
     processes = range(jax.process_count()) if hosts.team().count > 1 else [jax.process_index()]
-    return _mesh(tuple(row for each in processes for row in _rows(jax.local_devices(each), devices)))
+    rows = []
+    for process in processes:
+        rows += _rows(jax.local_devices(process), devices)
+    return _mesh(tuple(rows))
 
 
 def place(tree: PyTree, mesh: Mesh) -> PyTree:
     """An array that is there already is not copied, and one that occurs twice is copied once."""
-    leaves, structure = jax.tree.flatten(tree)
-    wanted = {id(leaf): (leaf, own) for leaf, own in zip(leaves, jax.tree.leaves(shardings(tree, mesh)), strict=True)}
-    placed = {key: put(*each) for key, each in wanted.items()}
-    return jax.tree.unflatten(structure, [placed[id(leaf)] for leaf in leaves])
+    placed: dict[int, jax.Array] = {}
+
+    def put_once(leaf: Any, sharding: NamedSharding) -> jax.Array:
+        if id(leaf) not in placed:
+            placed[id(leaf)] = put(leaf, sharding)
+        return placed[id(leaf)]
+
+    return jax.tree.map(put_once, tree, shardings(tree, mesh))
 
 
 def put(array: Any, sharding: NamedSharding) -> jax.Array:
-    """Every process must give the same values."""
-    if sharding.is_fully_addressable or getattr(array, "sharding", None) == sharding:
-        return array if not sharding.is_fully_addressable else jax.device_put(array, sharding)
+    """`jax.device_put`, also onto the devices of several processes. Every process must give the same values."""
+    if sharding.is_fully_addressable:
+        return jax.device_put(array, sharding)
+    if getattr(array, "sharding", None) == sharding:
+        return array
     if not isinstance(array, jax.Array):
         values = np.asarray(array)
         return jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
@@ -77,7 +97,7 @@ def first_copy(tree: PyTree, devices: int) -> PyTree:
 
 
 def _from_parts(array: jax.Array, sharding: NamedSharding) -> jax.Array:
-    parts = [each.data for each in array.addressable_shards if each.device in sharding.device_set]
+    parts = [shard.data for shard in array.addressable_shards if shard.device in sharding.device_set]
     return jax.make_array_from_single_device_arrays(array.shape, sharding, parts)
 
 

@@ -27,10 +27,14 @@ class OnHost:
 
 
 def take(data: PyTree, rows: jax.Array) -> PyTree:
-    def of_column(column: jax.Array | OnHost) -> jax.Array:
-        return column[rows] if isinstance(column, OnHost) else column.at[rows].get(mode="promise_in_bounds")  # type: ignore[return-value]
+    """Those `rows` of every array in `data`. They must be within its bounds."""
 
-    return over_data_axis(jax.tree.map(of_column, data, is_leaf=lambda each: isinstance(each, OnHost)))
+    def of_column(column: jax.Array | OnHost) -> jax.Array | np.ndarray:
+        if isinstance(column, OnHost):
+            return column[rows]
+        return column.at[rows].get(mode="promise_in_bounds")
+
+    return over_data_axis(jax.tree.map(of_column, data, is_leaf=lambda leaf: isinstance(leaf, OnHost)))
 
 
 def over_data_axis(batch: PyTree) -> PyTree:

@@ -29,6 +29,7 @@ def save_tree(folder: epath.Path, tree: PyTree, about: dict[str, Any] | None = N
 
 
 def restore_tree(folder: epath.Path, like: PyTree) -> PyTree:
+    """With the structure, shapes and placing of `like`."""
     with downloaded(folder) as local, _checkpointer() as checkpointer:
         return checkpointer.restore(local, like)
 
@@ -37,8 +38,8 @@ def alone() -> Any:
     """Orbax's options for a process that waits for no other."""
     import orbax.checkpoint as ocp  # Slow to import, and few runs need it.
 
-    own = jax.process_index()
-    return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    process = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
 
 
 @contextmanager

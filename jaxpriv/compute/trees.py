@@ -21,11 +21,9 @@ def from_paths(leaves: Mapping[str, np.ndarray], like: PyTree) -> PyTree:
 
     def restore(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         # An .npz file holds bfloat16 as bare bytes.
-        return (
-            array.view(dtype)
-            if array.dtype.kind == "V" and array.dtype.name.startswith("void")
-            else array.astype(dtype)
-        )
+        if array.dtype.kind == "V" and array.dtype.name.startswith("void"):
+            return array.view(dtype)
+        return array.astype(dtype)
 
     return jax.tree.unflatten(
         jax.tree.structure(like), [restore(leaves[path], leaf.dtype) for path, leaf in by_path(like).items()]
@@ -40,10 +38,12 @@ def split_like(vector: jax.Array, like: PyTree) -> PyTree:
 
 
 def stack(trees: Sequence[PyTree]) -> PyTree:
+    """One tree of NumPy arrays, with a first axis that runs over `trees`."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
 def unstack(tree: PyTree, count: int) -> list[PyTree]:
+    """The first `count` of the trees that `stack` joined, on the host."""
     leaves, structure = jax.tree.flatten(jax.device_get(tree))
     return [jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]) for index in range(count)]
 

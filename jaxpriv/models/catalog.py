@@ -83,10 +83,15 @@ def _adapt(source: ModelSource, classes: int, *, unbind: bool) -> Model:
 
 
 def _with_classes(factory: Callable[..., Any], parameters: list[inspect.Parameter], classes: int) -> Callable[..., Any]:
-    """By position, the number could land in a width that has a default, and a smaller model would be audited."""
-    if any(each.name == "num_classes" for each in parameters):
+    """The factory, given the number of classes: by name, or else as its first parameter if that has no default.
+
+    Otherwise the number could land in a width, and a smaller model would be audited.
+    """
+    if any(parameter.name == "num_classes" for parameter in parameters):
         return partial(factory, num_classes=classes)
-    first = next((each for each in parameters if each.name != "rngs"), None)
+    first = next((parameter for parameter in parameters if parameter.name != "rngs"), None)
     if first is None or first.default is not first.empty:
         return factory
-    return partial(factory, **{first.name: classes}) if first.kind is first.KEYWORD_ONLY else partial(factory, classes)
+    if first.kind is first.KEYWORD_ONLY:
+        return partial(factory, **{first.name: classes})
+    return partial(factory, classes)

@@ -35,23 +35,23 @@ def from_linen(module: nn.Module) -> Model:
     arguments = inspect.signature(module.__call__).parameters
     fields = inspect.signature(type(module)).parameters
 
-    def in_mode(training: bool) -> nn.Module:
-        return module.clone(**_mode(set(fields) - set(arguments), training))
+    def in_mode(*, training: bool) -> nn.Module:
+        return module.clone(**_mode(set(fields) - set(arguments), training=training))
 
     def init(key: jax.Array, x: jax.Array) -> Weights:
         # Partitioning annotations name the axes of the user's mesh, and here a model lies whole on one device.
         with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
-            boxed = in_mode(False).init(key, x, **_mode(arguments, False))
+            boxed = in_mode(training=False).init(key, x, **_mode(arguments, training=False))
             variables = dict(nn.meta.unbox(boxed))
         return Weights(variables.pop("params", {}), variables)
 
     def apply(weights: Weights, x: jax.Array, key: jax.Array | None) -> tuple[Any, PyTree]:
         variables = {"params": weights.params, **weights.state}
         if key is None:
-            return in_mode(False).apply(variables, x, **_mode(arguments, False)), weights.state
+            return in_mode(training=False).apply(variables, x, **_mode(arguments, training=False)), weights.state
         # Flax draws every stream that it is not given, such as dropout, from the one named params.
-        outputs, state = in_mode(True).apply(
-            variables, x, **_mode(arguments, True), rngs={"params": key}, mutable=list(weights.state)
+        outputs, state = in_mode(training=True).apply(
+            variables, x, **_mode(arguments, training=True), rngs={"params": key}, mutable=list(weights.state)
         )
         return outputs, dict(state)
 
@@ -61,7 +61,8 @@ def from_linen(module: nn.Module) -> Model:
 def from_bound_linen(bound: nn.Module) -> Model:
     """Every model starts from the variables that the module is bound to."""
     module, variables = bound.unbind()
-    fresh, collections = from_linen(module), dict(nn.meta.unbox(variables))
+    fresh = from_linen(module)
+    collections = dict(nn.meta.unbox(variables))
     given = by_path(Weights(collections.pop("params", {}), collections))
 
     def init(key: jax.Array, x: jax.Array) -> Weights:
@@ -86,7 +87,8 @@ def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
             return build(rngs)
 
     outline = nnx.eval_shape(lambda: unsharded(nnx.Rngs(0)))
-    graph, streams = nnx.graphdef(outline), nnx.state(outline, nnx.RngState)
+    graph = nnx.graphdef(outline)
+    streams = nnx.state(outline, nnx.RngState)
 
     def init(key: jax.Array, x: jax.Array) -> Weights:
         return nnx_weights(unsharded(nnx.Rngs(key)))
@@ -95,10 +97,13 @@ def from_nnx(build: Callable[[nnx.Rngs], nnx.Module]) -> Model:
         training = key is not None
         seed = jax.random.key(0) if key is None else key
         module: Any = nnx.merge(graph, weights.params, weights.state, _seeded(streams, seed), copy=True)
-        module.train() if training else module.eval()
+        if training:
+            module.train()
+        else:
+            module.eval()
         arguments = inspect.signature(module.__call__).parameters
         rngs = {"rngs": nnx.Rngs(seed)} if "rngs" in arguments else {}
-        return module(x, **_mode(arguments, training), **rngs), nnx_weights(module).state
+        return module(x, **_mode(arguments, training=training), **rngs), nnx_weights(module).state
 
     return Model(init, apply)
 
@@ -117,18 +122,18 @@ def _bound_parts(module: nn.Module) -> Iterator[str]:
                 yield f"`{field.name}`"
 
 
-def _mode(names: Iterable[str], training: bool) -> dict[str, Any]:
+def _mode(names: Iterable[str], *, training: bool) -> dict[str, Any]:
+    """The value of each mode switch among `names`."""
     return {name: _TRAINING_MODE[name] == training for name in names if name in _TRAINING_MODE}
 
 
 def _seeded(streams: nnx.State, key: jax.Array) -> PyTree:
+    """Each stream's state afresh: a key of its own, and a count of zero."""
+
+    def fresh(index: int, leaf: jax.Array) -> jax.Array:
+        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return jax.random.split(jax.random.fold_in(key, index), leaf.shape)
+        return jax.numpy.zeros(leaf.shape, leaf.dtype)
+
     leaves, structure = jax.tree.flatten(nnx.to_pure_dict(streams))
-    return jax.tree.unflatten(
-        structure,
-        [
-            jax.random.split(jax.random.fold_in(key, index), leaf.shape)
-            if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-            else jax.numpy.zeros(leaf.shape, leaf.dtype)
-            for index, leaf in enumerate(leaves)
-        ],
-    )
+    return jax.tree.unflatten(structure, [fresh(index, leaf) for index, leaf in enumerate(leaves)])

@@ -12,20 +12,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from jaxpriv.compute.cpu.rewriting import equations
 from jaxpriv.compute.model import PyTree
 
+# An array whose value changes fewer times than this is a constant or a simple mask.
 _MOST_RUNS = 4
-_MOST_TYPED, _TYPED_DECIMALS = 32, 4
+_MOST_TYPED = 32
+_TYPED_DECIMALS = 4
 _RECURRENCE_TERMS = 4
 _TOLERANCE = 1e-3
 
 _FEWEST_TO_CORRELATE = 128
-_ALIKE, _ALIKE_IF_LINEAR = 0.7, 0.99
+# Correlations above which two matrices have a common start.
+_ALIKE = 0.7
+_ALIKE_IF_LINEAR = 0.99
 
 
 def holds_given_weights(traced: core.ClosedJaxpr) -> bool:
     """A callback counts too, since it can fetch anything."""
-    calls_back = any("callback" in each.primitive.name and each.outvars for each in _equations(traced.jaxpr))
+    calls_back = any("callback" in step.primitive.name and step.outvars for step in equations(traced.jaxpr))
     return calls_back or not all(map(is_plain_table, _constants(traced)))
 
 
@@ -42,10 +47,11 @@ def is_plain_table(array: Any) -> bool:
     values = values.squeeze().astype(np.float64)
     if _is_typed_by_hand(values) or _has_constant_diagonals(values):
         return True
-    return bool(np.isfinite(values).all()) and (
-        _pairs_sines_with_cosines(values, rounding)
-        or any(_follows_recurrence(values, axis, rounding) for axis in range(values.ndim))
-    )
+    if not np.isfinite(values).all():
+        return False
+    if _pairs_sines_with_cosines(values, rounding):
+        return True
+    return any(_follows_recurrence(values, axis, rounding) for axis in range(values.ndim))
 
 
 def share_a_start(first: PyTree, second: PyTree) -> bool:
@@ -71,18 +77,13 @@ def _centred(weights: np.ndarray) -> np.ndarray:
     return matrix - matrix.mean(axis=1, keepdims=True)
 
 
-def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from _equations(inner)
-
-
 def _constants(traced: core.ClosedJaxpr) -> Iterator[Any]:
     """A jitted function inside keeps the arrays that it closes over to itself."""
     yield from traced.consts
-    operands = [*traced.jaxpr.outvars, *(each for equation in traced.jaxpr.eqns for each in equation.invars)]
-    yield from (each.val for each in operands if isinstance(each, core.Literal) and np.ndim(each.val))
+    operands = list(traced.jaxpr.outvars)
+    for equation in traced.jaxpr.eqns:
+        operands += equation.invars
+    yield from (operand.val for operand in operands if isinstance(operand, core.Literal) and np.ndim(operand.val))
     for equation in traced.jaxpr.eqns:
         for inner in jax.tree.leaves(list(equation.params.values())):
             if isinstance(inner, core.ClosedJaxpr):

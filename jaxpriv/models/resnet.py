@@ -26,18 +26,20 @@ class Network(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        def convolve(x: jax.Array, width: int, size: int, stride: int) -> jax.Array:
-            x = nn.Conv(
-                width, (size, size), stride, size // 2, use_bias=False, kernel_init=nn.initializers.he_normal()
-            )(x)
+        def convolve(x: jax.Array, width: int, *, size: int, stride: int = 1) -> jax.Array:
+            """A convolution and its norm."""
+            he = nn.initializers.he_normal()
+            x = nn.Conv(width, (size, size), strides=stride, padding=size // 2, use_bias=False, kernel_init=he)(x)
             if self.settings.norm == "group":
                 return nn.GroupNorm(num_groups=math.gcd(width, 32), epsilon=1e-5)(x)
             return nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)
 
-        x = nn.relu(convolve(as_images(x), self.settings.width, 3, 1))
+        x = nn.relu(convolve(as_images(x), self.settings.width, size=3))
         for stage in range(4):
             width = self.settings.width * 2**stage
-            for stride in (2 if stage else 1, 1):
-                branch = convolve(nn.relu(convolve(x, width, 3, stride)), width, 3, 1)
-                x = nn.relu(branch + (convolve(x, width, 1, stride) if stride > 1 else x))
+            for stride in (2, 1) if stage else (1, 1):
+                branch = nn.relu(convolve(x, width, size=3, stride=stride))
+                branch = convolve(branch, width, size=3)
+                shortcut = convolve(x, width, size=1, stride=stride) if stride > 1 else x
+                x = nn.relu(branch + shortcut)
         return nn.Dense(self.num_classes)(x.mean(axis=(1, 2)))

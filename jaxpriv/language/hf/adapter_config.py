@@ -58,10 +58,11 @@ class AdapterConfig:
         return _first_match(self.alpha_pattern, path, self.lora_alpha) / (math.sqrt(rank) if self.use_rslora else rank)
 
     def saves(self, path: str) -> bool:
+        """Whether the adapter holds a whole copy of a module."""
         return any(f".{name}." in f".{path}." for name in self.modules_to_save or ())
 
     def targets(self, path: str, *, linear: bool = False) -> bool:
-        """`linear` says that the module is among those that the shorthand `all-linear` stands for."""
+        """Whether a module has a LoRA. `linear` says that it is among those that `all-linear` stands for."""
         named = linear if self.all_linear else _matches(self.target_modules, path)
         left_out = any(re.match(rf"(^|.*\.){name}($|\..*)", path) for name in self.modules_to_save or ())
         if left_out or _matches(self.exclude_modules, path) or not named:
@@ -69,9 +70,10 @@ class AdapterConfig:
         layers = [self.layers_to_transform] if isinstance(self.layers_to_transform, int) else self.layers_to_transform
         if not layers or not isinstance(self.target_modules, list) or path in self.target_modules:
             return True
-        found = (re.match(_layer_pattern(container), path) for container in self.containers or [r"[^.]*"])
-        layer = next(filter(None, found), None)
-        return layer is not None and int(layer["layer"]) in layers
+        for container in self.containers or [r"[^.]*"]:
+            if match := re.match(_layer_pattern(container), path):
+                return int(match["layer"]) in layers
+        return False
 
     def trained_tokens(self, path: str) -> list[int]:
         """Those that are listed under a module's name. A plain list is for the embeddings."""
@@ -112,6 +114,7 @@ class AdapterConfig:
 
 
 def read_adapter_config(folder: Path) -> AdapterConfig:
+    """That of a LoRA. Any option that jaxpriv would not honour is an `InputError`."""
     path = folder / "adapter_config.json"
     if not path.exists():
         whole = (folder / "config.json").exists()
@@ -152,16 +155,25 @@ def _check_values(config: AdapterConfig) -> None:
     alphas = [config.lora_alpha, *(config.alpha_pattern or {}).values()]
     require(all(abs(alpha) < _LARGEST for alpha in alphas), f"every alpha must be a number below {_LARGEST:,}.")
     patterns = [each for each in (config.target_modules, config.exclude_modules) if isinstance(each, str)]
-    for pattern in (*patterns, *(config.rank_pattern or {}), *(config.alpha_pattern or {})):
-        with blamed_on(f"'{pattern}' is no regular expression", _RESTORE):
-            re.compile(rf"(.*\.)?({pattern})" if pattern not in patterns else pattern)
+    for pattern in patterns:
+        _check_pattern(pattern, used_as=pattern)
+    for pattern in (*(config.rank_pattern or {}), *(config.alpha_pattern or {})):
+        _check_pattern(pattern, used_as=_ending_pattern(pattern))
     for pattern in (*config.containers, *(config.modules_to_save or ())):
-        with blamed_on(f"'{pattern}' is no regular expression", _RESTORE):
-            re.compile(_layer_pattern(pattern))
+        _check_pattern(pattern, used_as=_layer_pattern(pattern))
     require(
         not (config.all_linear and config.layers_to_transform not in (None, [])),
         "PEFT applies layers_to_transform to all-linear only in some models. List the target_modules.",
     )
+
+
+def _check_pattern(given: str, *, used_as: str) -> None:
+    with blamed_on(f"'{given}' is no regular expression", _RESTORE):
+        re.compile(used_as)
+
+
+def _ending_pattern(ending: str) -> str:
+    return rf"(.*\.)?({ending})"
 
 
 def _layer_pattern(container: str) -> str:
@@ -175,10 +187,14 @@ def _has_tied_name(names: list[str] | str | None) -> bool:
 
 
 def _first_match(patterns: dict[str, Any] | None, path: str, default: Any) -> Any:
-    return next((value for key, value in (patterns or {}).items() if re.fullmatch(rf"(.*\.)?({key})", path)), default)
+    for ending, value in (patterns or {}).items():
+        if re.fullmatch(_ending_pattern(ending), path):
+            return value
+    return default
 
 
 def _matches(names: list[str] | str | None, path: str) -> bool:
+    """As in PEFT, a string is a regular expression for the whole path, and a list holds endings."""
     if isinstance(names, str):
         return re.fullmatch(names, path) is not None
     return any(path == name or path.endswith(f".{name}") for name in names or ())

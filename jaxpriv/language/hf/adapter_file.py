@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxpriv.errors import require
+from jaxpriv.errors import listing, require
 from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel, is_stacked
 from jaxpriv.language.hf.tensors import Tensors
@@ -25,6 +25,7 @@ class Site:
     shapes: dict[str, tuple[int, ...]]
 
     def of(self, stacked: Any) -> Any:
+        """This layer's part of one of the module's tensors."""
         return stacked if self.layer is None else stacked[self.layer]
 
 
@@ -37,36 +38,45 @@ class AdapterFile:
         self.missing: list[str] = []
 
     def key(self, site: Site, *suffixes: str) -> str | None:
+        """The first key that is left of those made of one of the site's paths and one of `suffixes`."""
         keys = (f"{PREFIX}{path}.{suffix}" for path in site.paths for suffix in suffixes)
         return next((key for key in keys if key in self.unused), None)
 
     def take(self, site: Site, shape: tuple[int, ...], *suffixes: str, needed: bool = True) -> np.ndarray | None:
+        """The tensor under `key`, which must have this `shape`. None if there is none."""
         key = self.key(site, *suffixes)
         if key is None:
-            self.missing += [f"{PREFIX}{site.paths[0]}.{suffixes[0]}"] if needed else []
+            if needed:
+                self.missing.append(f"{PREFIX}{site.paths[0]}.{suffixes[0]}")
             return None
         del self.unused[key]
-        found = self.tensors.shape(key)
-        grown = site.module in ("embed", "head") and max(found, default=0) > site.shapes["weight"][0]
+        stored = self.tensors.shape(key)
+        grown = site.module in ("embed", "head") and max(stored, default=0) > site.shapes["weight"][0]
         remedy = "The vocabulary has grown, and the base cannot score the new tokens." if grown else WRONG_BASE
         require(
-            found == shape,
-            f"the tensor {key} has the shape {found}, and the base and adapter_config.json imply {shape}. {remedy}",
+            stored == shape,
+            f"the tensor {key} has the shape {stored}, and the base and adapter_config.json imply {shape}. {remedy}",
         )
         return self.tensors.read(key)
+
+    def check_all_taken(self) -> None:
+        faults = []
+        if self.unused:
+            faults.append(f"these tensors fit no module: {listing(self.unused)}")
+        if self.missing:
+            faults.append(f"these are missing: {listing(self.missing)}")
+        require(not faults, f"the adapter does not fit the base, or its own config: {'; '.join(faults)}. {WRONG_BASE}")
 
 
 def sites_of(base: LanguageModel) -> list[Site]:
     """The head is among them even if it is tied."""
     params = lora.modules(base.variables["params"])
     params.setdefault("head", params["embed"])
-    return [
-        Site(
-            module,
-            layer if is_stacked(module) else None,
-            base.family.heads if module == "head" else paths[:1],
-            {name: leaf.shape[is_stacked(module) :] for name, leaf in leaves.items()},
-        )
-        for module, leaves in params.items()
-        for layer, paths in enumerate(base.family.paths(module, base.architecture.depth))
-    ]
+    sites = []
+    for module, leaves in params.items():
+        stacked = is_stacked(module)
+        shapes = {name: leaf.shape[1:] if stacked else leaf.shape for name, leaf in leaves.items()}
+        for layer, paths in enumerate(base.family.paths(module, base.architecture.depth)):
+            peft_paths = base.family.heads if module == "head" else paths[:1]
+            sites.append(Site(module, layer if stacked else None, peft_paths, shapes))
+    return sites

@@ -12,7 +12,10 @@ from jaxpriv.language.hf.adapter_file import UNTIE_THE_BASE, AdapterFile, Site
 from jaxpriv.language.hf.checkpoint import LanguageModel, is_transposed
 
 # What PEFT puts before a parameter's name: in a plain or copied module, under LoRA, and under trainable tokens.
-_PLAIN, _UNDER_LORA, _UNDER_TOKENS = _WRAPPERS = "", "base_layer.", "token_adapter.base_layer."
+_PLAIN = ""
+_UNDER_LORA = "base_layer."
+_UNDER_TOKENS = "token_adapter.base_layer."
+_WRAPPERS = _PLAIN, _UNDER_LORA, _UNDER_TOKENS
 _ROWS = "token_adapter.trainable_tokens_delta"
 
 
@@ -24,18 +27,23 @@ class _Parameters:
         self.saved: dict[str, dict[str, np.ndarray]] = {}
 
     def home(self, site: Site) -> str:
+        """The module that holds a site's tensors."""
         return site.module if site.module in self.values else "embed"
 
     def holds(self, site: Site, name: str, values: np.ndarray) -> bool:
         return bool((values == site.of(self.values[self.home(site)][name])).all())
 
     def put(self, site: Site, name: str, values: np.ndarray, rows: np.ndarray | None = None) -> None:
-        where = rows if rows is not None else slice(None) if site.layer is None else site.layer
-        old = self.values[self.home(site)][name]
+        """Replaces a site's tensor, or only those `rows` of it."""
+        where: Any = rows
+        if rows is None:
+            where = slice(None) if site.layer is None else site.layer
+        module = self.home(site)
+        old = self.values[module][name]
         exact = old.dtype if old.dtype == values.dtype else jnp.float32
-        self.values[self.home(site)][name] = old.astype(exact).at[where].set(values.astype(exact))
-        mask = np.zeros(old.shape[:1] + (1,) * (old.ndim - 1), bool)
-        self.saved.setdefault(self.home(site), {}).setdefault(name, mask)[where] = True
+        self.values[module][name] = old.astype(exact).at[where].set(values.astype(exact))
+        nothing_saved = np.zeros(old.shape[:1] + (1,) * (old.ndim - 1), bool)
+        self.saved.setdefault(module, {}).setdefault(name, nothing_saved)[where] = True
 
     def untie(self) -> None:
         if "head" not in self.values:
@@ -52,7 +60,8 @@ def replace_tensors(
 ) -> tuple[dict[str, dict[str, Any]], dict[str, dict[str, np.ndarray]]]:
     """The base's parameters with those that the adapter saved in their place, and which entries those are."""
     params = _Parameters(base)
-    embed, head = (next(site for site in sites if site.module == module) for module in ("embed", "head"))
+    by_module = {site.module: site for site in sites}
+    embed, head = by_module["embed"], by_module["head"]
     copied = [site for site in sites if any(map(config.saves, site.paths))]
     tokens, shared = _trained_tokens(config, embed, head, tied=base.tied_in_config)
     for site in (embed, head):
@@ -63,8 +72,15 @@ def replace_tensors(
 
     if base.architecture.tied and embed not in copied and head not in copied:
         _check_tied_tensors(file, embed, head)
-    for site in (site for site in sites if site not in copied):
-        wrapper = _UNDER_LORA if site in adapted else _UNDER_TOKENS if tokens.get(site.module) else _PLAIN
+    for site in sites:
+        if site in copied:
+            continue
+        if site in adapted:
+            wrapper = _UNDER_LORA
+        elif tokens.get(site.module):
+            wrapper = _UNDER_TOKENS
+        else:
+            wrapper = _PLAIN
         biases = config.bias == "all" or (config.bias == "lora_only" and site in adapted)
         _load_in_place(base, file, site, params, wrapper, needed=("bias",) if biases else ())
     if embed in copied or head in copied:  # PEFT trains a copy, so the other of the two stays as it was.
@@ -85,7 +101,8 @@ def replace_tensors(
 
 def _check_tied_tensors(file: AdapterFile, embed: Site, head: Site) -> None:
     """PEFT would load both into one tensor, and so lose the embeddings."""
-    first, second = (file.key(site, *(f"{each}weight" for each in _WRAPPERS)) for site in (embed, head))
+    suffixes = [f"{wrapper}weight" for wrapper in _WRAPPERS]
+    first, second = file.key(embed, *suffixes), file.key(head, *suffixes)
     require(
         not (first and second) or np.array_equal(file.tensors.read(first), file.tensors.read(second)),
         f"the base ties its head to its embeddings, and the adapter holds two that differ. {UNTIE_THE_BASE}",
@@ -98,16 +115,17 @@ def _load_in_place(
     """PEFT loads a tensor only under the name that the module's `wrapper` gives it, and drops it under any other."""
     for name, shape in site.shapes.items():
         flipped = is_transposed(base.family, site.module, len(shape))
-        for each in sorted(_WRAPPERS, key=lambda each: each != wrapper):
-            key, trained = file.key(site, each + name), each == wrapper and name in needed
-            values = file.take(site, shape[::-1] if flipped else shape, each + name, needed=trained)
+        for candidate in (wrapper, *(other for other in _WRAPPERS if other != wrapper)):
+            key = file.key(site, candidate + name)
+            trained = candidate == wrapper and name in needed
+            values = file.take(site, shape[::-1] if flipped else shape, candidate + name, needed=trained)
             if values is None:
                 continue
             values = values.T if flipped else values
             if not trained and params.holds(site, name, values):
                 continue
             require(
-                each == wrapper,
+                candidate == wrapper,
                 f"PEFT would ignore the tensor {key}, since adapter_config.json implies the name "
                 f"{site.paths[0]}.{wrapper}{name}. Rename it so, or restore the files that PEFT saved.",
             )
@@ -134,23 +152,25 @@ def _trained_tokens(config: AdapterConfig, embed: Site, head: Site, *, tied: boo
 def _load_tokens(
     file: AdapterFile, params: _Parameters, embed: Site, head: Site, tokens: dict[str, list[int]], *, shared: bool
 ) -> None:
-    """Despite their name, the tensors replace rows."""
+    """Puts in the rows of trainable tokens. PEFT calls them a delta, but they replace the base's."""
     width = embed.shapes["weight"][1]
-    found: dict[str, Any] = {}
-    for site in (site for site in (embed, head) if tokens[site.module]):
-        needed = site is embed or not shared
-        found[site.module] = file.take(site, (len(tokens[site.module]), width), _ROWS, needed=needed)
-    if file.missing or not found:
+    rows: dict[str, Any] = {}
+    for site in (embed, head):
+        if tokens[site.module]:
+            needed = site is embed or not shared
+            rows[site.module] = file.take(site, (len(tokens[site.module]), width), _ROWS, needed=needed)
+    if file.missing or not rows:
         return
     if shared:
         require(
-            found["head"] is None or np.array_equal(found["head"], found["embed"]),
+            rows["head"] is None or np.array_equal(rows["head"], rows["embed"]),
             f"PEFT gives a tied head the trainable tokens of the embeddings, and its own differ. {UNTIE_THE_BASE}",
         )
-        found["head"] = found["embed"]
+        rows["head"] = rows["embed"]
     else:
         params.untie()
     for site in (embed, head):
-        if (values := found.get(site.module)) is not None:
+        values = rows.get(site.module)
+        if values is not None:
             last = {token: place for place, token in enumerate(tokens[site.module])}  # Of a repeated id, the last wins.
             params.put(site, "weight", values[list(last.values())], rows=np.array(list(last)))

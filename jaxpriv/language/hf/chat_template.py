@@ -12,6 +12,7 @@ _FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
 
 
 def read_template(path: PathLike) -> str:
+    """The default template of a Jinja or JSON file."""
     template = _templates_in(path).get("default")
     require(template and "{" in template, f"{path}: it holds no chat template. Give a Jinja file.")
     return str(template)
@@ -19,13 +20,14 @@ def read_template(path: PathLike) -> str:
 
 def stored_template(folder: Path) -> str | dict[str, str] | None:
     """One template, or several by name. transformers picks `tool_use` for a chat with tools."""
-    found = (_templates_in(folder / name) for name in _FILES if (folder / name).exists())
-    templates = next(filter(None, found), {})
+    by_file = (_templates_in(folder / name) for name in _FILES if (folder / name).exists())
+    templates = next(filter(None, by_file), {})
     templates |= {path.stem: read_template(path) for path in sorted(folder.glob(NAMED_TEMPLATES))}
     return templates.get("default") if templates.keys() <= {"default"} else templates
 
 
 def _templates_in(path: PathLike) -> dict[str, str]:
+    """By name, where `default` is that of a template without one."""
     with located(path):
         # As Jinja itself treats line ends.
         text = read_text(as_path(path)).replace("\r\n", "\n")

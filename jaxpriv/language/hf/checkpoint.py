@@ -55,6 +55,7 @@ class LanguageModel:
 
 
 def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -> tuple[Family, Architecture]:
+    """From `config.json` alone. A setting that jaxpriv would not honour is an `InputError`."""
     path = folder / "config.json"
     if not path.exists():
         adapter = (folder / "adapter_config.json").exists()
@@ -65,26 +66,31 @@ def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -
         kind = str(config.get("model_type"))
         require(kind in families, f"its model_type is '{kind}'. Supported are: {listing(families, 12)}.")
         check_config(config.values, folder, masked=kind not in DECODERS)
-        shape = families[kind].architecture(config)
-        require(shape.heads % shape.key_heads == 0, "its heads are no multiple of its key and value heads.")
-        return families[kind], shape
+        architecture = families[kind].architecture(config)
+        grouped = architecture.heads % architecture.key_heads == 0
+        require(grouped, "its heads are no multiple of its key and value heads.")
+        return families[kind], architecture
 
 
 def load_checkpoint(
     folder: Path, families: Mapping[str, Family] = DECODERS, devices: int = 1, *, for_adapter: Path | None = None
 ) -> LanguageModel:
-    """Each of the `devices` gets only its part of a tensor, and the host holds one kind of tensor at a time.
+    """The model that `save_pretrained` wrote into `folder`.
 
-    `for_adapter` is the folder of the adapter that the caller will apply. No other may lie beside the weights.
+    Args:
+        folder: Holds `config.json` and safetensors files.
+        families: Those that are accepted, by `model_type`.
+        devices: How many share the weights. Each gets only its part of a tensor, and the host holds one kind of tensor
+            at a time.
+        for_adapter: The folder of the adapter that the caller will apply. No other may lie beside the weights.
     """
     family, architecture = read_architecture(folder, families)
     with located(folder):
         check_folder(folder, for_adapter)
         tensors = open_checkpoint(folder)
-        keys = find_keys(tensors, family, architecture)
         params: dict[str, dict[str, Any]] = {}
-        for (module, name), found in keys.items():
-            stacked = tensors.stack(found, transposed=is_transposed(family, module, len(tensors.shape(found[0]))))
+        for (module, name), keys in find_keys(tensors, family, architecture).items():
+            stacked = tensors.stack(keys, transposed=is_transposed(family, module, len(tensors.shape(keys[0]))))
             values = stacked if is_stacked(module) else stacked[0]
             split = NamedSharding(local_copies(devices)[0], split_of([*module.split("/"), name], values.shape, devices))
             params.setdefault(module, {})[name] = jax.device_put(values, split if devices > 1 else None)
@@ -101,51 +107,66 @@ def load_checkpoint(
 
 
 def is_stacked(module: str) -> bool:
+    """Whether its tensors have a first axis of layers."""
     return module.startswith("layers/")
 
 
 def is_transposed(family: Family, module: str, rank: int) -> bool:
+    """Whether the checkpoint holds a module's tensor of `rank` axes as [in, out]."""
     return family.transposed and is_stacked(module) and rank == 2
 
 
 def find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> dict[tuple[str, str], list[str]]:
     """The checkpoint's keys, one per layer, for each of our modules and names."""
     unused = dict.fromkeys(tensors.names())
-    shapes = lora.modules(parameter_shapes(replace(architecture, tied=False)))
-    wanted = {(module, name): leaf.shape for module, leaves in shapes.items() for name, leaf in leaves.items()}
-    keys, missing = {}, {}
-    for (module, name), shape in wanted.items():
-        options = _possible_keys(family, architecture, module, name)
-        keys[module, name] = [next((key for key in each if key in unused), each[0]) for each in options]
-        shape = shape[1:] if is_stacked(module) else shape
-        shape = shape[::-1] if is_transposed(family, module, len(shape)) else shape
-        for key in keys[module, name]:
-            if unused.pop(key, True):
-                missing[key] = module
-            else:
-                found = tensors.shape(key)
-                require(found == shape, f"the tensor {key} has the shape {found}, and config.json implies {shape}.")
+    keys: dict[tuple[str, str], list[str]] = {}
+    module_of_missing = {}
+    for (module, name), shape in _stored_shapes(family, architecture).items():
+        keys[module, name] = []
+        for options in _possible_keys(family, architecture, module, name):
+            key = next((key for key in options if key in unused), options[0])
+            keys[module, name].append(key)
+            if key not in unused:
+                module_of_missing[key] = module
+                continue
+            del unused[key]
+            stored = tensors.shape(key)
+            require(stored == shape, f"the tensor {key} has the shape {stored}, and config.json implies {shape}.")
 
-    absent = {"embed", "head"} & set(missing.values())
+    missing = list(module_of_missing)
+    absent = {"embed", "head"} & set(module_of_missing.values())
     if architecture.tied and len(absent) == 1:  # A tied file may hold either of the two.
         del keys[absent.pop(), "weight"]
         if ("head", "weight") in keys:
             keys["embed", "weight"] = keys.pop(("head", "weight"))
-        missing = {key: module for key, module in missing.items() if module not in ("embed", "head")}
+        missing = [key for key, module in module_of_missing.items() if module not in ("embed", "head")]
     strays = [key for key in unused if not re.fullmatch(family.ignored, key)]
-    faults = [f"these tensors are missing: {listing(missing)}"] if missing else []
-    faults += [f"these have no place in the model: {listing(strays)}"] if strays else []
+    faults = []
+    if missing:
+        faults.append(f"these tensors are missing: {listing(missing)}")
+    if strays:
+        faults.append(f"these have no place in the model: {listing(strays)}")
     require(not faults, f"its weights do not match its config.json: {'; '.join(faults)}. Save the model again.")
     return keys
+
+
+def _stored_shapes(family: Family, architecture: Architecture) -> dict[tuple[str, str], tuple[int, ...]]:
+    """The shape that each of our parameters has in a checkpoint, for one layer. The head is among them."""
+    shapes = {}
+    for module, leaves in lora.modules(parameter_shapes(replace(architecture, tied=False))).items():
+        for name, leaf in leaves.items():
+            shape = leaf.shape[1:] if is_stacked(module) else leaf.shape
+            shapes[module, name] = shape[::-1] if is_transposed(family, module, len(shape)) else shape
+    return shapes
 
 
 def _possible_keys(family: Family, architecture: Architecture, module: str, name: str) -> list[list[str]]:
     """For each layer, the keys from which transformers would fill a parameter. The first that is stored wins."""
     layers = family.paths(module, architecture.depth)
     if module == "head_bias":  # A masked model uses its head's own bias, which is only tied to this one.
-        layers = [(*family.heads, *(layers[0] if architecture.tied else ()))]
-    return [
-        [f"{path}.{name}" for path in paths]
-        + [f"{path}.{_OLD_NAMES[name]}" for path in paths if path.endswith("LayerNorm")]
-        for paths in layers
-    ]
+        layers = [family.heads + layers[0] if architecture.tied else family.heads]
+    options = []
+    for paths in layers:
+        old_keys = [f"{path}.{_OLD_NAMES[name]}" for path in paths if path.endswith("LayerNorm")]
+        options.append([f"{path}.{name}" for path in paths] + old_keys)
+    return options

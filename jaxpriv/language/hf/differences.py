@@ -1,7 +1,7 @@
 """Two checkpoints tensor by tensor, with only one pair in memory at a time."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -12,11 +12,33 @@ from jaxpriv.language.hf.checkpoint import find_keys, read_architecture
 from jaxpriv.language.hf.families.family import Family
 from jaxpriv.language.hf.hub import read_settings
 from jaxpriv.language.hf.own_code import own_classes
-from jaxpriv.language.hf.tensors import open_checkpoint
+from jaxpriv.language.hf.tensors import Tensors, open_checkpoint
 from jaxpriv.language.hf.unsupported import check_folder
 from jaxpriv.verdict.base_check import TensorChange
 
-_SHORT_TYPES = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
+_COARSE = np.dtype(jnp.bfloat16)
+_FINE = np.dtype(np.float16)
+_HEAD = "head", "weight"
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """One copy of a model, with its `keys` as `find_keys` gives them."""
+
+    folder: Path
+    tensors: Tensors
+    keys: dict[tuple[str, str], list[str]]
+
+    def with_head(self) -> "_Copy":
+        """A tied head is its embeddings."""
+        return replace(self, keys={_HEAD: self.keys["embed", "weight"]} | self.keys)
+
+    def shapes(self) -> dict[tuple[str, str], list[tuple[int, ...]]]:
+        return {parameter: list(map(self.tensors.shape, keys)) for parameter, keys in self.keys.items()}
+
+    def read(self, key: str) -> np.ndarray:
+        with located(self.folder):
+            return self.tensors.read(key).astype(np.float32).ravel()
 
 
 def changed_settings(base: Path, trusted: Path) -> list[str]:
@@ -24,10 +46,12 @@ def changed_settings(base: Path, trusted: Path) -> list[str]:
 
     Tying counts even if the tensors are equal, since a tied head is tuned with the embeddings.
     """
-    (family, own), (other_family, other) = read_architecture(base), read_architecture(trusted)
-    require(family is other_family, f"{base} and {trusted} are of different families. Give two copies of one model.")
-    ours, theirs = asdict(own) | _beyond_one_pass(base, family), asdict(other) | _beyond_one_pass(trusted, family)
-    return [name for name, value in ours.items() if value != theirs[name]]
+    family, architecture = read_architecture(base)
+    trusted_family, trusted_architecture = read_architecture(trusted)
+    require(family is trusted_family, f"{base} and {trusted} are of different families. Give two copies of one model.")
+    settings = asdict(architecture) | _beyond_one_pass(base, family)
+    trusted_settings = asdict(trusted_architecture) | _beyond_one_pass(trusted, family)
+    return [name for name, value in settings.items() if value != trusted_settings[name]]
 
 
 def _beyond_one_pass(folder: Path, family: Family) -> dict[str, object]:
@@ -38,48 +62,41 @@ def _beyond_one_pass(folder: Path, family: Family) -> dict[str, object]:
 
 def compare_tensors(base: Path, trusted: Path) -> Iterator[TensorChange]:
     """Every tensor, under the key that it has in `base`."""
-    files, keys = [], []
-    for folder in (base, trusted):
-        family, architecture = read_architecture(folder)
-        with located(folder):
-            check_folder(folder)
-            files.append(open_checkpoint(folder))
-            keys.append(find_keys(files[-1], family, architecture))
-    if any(("head", "weight") in own for own in keys):  # A tied head is its embeddings.
-        keys = [{("head", "weight"): own["embed", "weight"]} | own for own in keys]
-    shapes = [
-        {place: [file.shape(key) for key in found] for place, found in own.items()}
-        for file, own in zip(files, keys, strict=True)
-    ]
+    suspect_copy, trusted_copy = _open_copy(base), _open_copy(trusted)
+    if _HEAD in suspect_copy.keys or _HEAD in trusted_copy.keys:
+        suspect_copy, trusted_copy = suspect_copy.with_head(), trusted_copy.with_head()
     require(
-        shapes[0] == shapes[1], f"{base} and {trusted} differ in their tensors' shapes. Give two copies of one model."
+        suspect_copy.shapes() == trusted_copy.shapes(),
+        f"{base} and {trusted} differ in their tensors' shapes. Give two copies of one model.",
     )
-    for (module, name), found in keys[0].items():
-        for key, other in zip(found, keys[1][module, name], strict=True):
-            with located(base):
-                own = files[0].read(key).astype(np.float32).ravel()
-            with located(trusted):
-                yield _compare(
-                    key,
-                    f"{module.removeprefix('layers/')} {name}",
-                    own,
-                    files[1].read(other).astype(np.float32).ravel(),
-                )
+    for (module, name), keys in suspect_copy.keys.items():
+        kind = f"{module.removeprefix('layers/')} {name}"
+        for key, trusted_key in zip(keys, trusted_copy.keys[module, name], strict=True):
+            yield _compare(key, kind, suspect_copy.read(key), trusted_copy.read(trusted_key))
 
 
-def _compare(key: str, kind: str, own: np.ndarray, trusted: np.ndarray) -> TensorChange:
-    if np.array_equal(own, trusted):
+def _open_copy(folder: Path) -> _Copy:
+    family, architecture = read_architecture(folder)
+    with located(folder):
+        check_folder(folder)
+        tensors = open_checkpoint(folder)
+        return _Copy(folder, tensors, find_keys(tensors, family, architecture))
+
+
+def _compare(key: str, kind: str, suspect: np.ndarray, trusted: np.ndarray) -> TensorChange:
+    if np.array_equal(suspect, trusted):
         return TensorChange(key, kind, "same", 0.0, 1.0, 1.0)
 
     def dot(first: np.ndarray, second: np.ndarray) -> float:
         return float(np.einsum("i,i", first, second, dtype=np.float64))
 
-    inner, size, trusted_size = dot(own, trusted), dot(own, own), dot(trusted, trusted)
+    inner = dot(suspect, trusted)
+    size, trusted_size = dot(suspect, suspect), dot(trusted, trusted)
     return TensorChange(
         key,
         kind,
-        "rounded" if _only_rounded(own, trusted) else "changed",
-        distance=(dot(own - trusted, own - trusted) / trusted_size) ** 0.5 if trusted_size else None,
+        "rounded" if _only_rounded(suspect, trusted) else "changed",
+        distance=(dot(suspect - trusted, suspect - trusted) / trusted_size) ** 0.5 if trusted_size else None,
         cosine=inner / (size * trusted_size) ** 0.5 if size and trusted_size else None,
         scale=inner / trusted_size if trusted_size else None,
     )
@@ -94,15 +111,13 @@ def _only_rounded(first: np.ndarray, second: np.ndarray) -> bool:
                 values = values.astype(each)
         return values.astype(np.float32)
 
-    coarse, fine = _SHORT_TYPES
+    roundings = [_COARSE], [_FINE], [_COARSE, _FINE], [_FINE, _COARSE]
     for one, other in ((first, second), (second, first)):
-        if any(
-            np.array_equal(one, rounded(other, *path)) for path in ([coarse], [fine], [coarse, fine], [fine, coarse])
-        ):
+        if any(np.array_equal(one, rounded(other, *types)) for types in roundings):
             return True
-        if np.array_equal(one, rounded(one, coarse)) and np.array_equal(other, rounded(other, fine)):
+        if np.array_equal(one, rounded(one, _COARSE)) and np.array_equal(other, rounded(other, _FINE)):
             # Two roundings of a third copy: some value next to the finer one rounds to the coarser.
-            half_step = np.abs(np.spacing(other.astype(fine))).astype(np.float32) / 2
-            if ((rounded(other - half_step, coarse) <= one) & (one <= rounded(other + half_step, coarse))).all():
+            half_step = np.abs(np.spacing(other.astype(_FINE))).astype(np.float32) / 2
+            if ((rounded(other - half_step, _COARSE) <= one) & (one <= rounded(other + half_step, _COARSE))).all():
                 return True
     return False

@@ -80,6 +80,7 @@ def snapshot_of(folder: Path) -> Path | None:
 
 
 def read_settings(path: PathLike) -> dict[str, Any]:
+    """A JSON file that holds one object."""
     with located(path):
         content = read_json(as_path(path))
         require(isinstance(content, dict), "it must hold one JSON object.")
@@ -96,12 +97,12 @@ def file_hashes(paths: Sequence[Any]) -> dict[str, str]:
 
 
 def _download(name: HubName) -> Path:
-    from huggingface_hub import errors, is_offline_mode, snapshot_download, try_to_load_from_cache, utils
+    from huggingface_hub import is_offline_mode, snapshot_download, try_to_load_from_cache, utils
 
     wanted = [f"{name.subfolder}/{each}".removeprefix("/") for each in _WANTED]
     try:
-        found = (try_to_load_from_cache(name.repository, each, revision=name.revision) for each in wanted)
-        cached = any(isinstance(each, str) for each in found)
+        in_cache = (try_to_load_from_cache(name.repository, file, revision=name.revision) for file in wanted)
+        cached = any(isinstance(path, str) for path in in_cache)
         with nullcontext() if sys.stderr.isatty() and not cached else utils.disable_progress_bars():
             # Unless told to stay local, huggingface_hub 1.33 asks the hub for a cached commit's files even offline.
             snapshot = snapshot_download(
@@ -109,27 +110,31 @@ def _download(name: HubName) -> Path:
             )
             folder = Path(snapshot)
     except Exception as error:
-        # The client wraps a refusal in "not cached", and passes on whatever its HTTP library raises.
-        refusal = next((each for each in (error, error.__cause__) if isinstance(each, errors.HfHubHTTPError)), None)
-        status = None if refusal is None else refusal.response.status_code
-        if isinstance(refusal, errors.GatedRepoError):
-            cause = "this hub model is gated. Ask for access on its page and log in with `hf auth login`"
-        elif isinstance(refusal, errors.RevisionNotFoundError):
-            cause = f"this hub model has no revision '{name.revision}'. Name a branch, tag or commit of it after an @"
-        elif status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
-            cause = (
-                "there is no such folder, and the hub has no such model or does not let you read it. Check the name, "
-                "log in with `hf auth login` if it is private"
-            )
-        else:
-            cause = (
-                f"there is no such folder, and it could not be fetched from the hub ({status or type(error).__name__})"
-                ". Check the network and the free disk space, unset HF_HUB_OFFLINE"
-            )
-        raise InputError(f"{cause}, or give a folder that holds the model.") from error
+        raise InputError(f"{_why_not_fetched(name, error)}, or give a folder that holds the model.") from error
     require(
         not name.subfolder or (folder / name.subfolder).is_dir(),
         f"the hub model {name.repository} has no model or adapter in a folder '{name.subfolder}', or it is not cached. "
         "Check the name: its form is owner/name/sub/folder@revision.",
     )
     return folder / name.subfolder
+
+
+def _why_not_fetched(name: HubName, error: Exception) -> str:
+    from huggingface_hub import errors
+
+    # The client wraps a refusal in "not cached", and passes on whatever its HTTP library raises.
+    refusal = next((each for each in (error, error.__cause__) if isinstance(each, errors.HfHubHTTPError)), None)
+    status = None if refusal is None else refusal.response.status_code
+    if isinstance(refusal, errors.GatedRepoError):
+        return "this hub model is gated. Ask for access on its page and log in with `hf auth login`"
+    if isinstance(refusal, errors.RevisionNotFoundError):
+        return f"this hub model has no revision '{name.revision}'. Name a branch, tag or commit of it after an @"
+    if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+        return (
+            "there is no such folder, and the hub has no such model or does not let you read it. Check the name, "
+            "log in with `hf auth login` if it is private"
+        )
+    return (
+        f"there is no such folder, and it could not be fetched from the hub ({status or type(error).__name__}). "
+        "Check the network and the free disk space, unset HF_HUB_OFFLINE"
+    )

@@ -25,12 +25,14 @@ def is_soft_prompt(folder: Path) -> bool:
 
 
 def apply_soft_prompt(base: LanguageModel, folder: Path) -> LanguageModel:
+    """The base behind the prompt that PEFT saved in `folder`."""
     paths = [folder / "adapter_config.json", folder / "adapter_model.safetensors"]
     config = read_settings(paths[0])
     with located(folder):
         task = config.get("task_type")
         require(task == "CAUSAL_LM", f"its task_type is {task}, and only CAUSAL_LM is supported.")
-        tensors, shape = Tensors(paths[1:]), (config.get("num_virtual_tokens"), base.architecture.embedding_width)
+        tensors = Tensors(paths[1:])
+        shape = config.get("num_virtual_tokens"), base.architecture.embedding_width
         require(
             tensors.names() == [_KEY], f"a soft prompt holds {_KEY} alone, and this has {listing(tensors.names())}."
         )
@@ -43,10 +45,12 @@ def apply_soft_prompt(base: LanguageModel, folder: Path) -> LanguageModel:
 
 
 def with_examples(base: LanguageModel, examples: Sequence[Encoded], tokenizer: Tokenizer) -> LanguageModel:
-    """Each is followed by an empty line."""
+    """The base with `examples` in its context, each followed by an empty line."""
     gap, _ = next(tokenizer.pieces(["\n\n"]))
-    parts = [part for text in examples for part in (text.ids[text.start :], gap)]
-    ids = np.concatenate([examples[0].ids[: examples[0].start], *parts]).astype(np.int32)
+    parts = [examples[0].ids[: examples[0].start]]
+    for text in examples:
+        parts += [text.ids[text.start :], np.array(gap)]
+    ids = np.concatenate(parts).astype(np.int32)
     return _prompted(base, embeddings(base, ids), {"the examples' tokens": hash_arrays(ids)})
 
 

@@ -69,11 +69,13 @@ class Release:
 
 def same_weights(listed: dict[str, str], hashes: dict[str, str]) -> bool:
     """Whether each file of weights in `hashes` is as listed. A config may be saved again without harm."""
-    return all(listed.get(name) == own for name, own in hashes.items() if name.endswith(".safetensors"))
+    return all(listed.get(name) == digest for name, digest in hashes.items() if name.endswith(".safetensors"))
 
 
 def read_release(folder: Path | epath.Path) -> Release | None:
-    if not (path := folder / RELEASE_FILE).exists():
+    """None if the folder has no `jaxpriv.json`."""
+    path = folder / RELEASE_FILE
+    if not path.exists():
         return None
     content: dict[str, Any] = read_settings(path)
     with located(path):
@@ -92,9 +94,10 @@ def check_replaceable(folder: epath.Path) -> None:
     require(
         not folder.exists() or folder.is_dir(), f"{folder}: a file is in the way. Move it, or choose another --out."
     )
-    ours = release.files if (release := read_release(folder)) else {}
-    found = file_hashes([path for pattern in (*_CONFIGS, "*.safetensors") for path in folder.glob(pattern)])
-    foreign = [name for name, own in found.items() if name not in ours or not same_weights(ours, {name: own})]
+    release = read_release(folder)
+    ours = release.files if release else {}
+    present = file_hashes([path for pattern in (*_CONFIGS, "*.safetensors") for path in folder.glob(pattern)])
+    foreign = [name for name, sha in present.items() if name not in ours or not same_weights(ours, {name: sha})]
     require(
         not foreign, f"{folder}: jaxpriv did not write {listing(foreign)}. Move the folder, or choose another --out."
     )
@@ -109,9 +112,13 @@ def write_release(folder: PathLike, files: Iterable[tuple[str, bytes]], release:
 def _write(folder: epath.Path, files: Iterable[tuple[str, bytes]], release: Release) -> dict[str, str]:
     check_replaceable(folder)
     # Not inside the folder, where what a kill leaves behind would be published with the next weights.
-    hashes, beside, prefix = {}, folder.parent if can_rename(folder.parent) else None, f".{folder.name}."
-    for left in beside.glob(f"{prefix}*.part") if beside else ():
-        _remove_if_abandoned(left)
+    beside = folder.parent if can_rename(folder.parent) else None
+    prefix = f".{folder.name}."
+    if beside:
+        for staging in beside.glob(f"{prefix}*.part"):
+            _remove_if_abandoned(staging)
+    transfer = shutil.move if beside else copy_file
+    hashes = {}
     with writing(folder / RELEASE_FILE), TemporaryDirectory(".part", prefix, beside) as scratch:
         for name, content in files:
             hashes[name] = hashlib.sha256(content).hexdigest()
@@ -122,7 +129,7 @@ def _write(folder: epath.Path, files: Iterable[tuple[str, bytes]], release: Rele
         write_whole(folder / RELEASE_FILE, json_bytes(about))
         for name in sorted(hashes, key=lambda name: name in _CONFIGS):
             (folder / name).parent.mkdir(exist_ok=True)
-            (shutil.move if beside else copy_file)(as_path(scratch) / name, folder / name)
+            transfer(as_path(scratch) / name, folder / name)
     return hashes
 
 
@@ -143,9 +150,12 @@ def remove_release(folder: epath.Path) -> None:
 
 
 def _remove_files(folder: epath.Path) -> bool:
-    if release := read_release(folder):
-        for name in [*sorted(release.files, key=lambda name: name not in _CONFIGS), RELEASE_FILE]:
-            # The list may have been edited, so it cannot name a file outside the folder.
-            home = folder / _TEMPLATE_FOLDER if Path(name).match(NAMED_TEMPLATES) else folder
-            (home / Path(name).name).unlink(missing_ok=True)
-    return release is not None
+    """Returns whether the folder held a release."""
+    release = read_release(folder)
+    if release is None:
+        return False
+    for name in [*sorted(release.files, key=lambda name: name not in _CONFIGS), RELEASE_FILE]:
+        # The list may have been edited, so it cannot name a file outside the folder.
+        home = folder / _TEMPLATE_FOLDER if Path(name).match(NAMED_TEMPLATES) else folder
+        (home / Path(name).name).unlink(missing_ok=True)
+    return True

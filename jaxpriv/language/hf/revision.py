@@ -13,7 +13,10 @@ _COMMIT = re.compile(r"[0-9a-f]{7,40}")
 
 def base_revision(adapter: Path | None) -> str | None:
     """The branch, tag or commit of the base, if the adapter's config names one."""
-    if adapter is None or not (path := adapter / "adapter_config.json").exists():
+    if adapter is None:
+        return None
+    path = adapter / "adapter_config.json"
+    if not path.exists():
         return None
     revision = read_settings(path).get("revision")
     require(
@@ -34,7 +37,8 @@ def check_revision(base: PathLike, folder: Path, revision: str | None) -> list[C
     """Holds the `folder` that was found for the name `base` against the `revision` that the adapter names."""
     if revision is None:
         return []
-    named, snapshot = f"The adapter names the revision '{revision}' of its base", snapshot_of(folder)
+    named = f"The adapter names the revision '{revision}' of its base"
+    snapshot = snapshot_of(folder)
     if snapshot is None:
         detail = f"{named}, and a folder shows none. If the base is another revision, a leak may not show."
         return [Check("base_revision", True, detail, limits_a_pass=True)]

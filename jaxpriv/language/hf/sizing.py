@@ -30,7 +30,8 @@ def choose_devices(folder: Path, wanted: DevicesPerModel, *, models: int = 1, tr
     fewest = min(hosts.gather(jax.local_device_count(), "devices"))
     most = fewest if wanted == "auto" else min(wanted, fewest)
     counts = [count for count in range(1, most + 1) if architecture.width % count == 0]
-    stored, free = sum(path.stat().st_size for path in folder.glob("model*.safetensors")), devices.free_device_bytes()
+    stored = sum(path.stat().st_size for path in folder.glob("model*.safetensors"))
+    free = devices.free_device_bytes()
     require(
         stored <= counts[-1] * free,
         f"{folder}: this base needs about {decimal(stored // counts[-1])} on each of {counts[-1]} devices, and "
@@ -38,5 +39,7 @@ def choose_devices(folder: Path, wanted: DevicesPerModel, *, models: int = 1, tr
     )
     if wanted != "auto":
         return counts[-1]
-    state = BYTES_PER_TRAINED_ENTRY * count_entries(parameter_shapes(architecture)) if trained_whole else 0
-    return next((count for count in counts if models * stored + state <= _SHARE_FOR_WEIGHTS * free * count), counts[-1])
+    needed = models * stored
+    if trained_whole:
+        needed += BYTES_PER_TRAINED_ENTRY * count_entries(parameter_shapes(architecture))
+    return next((count for count in counts if needed <= _SHARE_FOR_WEIGHTS * free * count), counts[-1])

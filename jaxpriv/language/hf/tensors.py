@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,26 +18,33 @@ _BLOCK_ENTRIES = 2**23
 _ALIGNMENT = 64
 
 
+class _Entry(NamedTuple):
+    """`dtype` is safetensors' name for the type."""
+
+    path: Path
+    dtype: str
+    shape: tuple[int, ...]
+
+
 class Tensors:
     """The tensors of one or more files, by key."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = list(paths)
-        self._homes: dict[str, Path] = {}
-        self._kinds: dict[str, tuple[str, tuple[int, ...]]] = {}
+        self._entries: dict[str, _Entry] = {}
         for path in paths:
             require(path.is_file(), f"{path.name} is missing. Copy or download it again.")
             with blamed_on(f"{path.name} is not a whole safetensors file", _remedy(path)), _open(path) as file:
                 for key in file.keys():  # noqa: SIM118
-                    require(key not in self._homes, f"the tensor {key} is in two files. Save the model again.")
+                    require(key not in self._entries, f"the tensor {key} is in two files. Save the model again.")
                     part = file.get_slice(key)
-                    self._homes[key], self._kinds[key] = path, (part.get_dtype(), tuple(part.get_shape()))
+                    self._entries[key] = _Entry(path, part.get_dtype(), tuple(part.get_shape()))
 
     def names(self) -> list[str]:
-        return list(self._homes)
+        return list(self._entries)
 
     def shape(self, key: str) -> tuple[int, ...]:
-        return self._kinds[key][1]
+        return self._entries[key].shape
 
     def read(self, key: str) -> np.ndarray:
         return self.stack([key])[0]
@@ -46,25 +53,27 @@ class Tensors:
         """Tensors of one shape along a new first axis, in their stored type."""
         for key in keys:
             require(
-                self._kinds[key][0] in _TYPES,
-                f"the tensor {key} has the type {self._kinds[key][0]}. Save it as float32, bfloat16 or float16.",
+                self._entries[key].dtype in _TYPES,
+                f"the tensor {key} has the type {self._entries[key].dtype}. Save it as float32, bfloat16 or float16.",
             )
-        types = {_TYPES[self._kinds[key][0]] for key in keys}
+        types = {_TYPES[self._entries[key].dtype] for key in keys}
         shape = self.shape(keys[0])
         dtype = types.pop() if len(types) == 1 else _TYPES["F32"]
         stacked = _aligned((len(keys), *(shape[::-1] if transposed else shape)), dtype)
         rows = max(_BLOCK_ENTRIES // max(math.prod(shape[1:]), 1), 1)
-        for key, place in zip(keys, stacked, strict=True):
+        for key, layer in zip(keys, stacked, strict=True):
+            destination = layer.T if transposed else layer
             for start in range(0, shape[0], rows):
                 # Closing the file unmaps the pages that were read.
-                with _open(self._homes[key]) as file:
+                with _open(self._entries[key].path) as file:
                     block = file.get_slice(key)[start : min(start + rows, shape[0])]
                 require(np.isfinite(block).all(), f"the tensor {key} holds NaN or infinity: its training diverged.")
-                (place.T if transposed else place)[start : start + rows] = block
+                destination[start : start + rows] = block
         return stacked
 
 
 def open_checkpoint(folder: Path) -> Tensors:
+    """The tensors of its one file, or of all its shards."""
     index = folder / "model.safetensors.index.json"
     if (folder / "model.safetensors").exists():
         return Tensors([folder / "model.safetensors"])

@@ -23,13 +23,16 @@ _TEXTS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Tokenizer:
+    """`inner` is transformers' own, and `hashes` are those of its files and its chat template."""
+
     inner: Any
     hashes: dict[str, str]
 
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:
         """The tokens that it puts before and after every text."""
-        bare, framed = (self.inner("a", add_special_tokens=each)["input_ids"] for each in (False, True))
+        bare = self.inner("a", add_special_tokens=False)["input_ids"]
+        framed = self.inner("a", add_special_tokens=True)["input_ids"]
         start = next(place for place in range(len(framed) + 1) if framed[place : place + len(bare)] == bare)
         return framed[:start], framed[start + len(bare) :]
 
@@ -57,10 +60,12 @@ class Tokenizer:
         self, passages: Sequence[Passage], max_tokens: int | None, *, second_start: bool = False
     ) -> list[Encoded]:
         """Never adds an end token. A text that begins with the start token gets another only with `second_start`."""
-        opening, encoded = self.frame[0], []
+        opening, _ = self.frame
+        encoded = []
         for passage, (ids, offsets) in zip(passages, self.pieces([each.text for each in passages]), strict=True):
             if not passage.templated and (second_start or ids[: len(opening)] != opening):
-                ids, offsets = opening + ids, [(0, 0)] * len(opening) + offsets
+                ids = opening + ids
+                offsets = [(0, 0)] * len(opening) + offsets
             start = len(opening) if ids[: len(opening)] == opening else 0
             whole = Encoded(
                 passage, np.array(ids, np.int32), np.array(offsets, np.int32).reshape(-1, 2), start, cut=False
@@ -72,6 +77,7 @@ class Tokenizer:
         return self.inner.decode(list(map(int, ids)), skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     def chat(self, chat: Chat) -> str:
+        """The text that its chat template makes of a chat."""
         require(
             self.inner.chat_template,
             "it is a chat, and the tokenizer has no chat template. Give the one of the tuning with --chat-template.",

@@ -35,8 +35,9 @@ def _bert(config: Config) -> Architecture:
 
 def _roberta(config: Config) -> Architecture:
     config.require_only("hidden_act", "gelu")  # Its head uses this one, whatever the layers use.
-    shape, offset = _bert(config), config.get("pad_token_id", 1) + 1
-    return replace(shape, position_offset=offset, context=shape.context - offset)
+    architecture = _bert(config)
+    offset = config.get("pad_token_id", 1) + 1
+    return replace(architecture, position_offset=offset, context=architecture.context - offset)
 
 
 def _distilbert(config: Config) -> Architecture:

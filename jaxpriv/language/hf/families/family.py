@@ -27,6 +27,7 @@ class Config:
         return default if self.values.get(key) is None else self.values[key]
 
     def size(self, key: str, default: int | None = None) -> int:
+        """A whole number above 0. Without a default, the key must be there."""
         value = self.get(key, default)
         require(type(value) is int and value > 0, f"'{key}' must be a whole number above 0, and is {value}.")
         return value
@@ -79,15 +80,18 @@ class Family:
         """For each layer of a module, or for the one that it is, the paths that it may go by."""
         if module == "head":
             return [(*self.heads, f"{self.prefix}{self.heads[0]}")]
-        paths = [self.names[module].format(layer) for layer in range(depth if "{}" in self.names[module] else 1)]
+        pattern = self.names[module]
+        paths = [pattern.format(layer) for layer in range(depth)] if "{}" in pattern else [pattern]
         return [(path, path.removeprefix(self.prefix)) for path in paths]
 
     def tail(self, module: str) -> str:
         """The end of a module's path that is the same in every layer, such as `attn.c_proj`."""
-        return self.names[module].rpartition("{}." if "{}" in self.names[module] else ".")[2]
+        pattern = self.names[module]
+        return pattern.rpartition("{}." if "{}" in pattern else ".")[2]
 
 
 def in_layers(container: str, **names: str) -> dict[str, str]:
+    """Entries of `Family.names`, for modules that each layer in the list `container` has."""
     return {f"layers/{ours}": f"{container}.{{}}.{theirs}" for ours, theirs in names.items()}
 
 

@@ -35,7 +35,11 @@ def _shared(config: Config, usual_head_width: int | None = None) -> Architecture
     width, heads = config.size("hidden_size"), config.size("num_attention_heads")
     head_width = config.size("head_dim", usual_head_width or width // heads)
     require(head_width % 2 == 0, f"rotary positions need an even 'head_dim', and it is {head_width}. Check the config.")
-    attention = {"query", "key", "value", "out"} if config.get("attention_bias") else set()
+    biased = set()
+    if config.get("attention_bias"):
+        biased |= {"query", "key", "value", "out"}
+    if config.get("mlp_bias"):
+        biased |= {"gate", "up", "down"}
     # Plain rotary positions turn the whole head whatever this says, and transformers fails on a part under the others.
     share = rope_of(config).get("partial_rotary_factor", config.get("partial_rotary_factor", 1))
     require(
@@ -55,7 +59,7 @@ def _shared(config: Config, usual_head_width: int | None = None) -> Architecture
         activation=config.activation("hidden_act", "silu"),
         epsilon=config.number("rms_norm_eps", 1e-6),
         tied=config.get("tie_word_embeddings", False),
-        biased=frozenset(attention | ({"gate", "up", "down"} if config.get("mlp_bias") else set())),
+        biased=frozenset(biased),
         norm="rms",
         gated=True,
         frequencies=rotary_frequencies(config, head_width, theta=config.number("rope_theta", 10_000)),
@@ -72,20 +76,24 @@ def _qwen2(config: Config) -> Architecture:
 
 
 def _qwen3(config: Config) -> Architecture:
-    shape = _shared(config, usual_head_width=128)
-    return _with_windows(replace(shape, head_norms=True, biased=shape.biased - {"gate", "up", "down"}), config)
+    architecture = _shared(config, usual_head_width=128)
+    biased = architecture.biased - {"gate", "up", "down"}
+    return _with_windows(replace(architecture, head_norms=True, biased=biased), config)
 
 
-def _with_windows(shape: Architecture, config: Config) -> Architecture:
+def _with_windows(architecture: Architecture, config: Config) -> Architecture:
     # A null turns the window off, but a missing key means the usual one.
     if not (config.get("use_sliding_window") and config.values.get("sliding_window", _USUAL_WINDOW) is not None):
         check_layer_types(config, "full_attention")
-        return shape
+        return architecture
     check_layer_types(config, "full_attention", "sliding_attention")
-    kinds, first = config.get("layer_types"), config.get("max_window_layers", 28)
-    sliding = [kinds[layer] == "sliding_attention" if kinds else layer >= first for layer in range(shape.depth)]
+    kinds = config.get("layer_types")
+    if kinds:
+        sliding = [kinds[layer] == "sliding_attention" for layer in range(architecture.depth)]
+    else:
+        sliding = [layer >= config.get("max_window_layers", 28) for layer in range(architecture.depth)]
     window = config.size("sliding_window", _USUAL_WINDOW)
-    return replace(shape, windows=tuple(window if each else shape.context for each in sliding))
+    return replace(architecture, windows=tuple(window if slides else architecture.context for slides in sliding))
 
 
 LLAMA = Family(_llama, _NAMES, prefix="model.")

@@ -36,7 +36,7 @@ def _architecture(config: Config) -> Architecture:
         activation=config.activation("hidden_act", "gelu"),
         epsilon=config.number("layer_norm_eps", 1e-5),
         tied=config.get("tie_word_embeddings", False),
-        biased=frozenset({"up", "down", *(("qkv", "out") if config.get("attention_bias", True) else ())}),
+        biased=frozenset({"up", "down", "qkv", "out"} if config.get("attention_bias", True) else {"up", "down"}),
         fused="heads",
         order="parallel" if config.get("use_parallel_residual", True) else "pre",
         frequencies=rotary_frequencies(config, rotated, theta=config.number("rotary_emb_base", 10_000)),
