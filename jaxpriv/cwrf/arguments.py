@@ -23,14 +23,18 @@ def as_floats(tree: PyTree, name: str, *, whole_numbers: bool = False) -> PyTree
 
 def shaped_like(params: PyTree, other: PyTree, name: str) -> PyTree:
     """`other` in the containers of `params`. Shapes must be equal, since broadcasting would hide a wrong one."""
-    ours, theirs = by_path(params), by_path(other)
-    for path in ours | theirs:
-        wanted, found = (list(jnp.shape(tree[path])) if path in tree else "absent" for tree in (ours, theirs))
+    wanted, given = by_path(params), by_path(other)
+
+    def shape_at(leaves: dict[str, Any], path: str) -> list[int] | str:
+        return list(jnp.shape(leaves[path])) if path in leaves else "absent"
+
+    for path in wanted | given:
         require(
-            wanted == found,
-            f"{name} must be shaped like params, but '{path}' is {found} in {name} and {wanted} in params.",
+            shape_at(wanted, path) == shape_at(given, path),
+            f"{name} must be shaped like params, but '{path}' is {shape_at(given, path)} in {name} and "
+            f"{shape_at(wanted, path)} in params.",
         )
-    return jax.tree.unflatten(jax.tree.structure(params), [theirs[path] for path in ours])
+    return jax.tree.unflatten(jax.tree.structure(params), [given[path] for path in wanted])
 
 
 def as_records(x: Any, name: str) -> jax.Array:
@@ -39,6 +43,7 @@ def as_records(x: Any, name: str) -> jax.Array:
 
 
 def as_members(apply: Any, params: PyTree, members: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+    """(x, y) as arrays, checked against each other and against what `apply` returns."""
     x, y = as_records(members[0], "x"), as_records(members[1], "y")
     require(
         x.ndim and len(x) and y.shape == x.shape[:1] and jnp.issubdtype(y.dtype, jnp.integer),
@@ -51,6 +56,7 @@ def as_members(apply: Any, params: PyTree, members: tuple[Any, Any]) -> tuple[ja
         "apply(params, x) must return one array of logits, [records, classes], and nothing beside it.",
     )
     classes = jax.eval_shape(as_logits, outputs).shape[1]
-    if not isinstance(valid := ((y >= 0) & (y < classes)).all(), jax.core.Tracer):
+    valid = ((y >= 0) & (y < classes)).all()
+    if not isinstance(valid, jax.core.Tracer):
         require(valid, f"the labels must run from 0 to {classes - 1}.")
     return x, y

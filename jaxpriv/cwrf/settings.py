@@ -14,7 +14,7 @@ _SHARE_OF_EPOCHS = 0.4
 
 
 def fine_tuning_epochs(trained: float) -> int:
-    """The default, after so many epochs of training."""
+    """The default for classifiers and adapters, after so many epochs of training."""
     return math.ceil(round(_SHARE_OF_EPOCHS * trained, 6))
 
 

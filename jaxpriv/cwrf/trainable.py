@@ -14,8 +14,9 @@ _STATISTICS = {"mean", "var"}
 
 def trainable_leaves(tree: PyTree) -> list[bool]:
     """One flag for each of `jax.tree.leaves(tree)`. A pytree that bears no mark of Flax is trainable throughout."""
-    boxes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, nnx.Variable))
-    boxes = [box for box in boxes for _ in jax.tree.leaves(box)]
+    # For each leaf, the NNX variable that holds it, or else the leaf itself.
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, nnx.Variable))
+    boxes = [box for box in nodes for _ in jax.tree.leaves(box)]
     if isinstance(tree, nnx.State | nnx.Module) and any(isinstance(box, nnx.Variable) for box in boxes):
         return [isinstance(box, nnx.Param) for box in boxes]
     paths = [
@@ -23,6 +24,7 @@ def trainable_leaves(tree: PyTree) -> list[bool]:
         for path, _ in jax.tree.leaves_with_path(tree)
     ]
     known = set(paths)
+    # Where linen's collections stand side by side.
     roots = {path[: path.index("params")] for path in paths if "params" in path[:-1]}
 
     def is_trainable(path: tuple[str, ...], box: Any) -> bool:
@@ -41,15 +43,16 @@ def trainable_leaves(tree: PyTree) -> list[bool]:
 
 
 def trainable_part(tree: PyTree) -> tuple[list[Any], Callable[..., PyTree]]:
-    """The trainable leaves, and `put(leaves, others)`, which rebuilds the tree with new ones in their places.
+    """The trainable leaves, and `rebuild(leaves, others)`, which gives the tree with new ones in their places.
 
     Each remaining leaf becomes `others(leaf)`.
     """
-    flags, (old, structure) = trainable_leaves(tree), jax.tree.flatten(tree)
+    flags = trainable_leaves(tree)
+    old_leaves, structure = jax.tree.flatten(tree)
 
-    def put(leaves: Sequence[Any], others: Callable[[Any], Any]) -> PyTree:
-        new = iter(leaves)
-        merged = [next(new) if flag else others(leaf) for flag, leaf in zip(flags, old, strict=True)]
+    def rebuild(leaves: Sequence[Any], others: Callable[[Any], Any]) -> PyTree:
+        new_leaves = iter(leaves)
+        merged = [next(new_leaves) if flag else others(leaf) for flag, leaf in zip(flags, old_leaves, strict=True)]
         return jax.tree.unflatten(structure, merged)
 
-    return list(itertools.compress(old, flags)), put
+    return list(itertools.compress(old_leaves, flags)), rebuild

@@ -20,12 +20,15 @@ from jaxpriv.training.method import TrainingSetup
 
 _PADDING = -1
 # By Bernstein's inequality, a batch outgrows the room that this gives it with a chance below e^-100.
-_TAIL = 100
+_TAIL_EXPONENT = 100
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Either `epsilon`, for which the noise is found, or `noise_multiplier`."""
+    """Either `epsilon`, for which the noise is found, or `noise_multiplier`. See `DpGuarantee.plan`.
+
+    `micro_batch_size` is how many records' gradients are held at once. It bounds memory, and changes no result.
+    """
 
     epsilon: float | None = None
     noise_multiplier: float | None = None
@@ -56,27 +59,28 @@ class Settings:
 
 @dataclass(frozen=True)
 class DpSgd:
-    """`dp` holds the mechanism's constants, so that the report states exactly what ran."""
+    """The `Method`. `dp` holds the mechanism's constants, so that the report states exactly what ran."""
 
     setup: TrainingSetup
     dp: DpGuarantee
     micro_batch_size: int
-    width: int
+    batch_width: int
 
     def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
         """Each member joins each batch by its own coin. Padding follows them."""
         while True:
             size = random.binomial(len(members), self.dp.sampling_rate)
-            rows = np.full(self.width, _PADDING)
+            rows = np.full(self.batch_width, _PADDING)
             rows[:size] = random.choice(members, size, replace=False)
             yield rows
 
     def gradient(self, state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
         record_key, noise_key = jax.random.split(state.step_key())
-        params, clip = state.weights.params, self.dp.clip
+        params = state.weights.params
+        clip = self.dp.clip
 
-        def batch_at(part: jax.Array) -> PyTree:
-            return take(batch.data, part), jax.vmap(jax.random.fold_in, (None, 0))(record_key, part)
+        def batch_at(rows: jax.Array) -> PyTree:
+            return take(batch.data, rows), jax.vmap(jax.random.fold_in, (None, 0))(record_key, rows)
 
         loss = _example_loss(self.setup, state.weights.state)
         rows = batch.rows.reshape(-1, self.micro_batch_size)
@@ -105,14 +109,15 @@ def clipped_sum(
     return jax.lax.fori_loop(0, (rows[:, 0] != _PADDING).sum(), add, zeros)
 
 
-def noisy_mean(total: PyTree, key: jax.Array, spread: float, expected: float) -> PyTree:
-    """It divides by the `expected` batch size, since the true one is private."""
+def noisy_mean(total: PyTree, key: jax.Array, std: float, expected_size: float) -> PyTree:
+    """Adds Gaussian noise to a batch's sum, and divides by its expected size, since the true one is private."""
     noise = split_like(jax.random.normal(key, (count_entries(total),)), total)
-    return jax.tree.map(lambda leaf, draw: (leaf + spread * draw) / expected, total, noise)
+    return jax.tree.map(lambda leaf, draw: (leaf + std * draw) / expected_size, total, noise)
 
 
 def largest_batch(rate: float, units: int) -> float:
-    return min(rate * units + math.sqrt(2 * _TAIL * rate * units) + _TAIL, units)
+    """The room that a Poisson sample of `units` needs."""
+    return min(rate * units + math.sqrt(2 * _TAIL_EXPONENT * rate * units) + _TAIL_EXPONENT, units)
 
 
 def method(settings: Settings, setup: TrainingSetup) -> DpSgd:
@@ -121,9 +126,10 @@ def method(settings: Settings, setup: TrainingSetup) -> DpSgd:
         size = settings.micro_batch_size or _even_micro_batches(setup)
     dp = settings.guarantee(units=setup.members, batch_size=setup.batch_size, steps=setup.steps)
     # No model has more members than there are records.
-    records = setup.example[1].shape[0]
+    records = setup.data_shapes[1].shape[0]
     size = min(size, records)
-    return DpSgd(setup, dp, size, size * math.ceil(largest_batch(dp.sampling_rate, records) / size))
+    micro_batches = math.ceil(largest_batch(dp.sampling_rate, records) / size)
+    return DpSgd(setup, dp, micro_batch_size=size, batch_width=size * micro_batches)
 
 
 def _example_loss(setup: TrainingSetup, model_state: PyTree) -> ExampleLoss:
@@ -141,7 +147,7 @@ def _even_micro_batches(setup: TrainingSetup) -> int:
     """A size at which the usual batch, with its spread, just fills its micro-batches."""
     state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), setup.shapes.state)
     keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0)))
-    most = micro_batch_size(_example_loss(setup, state), setup.shapes.params, (setup.example, keys))
+    most = micro_batch_size(_example_loss(setup, state), setup.shapes.params, (setup.data_shapes, keys))
     usual = setup.batch_size + 1.5 * math.sqrt(setup.batch_size)
     return math.ceil(usual / math.ceil(usual / most))
 
@@ -151,10 +157,11 @@ def _refuse_running_statistics(setup: TrainingSetup) -> None:
     changed: list[str] = []
 
     def compare(weights: Weights, x: jax.Array) -> None:
-        before, after = by_path(weights.state), by_path(setup.outputs(weights, x, jax.random.key(0))[1])
-        changed.extend(path for path, leaf in after.items() if leaf is not before.get(path))
+        before = by_path(weights.state)
+        _, next_state = setup.outputs(weights, x, jax.random.key(0))
+        changed.extend(path for path, leaf in by_path(next_state).items() if leaf is not before.get(path))
 
-    jax.eval_shape(compare, setup.shapes, setup.example[0])
+    jax.eval_shape(compare, setup.shapes, setup.data_shapes[0])
     layers = dict.fromkeys(path.removeprefix("batch_stats/").rpartition("/")[0] or path for path in changed)
     require(
         not layers,

@@ -27,16 +27,19 @@ class Settings:
 
 
 def true_class_share(classes: int, gamma: float) -> float:
-    def excess(share: float) -> float:
-        return special.entr(share) + special.entr(1 - share) + (1 - share) * math.log(classes - 1) - wanted
+    """What a soft label gives its true class, so that its entropy is `gamma` of the greatest."""
 
-    wanted = gamma * math.log(classes)
+    def excess(share: float) -> float:
+        entropy = special.entr(share) + special.entr(1 - share) + (1 - share) * math.log(classes - 1)
+        return entropy - gamma * math.log(classes)
+
     return optimize.brentq(excess, 1 / classes, 1)
 
 
 def loss(logits: jax.Array, labels: jax.Array, settings: Settings) -> jax.Array:
-    """[B]. The divergence is averaged over the classes, as the published values of `alpha` assume."""
-    classes, log_p = logits.shape[1], jax.nn.log_softmax(logits)
+    """[records]. The divergence is averaged over the classes, as the published values of `alpha` assume."""
+    classes = logits.shape[1]
+    log_p = jax.nn.log_softmax(logits)
     share = true_class_share(classes, settings.gamma)
     soft = jnp.where(jax.nn.one_hot(labels, classes, dtype=bool), share, (1 - share) / (classes - 1))
     divergence = (jax.scipy.special.xlogy(soft, soft) - soft * log_p).mean(axis=1)

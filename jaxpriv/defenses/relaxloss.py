@@ -28,16 +28,19 @@ class Settings:
 
 def loss(logits: jax.Array, labels: jax.Array, epoch: jax.Array, settings: Settings) -> jax.Array:
     """One value for the batch. Below the target, even epochs climb back to it, and odd ones flatten the outputs."""
-    losses, log_p = cross_entropy(logits, labels), jax.nn.log_softmax(logits)
+    losses = cross_entropy(logits, labels)
+    log_p = jax.nn.log_softmax(logits)
     classes = logits.shape[1]
-    own = jnp.minimum(jnp.exp(-losses), settings.upper)[:, None]
-    soft = jnp.where(jax.nn.one_hot(labels, classes, dtype=bool), own, (1 - own) / (classes - 1))
+    true_share = jnp.minimum(jnp.exp(-losses), settings.upper)[:, None]
+    soft = jnp.where(jax.nn.one_hot(labels, classes, dtype=bool), true_share, (1 - true_share) / (classes - 1))
     if settings.variant == "image_stop_gradient":
         soft = jax.lax.stop_gradient(soft)
     flattening = -(soft * log_p).sum(axis=1)
     if settings.variant != "tabular":
-        flattening = (logits.argmax(axis=1) != labels) * flattening - losses
-    mean, target = losses.mean(), settings.alpha or 0
+        misclassified = logits.argmax(axis=1) != labels
+        flattening = misclassified * flattening - losses
+    mean = losses.mean()
+    target = settings.alpha or 0
     return jnp.where(epoch % 2 == 0, jnp.abs(mean - target), jnp.where(mean > target, mean, flattening.mean()))
 
 

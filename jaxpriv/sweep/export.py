@@ -17,26 +17,40 @@ _CHECKPOINT = "checkpoint"
 
 
 def write_checkpoint(folder: epath.Path, weights: Weights, dp: dict[str, Any] | None) -> None:
-    """Saves `folder/checkpoint` as variables: `params`, beside any state. It holds no seed, key or record."""
+    """Saves `folder/checkpoint` as variables: `params`, beside any state. It holds no seed, key or record.
+
+    `dp` is as in a report, and goes into the checkpoint's metadata and the list of files beside it.
+    """
     check_replaceable(folder)
-    path, about = folder / _CHECKPOINT, {"jaxpriv_checkpoint_format": CHECKPOINT_FORMAT, "dp": dp}
+    path = folder / _CHECKPOINT
+    metadata = {"jaxpriv_checkpoint_format": CHECKPOINT_FORMAT, "dp": dp}
     # Until the files are listed again, whatever is there is from this attempt.
-    write_whole(folder / CHECKPOINT_FILE, json.dumps(about | {"files": None}).encode())
-    save_tree(path, {**weights.state, "params": weights.params}, about)
-    write_whole(folder / CHECKPOINT_FILE, json.dumps(about | {"files": list_files(path)}, indent=1).encode())
+    write_whole(folder / CHECKPOINT_FILE, json.dumps(metadata | {"files": None}).encode())
+    save_tree(path, {**weights.state, "params": weights.params}, metadata)
+    write_whole(folder / CHECKPOINT_FILE, json.dumps(metadata | {"files": list_files(path)}, indent=1).encode())
 
 
 def check_replaceable(folder: epath.Path) -> None:
     """Orbax replaces a checkpoint's whole folder, so it must hold nothing of the user's."""
-    path, ours = folder / _CHECKPOINT, []
-    if (folder / CHECKPOINT_FILE).exists():
-        with located(folder / CHECKPOINT_FILE), blamed_on("this is not jaxpriv's list of files", "Move it away."):
-            manifest = json.loads((folder / CHECKPOINT_FILE).read_bytes())
-            check_format(manifest["jaxpriv_checkpoint_format"], CHECKPOINT_FORMAT)
-            ours = manifest["files"]
-    require(not path.exists() or path.is_dir(), f"{path}: a file is in the way. Move it, or choose another --out.")
-    foreign = sorted(set(list_files(path)) - set(ours)) if path.exists() and ours is not None else []
+    path = folder / _CHECKPOINT
+    listed = _listed_files(folder / CHECKPOINT_FILE)
+    if not path.exists():
+        return
+    require(path.is_dir(), f"{path}: a file is in the way. Move it, or choose another --out.")
+    if listed is None:
+        return
+    foreign = sorted(set(list_files(path)) - set(listed))
     require(
         not foreign,
         f"{path}: it holds files that jaxpriv did not write ({listing(foreign)}). Move them, or choose another --out.",
     )
+
+
+def _listed_files(path: epath.Path) -> list[str] | None:
+    """The files that jaxpriv wrote. None if its writing was cut off, so that all are its own."""
+    if not path.exists():
+        return []
+    with located(path), blamed_on("this is not jaxpriv's list of files", "Move it away."):
+        manifest = json.loads(path.read_bytes())
+        check_format(manifest["jaxpriv_checkpoint_format"], CHECKPOINT_FORMAT)
+        return manifest["files"]

@@ -19,9 +19,12 @@ _BATCHES_PER_CALL = 16
 
 @dataclass(frozen=True)
 class Measurement:
-    """`function(weights, x, y)` gives one row per record. `batch_size` bounds memory, and changes no result.
+    """Something to compute for every record on a trained model, such as its logits.
 
-    `passes` is its rough cost per record in forward passes, which only the progress bar uses.
+    Attributes:
+        function: `function(weights, x, y)` gives one row for each record of a batch.
+        batch_size: Bounds memory, and changes no result.
+        passes: Its rough cost per record in forward passes, which only the progress bar uses.
     """
 
     name: str
@@ -40,7 +43,7 @@ class Measurement:
         """`weights` are one model's shapes; `data` is (x, y), shared over the layout."""
         records = len(data[1])
         batch_size = min(self.batch_size, records // 2)
-        batches = records // batch_size + 1
+        batches = records // batch_size + 1  # Always with some filling, which `measure` checks.
         calls = math.ceil(batches / _BATCHES_PER_CALL)
         rows = np.zeros((calls, math.ceil(batches / calls), batch_size), np.int32)
         rows.flat[:records] = np.arange(records)
@@ -61,6 +64,7 @@ class CompiledMeasurement:
     rows: np.ndarray
 
     def run_call(self, weights: Weights, call: int) -> np.ndarray:
+        """[models, the call's records, ...]."""
         result = np.asarray(self.program.run(weights, (self.data, self.rows[call])))
         return result.reshape(len(result), -1, *result.shape[3:])
 
@@ -72,7 +76,8 @@ class CompiledMeasurement:
             advance(1 / len(self.rows))
         values = np.concatenate(parts, axis=1)
         # The filling measures record 0 again in other company, which shows up a model that mixes records.
-        first, again = values[:, 0], values[:, -1]
+        first = values[:, 0]
+        again = values[:, -1]
         require(
             not np.isfinite(values).all() or np.abs(first - again).max() <= 1e-3 * (1 + np.abs(first).max()),
             "the model's output for a record depends on the rest of its batch, so scores would not be the record's "

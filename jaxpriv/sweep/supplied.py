@@ -27,7 +27,7 @@ _BOOKKEEPING = {"opt_state", "optimizer", "step", "epoch", "rng", "rngs", "metri
 
 @dataclass(frozen=True, eq=False)
 class Supplied:
-    """The recipe whose result is given."""
+    """The recipe, and its own trainer, whose result is given."""
 
     weights: Weights
     takes: tuple[()] = ()
@@ -58,19 +58,7 @@ def read_checkpoint(folder: epath.Path) -> PyTree:
     import orbax.checkpoint as ocp  # Slow to import, and few runs need it.
 
     require(folder.is_dir(), "there is no such folder. Give the folder that Orbax wrote.")
-    if not (folder / "_METADATA").exists():
-        children = [child for child in folder.iterdir() if child.is_dir()]
-        prefixes = {child.name.rpartition("_")[0] for child in children if child.name.rpartition("_")[2].isdigit()}
-        if len(prefixes) == 1:
-            steps = {child.name.rpartition("_")[2]: child for child in children}
-            folder = steps[max(filter(str.isdigit, steps), key=int)]
-        items = sorted(marker.parent for marker in [*folder.glob("_METADATA"), *folder.glob("*/_METADATA")])
-        require(items, "this is not an Orbax checkpoint: it has no _METADATA file. Save one with StandardCheckpointer.")
-        require(
-            len(items) == 1,
-            f"it holds several checkpoints ({listing(item.name for item in items)}). Give the path of one.",
-        )
-        folder = items[0]
+    folder = _find_checkpoint(folder)
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone())
     with (
         blamed_on("the checkpoint cannot be read", "Save or copy it again."),
@@ -84,45 +72,73 @@ def read_checkpoint(folder: epath.Path) -> PyTree:
         return checkpointer.restore(local, restore_args=as_numpy)
 
 
+def _find_checkpoint(folder: epath.Path) -> epath.Path:
+    """A manager keeps a folder for each step, such as `step_100`, and in it one for each item that it saves."""
+    if (folder / "_METADATA").exists():
+        return folder
+    steps, prefixes = {}, set()
+    for child in folder.iterdir():
+        prefix, _, number = child.name.rpartition("_")
+        if child.is_dir() and number.isdigit():
+            steps[number] = child
+            prefixes.add(prefix)
+    if len(prefixes) == 1:
+        folder = steps[max(steps, key=int)]
+    items = sorted(marker.parent for marker in [*folder.glob("_METADATA"), *folder.glob("*/_METADATA")])
+    require(items, "this is not an Orbax checkpoint: it has no _METADATA file. Save one with StandardCheckpointer.")
+    require(
+        len(items) == 1, f"it holds several checkpoints ({listing(item.name for item in items)}). Give the path of one."
+    )
+    return items[0]
+
+
 def fit_weights(supplied: PyTree, shapes: Weights) -> Weights:
     """Finds a model's weights in linen variables, bare params, a train state, or an NNX module or its state."""
     if isinstance(supplied, nnx.Module):
         params, state = nnx_weights(supplied)
         supplied = {"params": params, **state}
-    found = _without_boxes(supplied)
-    params, state = _without_boxes(shapes.params), _without_boxes(shapes.state)
+    tensors = _without_boxes(supplied)
+    param_shapes = _without_boxes(shapes.params)
+    prefix = _prefix_of_params(tensors, list(param_shapes))
 
-    first = next(iter(params))
+    wanted = {prefix + path: shape for path, shape in param_shapes.items()}
+    for path, shape in _without_boxes(shapes.state).items():
+        wanted[_path_of_state(tensors, prefix, path)] = shape
+    _check_tensors(tensors, wanted, prefix)
+    sources = zip(by_path(shapes), wanted, strict=True)
+    return from_paths({path: np.asarray(tensors[source]) for path, source in sources}, shapes)
+
+
+def _prefix_of_params(tensors: Mapping[str, Any], params: Sequence[str]) -> str:
+    """What stands before the paths of the model's `params` among `tensors`, such as `state/params/`."""
+    first = params[0]
     prefixes = [
         path.removesuffix(first)
-        for path in found
+        for path in tensors
         if f"/{path}".endswith(f"/{first}") and not _BOOKKEEPING & set(path.removesuffix(first).split("/"))
     ]
     require(
         prefixes,
-        f"the weights lack '{first}'; they hold {listing(found)}. Check that `model` is the one that was trained.",
+        f"the weights lack '{first}'; they hold {listing(tensors)}. Check that `model` is the one that was trained.",
     )
-    prefix = min(prefixes, key=lambda prefix: (-sum(prefix + path in found for path in params), len(prefix)))
-    rivals = [other for other in prefixes if other != prefix and all(other + path in found for path in params)]
+    matches = {prefix: sum(prefix + path in tensors for path in params) for prefix in prefixes}
+    best = min(prefixes, key=lambda prefix: (-matches[prefix], len(prefix)))
+    rivals = [prefix for prefix in prefixes if prefix != best and matches[prefix] == len(params)]
     require(
-        not rivals,
-        f"it holds several sets of weights ({listing([prefix, *rivals])}). Save alone the one to be released.",
+        not rivals, f"it holds several sets of weights ({listing([best, *rivals])}). Save alone the one to be released."
     )
-    outer = prefix
-    while f"/{outer}".endswith("/params/"):
-        outer = outer.removesuffix("params/")
+    return best
 
-    def place(path: str) -> str:
-        homes = (prefix, prefix.removesuffix("params/"), f"{outer}batch_stats/")
-        return next((each + path for each in homes if each + path in found), outer + path)
 
-    wanted = {prefix + path: leaf for path, leaf in params.items()} | {
-        place(path): leaf for path, leaf in state.items()
-    }
-    _check_tensors(found, wanted, prefix)
-    return from_paths(
-        {path: np.asarray(found[source]) for path, source in zip(by_path(shapes), wanted, strict=True)}, shapes
-    )
+def _path_of_state(tensors: Mapping[str, Any], prefix: str, path: str) -> str:
+    """State such as BatchNorm's lies among the params, or beside them, or under `batch_stats`."""
+    root = prefix
+    while f"/{root}".endswith("/params/"):
+        root = root.removesuffix("params/")
+    for home in (prefix, prefix.removesuffix("params/"), f"{root}batch_stats/"):
+        if home + path in tensors:
+            return home + path
+    return root + path
 
 
 def _without_boxes(tree: PyTree) -> dict[str, Any]:
@@ -130,13 +146,13 @@ def _without_boxes(tree: PyTree) -> dict[str, Any]:
     return {path.removesuffix("/value").removesuffix("/.value"): leaf for path, leaf in by_path(tree).items()}
 
 
-def _check_tensors(found: Mapping[str, Any], wanted: Mapping[str, jax.ShapeDtypeStruct], prefix: str) -> None:
+def _check_tensors(tensors: Mapping[str, Any], wanted: Mapping[str, jax.ShapeDtypeStruct], prefix: str) -> None:
     remedy = "Check that `model` is the one that was trained."
-    missing = [path for path in wanted if path not in found]
+    missing = [path for path in wanted if path not in tensors]
     require(not missing, f"the weights lack {listing(missing)}. {remedy} Save BatchNorm's statistics too.")
     unused = [
         path
-        for path in found
+        for path in tensors
         if (path.startswith(prefix) or "batch_stats" in path.split("/"))
         and path not in wanted
         and path.removeprefix(prefix).split("/")[0] not in _BOOKKEEPING
@@ -144,7 +160,7 @@ def _check_tensors(found: Mapping[str, Any], wanted: Mapping[str, jax.ShapeDtype
     ]
     require(not unused, f"the model has no place for {listing(unused)}. {remedy}")
     for path, shape in wanted.items():
-        tensor = np.asarray(found[path])
+        tensor = np.asarray(tensors[path])
         require(
             tensor.shape == shape.shape,
             f"'{path}' has shape {list(tensor.shape)}, but the model needs {list(shape.shape)}. {remedy}",

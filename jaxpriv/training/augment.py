@@ -12,12 +12,17 @@ from jaxpriv.errors import require
 Augment = Callable[[jax.Array, jax.Array], jax.Array]
 View = Callable[[jax.Array], jax.Array]
 
-_MOST_OWN_VIEWS = 64
+_MOST_USER_VIEWS = 64
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """`random` maps (key, batch) to a batch. Each of `views` maps one record to one, and the first is the identity."""
+    """What training does to records, and what an attack may do to them.
+
+    Attributes:
+        random: Maps (key, batch) to a batch of the same shape.
+        views: Each maps one record to one. The first is the identity.
+    """
 
     random: Augment
     views: Sequence[View]
@@ -49,15 +54,17 @@ def built_in(*, crop: bool, mirror: bool, padding: int) -> Augmentation:
         return x
 
     def view(record: jax.Array, offset: tuple[int, int], flipped: bool) -> jax.Array:
-        record = _shift(record, offset, padding) if any(offset) else record
+        if any(offset):
+            record = _shift(record, offset, padding)
         return record[:, ::-1] if flipped else record
 
     shifts = (0, -padding, padding) if crop else (0,)
+    flips = (False, True) if mirror else (False,)
     views = [
         functools.partial(view, offset=(down, right), flipped=flipped)
         for down in shifts
         for right in shifts
-        for flipped in ((False, True) if mirror else (False,))
+        for flipped in flips
     ]
     return Augmentation(random, views)
 
@@ -68,7 +75,7 @@ def from_function(augment: Augment) -> Augmentation:
     def view(record: jax.Array, index: int) -> jax.Array:
         return augment(jax.random.key(index), record[None])[0] if index else record
 
-    return Augmentation(augment, [functools.partial(view, index=index) for index in range(_MOST_OWN_VIEWS)])
+    return Augmentation(augment, [functools.partial(view, index=index) for index in range(_MOST_USER_VIEWS)])
 
 
 def _shift(image: jax.Array, offset: jax.Array | tuple[int, int], padding: int) -> jax.Array:

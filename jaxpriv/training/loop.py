@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,14 @@ from jaxpriv.compute.rows import take
 
 
 class TrainState(NamedTuple):
+    """All that a step reads and writes. Checkpoints store its fields by name and by order.
+
+    Attributes:
+        key_data: Of the model's key, from which each step derives its own.
+        step: How many steps were taken.
+        loss: That of the last step.
+    """
+
     weights: Weights
     optimizer: optax.OptState
     key_data: jax.Array
@@ -24,21 +33,24 @@ class TrainState(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Row `step` of `table` lists its records. They are not fetched yet, since a method may want a part at a time."""
+    """A step's records, not yet fetched from `data`, since a method may want a part at a time.
+
+    Row `number` of `table` [steps, batch size] lists their positions.
+    """
 
     data: PyTree
     table: jax.Array
-    step: jax.Array
+    number: jax.Array
 
     @property
     def rows(self) -> jax.Array:
-        return self.table[self.step]
+        return self.table[self.number]
 
     def fetch(self) -> PyTree:
         return tuple(take(column, self.rows) for column in self.data)
 
 
-# To ((loss, the model's next state), gradient).
+# Gives ((loss, the model's next state), gradient), as `jax.value_and_grad` with `has_aux` does.
 Gradient = Callable[[TrainState, Batch], tuple[tuple[jax.Array, PyTree], PyTree]]
 
 
@@ -58,9 +70,11 @@ def run_steps(
 
     `count` is traced, so one compiled program serves any number of steps, however they are split into calls.
     """
+    chex.assert_rank(rows, 2)
 
     def step(index: jax.Array, state: TrainState) -> TrainState:
         (loss, model_state), grads = gradient(state, Batch(data, rows, index))
+        chex.assert_trees_all_equal_shapes(grads, state.weights.params)
         updates, optimizer_state = optimizer.update(grads, state.optimizer, state.weights.params)
         weights = Weights(optax.apply_updates(state.weights.params, updates), model_state)
         return TrainState(weights, optimizer_state, state.key_data, state.step + 1, loss.astype(jnp.float32))

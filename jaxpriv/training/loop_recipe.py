@@ -93,7 +93,7 @@ class Training:
 
     def _step_shapes(self, data: PyTree) -> tuple[PyTree, PyTree]:
         state = jax.eval_shape(self._start, (KEY_DATA, self.takes), data)
-        rows = jax.ShapeDtypeStruct((_MOST_STEPS_PER_CALL, self.method.width), np.int32)
+        rows = jax.ShapeDtypeStruct((_MOST_STEPS_PER_CALL, self.method.batch_width), np.int32)
         return (state, rows), (data, jax.ShapeDtypeStruct((), np.int32))
 
 
@@ -172,7 +172,7 @@ class GroupRun:
         trainer = self._trainer
         until_joining = [int(saved["step"]) - self._step for saved in self._waiting.values()]
         count = min(most, _MOST_STEPS_PER_CALL, *until_joining)
-        rows = np.zeros((len(self._jobs), _MOST_STEPS_PER_CALL, trainer.recipe.method.width), np.int32)
+        rows = np.zeros((len(self._jobs), _MOST_STEPS_PER_CALL, trainer.recipe.method.batch_width), np.int32)
         rows[:, :count] = [list(itertools.islice(batches, count)) for batches in self._batches]
         self.state, _ = trainer.advance.run((self.state, trainer.layout.spread(rows)), (trainer.data, np.int32(count)))
         self._step += count

@@ -1,4 +1,4 @@
-"""How batches are drawn, and how one becomes a gradient. Every defence is such a method."""
+"""How batches are drawn, and how one becomes a gradient. Every defence of a classifier is such a method."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -24,13 +24,14 @@ class TrainingSetup:
 
     Attributes:
         shapes: Those of the weights.
-        example: Those of (x, y), with a first axis of records.
+        data_shapes: Those of (x, y), with a first axis of records.
+        loss: `loss(outputs, labels)`, the user's or the cross-entropy.
         members: The mean size of a model's training set, which gives every model the same steps.
     """
 
     model: Model
     shapes: Weights
-    example: PyTree
+    data_shapes: PyTree
     loss: Loss
     augment: Augment
     members: float
@@ -53,18 +54,21 @@ class TrainingSetup:
 
 
 class Method(Protocol):
+    """What the loop needs of a defence."""
+
     @property
     def setup(self) -> TrainingSetup: ...
 
     @property
-    def width(self) -> int:
-        """The length of each of `batches`."""
+    def batch_width(self) -> int:
+        """The length of each of `batches`, with any padding."""
 
     @property
     def dp(self) -> DpGuarantee | None:
         """Its guarantee, if it starts from weights that know nothing of the members."""
 
-    def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]: ...
+    def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
+        """Endless batches, each as positions of records."""
 
     def gradient(self, state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
         """A `Gradient` of the loop."""
@@ -79,14 +83,15 @@ class LossMethod:
     dp: None = None
 
     @property
-    def width(self) -> int:
+    def batch_width(self) -> int:
         return self.setup.batch_size
 
     def batches(self, members: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
-        return shuffled_batches(members, self.width, random)
+        return shuffled_batches(members, self.batch_width, random)
 
     def gradient(self, state: TrainState, batch: Batch) -> tuple[tuple[jax.Array, PyTree], PyTree]:
-        (x, y), key = batch.fetch(), state.step_key()
+        x, y = batch.fetch()
+        key = state.step_key()
 
         def objective(params: PyTree) -> tuple[jax.Array, PyTree]:
             outputs, model_state = self.setup.outputs(Weights(params, state.weights.state), x, key)

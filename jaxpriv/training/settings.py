@@ -14,7 +14,7 @@ _OPTIMIZER_KEYS = ("learning_rate", "momentum", "weight_decay", "schedule", "war
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """`optimizer`, `loss` and `augment` may name the user's own as `module:attribute`."""
+    """The keys of `train`. `optimizer`, `loss` and `augment` may name the user's own as `module:attribute`."""
 
     epochs: int = 30
     batch_size: int = 64
@@ -59,6 +59,7 @@ class TrainSettings:
         return self.augment
 
     def refuse_optimizer_keys(self) -> None:
+        """For when the user brings an optimizer."""
         for key in _OPTIMIZER_KEYS:
             require(getattr(self, key) is None, f"{key} has no effect on an optimizer of your own. Set it there.")
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import jax
+import jax.numpy as jnp
 
 from jaxpriv.compute.devices import Layout
 from jaxpriv.compute.model import PyTree, Weights
@@ -55,29 +56,33 @@ class UserRecipe:
         steps: int | None = None,
         checkpointing: Checkpointing | None = None,
     ) -> Weights:
-        distinct = {job.index: job for job in jobs}
+        distinct = {job.index: job for job in jobs}  # The padding repeats a job.
         trained = {}
         for index, job in distinct.items():
-            x, y = (jax.numpy.asarray(column[job.members]) for column in (self.examples.x, self.examples.y))
-            blame = blamed_on("the training function failed", "It takes (key, x, y) and returns the weights.")
-            with self._lock, _programs_not_kept(), blame:
-                advance(0)
-                trained[index] = self.as_weights(
-                    self.function(jax.random.wrap_key_data(jax.numpy.asarray(job.random()[0])), x, y)
-                )
+            with self._lock:
+                advance(0)  # The work may have been stopped while it waited.
+                trained[index] = self._train_one(job)
                 if len(self.first_two) < 2:
                     self.first_two[index] = trained[index]
             advance(1 / len(distinct))
         return stack([trained[job.index] for job in jobs])
 
+    def _train_one(self, job: Job) -> Weights:
+        x = jnp.asarray(self.examples.x[job.members])
+        y = jnp.asarray(self.examples.y[job.members])
+        key_data, _ = job.random()
+        blame = blamed_on("the training function failed", "It takes (key, x, y) and returns the weights.")
+        with _programs_not_kept(), blame:
+            return self.as_weights(self.function(jax.random.wrap_key_data(jnp.asarray(key_data)), x, y))
+
 
 @contextmanager
 def _programs_not_kept() -> Iterator[None]:
     """A function that closes over its records compiles them in, and JAX's cache would write them to the disk."""
-    setup = "jax_persistent_cache_min_compile_time_secs"
-    before = getattr(jax.config, setup)
-    jax.config.update(setup, math.inf)
+    option = "jax_persistent_cache_min_compile_time_secs"
+    before = getattr(jax.config, option)
+    jax.config.update(option, math.inf)
     try:
         yield
     finally:
-        jax.config.update(setup, before)
+        jax.config.update(option, before)

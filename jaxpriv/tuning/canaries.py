@@ -26,7 +26,8 @@ class Canaries:
 
     def planted(self) -> list[tuple[str, Encoded]]:
         """Every copy, with a group that it shares with its others."""
-        return [(f"\0canary {each}", self.texts[each]) for each in np.repeat(range(len(self.repeats)), self.repeats)]
+        copies = np.repeat(range(len(self.repeats)), self.repeats)
+        return [(f"\0canary {number}", self.texts[number]) for number in copies]
 
     def losses(self, scorer: Scorer, advance: Advance) -> np.ndarray:
         """Each sentence's summed loss, since secrets differ in their number of tokens."""
@@ -38,6 +39,7 @@ class Canaries:
 def draw_canaries(settings: SecretSettings, tokenizer: Tokenizer, seed: int) -> Canaries:
     """As many controls as there are planted ones."""
     planted = np.repeat(settings.repeats, settings.count)
-    repeats = np.concatenate([planted, 0 * planted])
+    repeats = np.concatenate([planted, np.zeros_like(planted)])
     secrets = generator(seed, Purpose.CANARIES).choice(_SECRETS, len(repeats) + settings.alternatives, replace=False)
-    return Canaries(tokenizer.encode([plain_passage(_SENTENCE.format(each)) for each in secrets], _LONGEST), repeats)
+    sentences = [plain_passage(_SENTENCE.format(secret)) for secret in secrets]
+    return Canaries(tokenizer.encode(sentences, _LONGEST), repeats)

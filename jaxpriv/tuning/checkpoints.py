@@ -45,52 +45,59 @@ class Checkpoints:
 
     folder: epath.Path | None
 
-    def latest(self, most: int, start: TrainState, mesh: Mesh) -> Checkpoint:
-        """The last whole one up to step `most`, or else `start`."""
-        for name, about in self._markers():
-            if about["step"] > most:
+    def latest(self, last_step: int, start: TrainState, mesh: Mesh) -> Checkpoint:
+        """The last one up to `last_step` that every process can read, or else `start`."""
+        for name, marker in self._markers():
+            if marker["step"] > last_step:
                 continue
-            state = self._restore(name, about["sha256"], start)
+            state = self._restore(name, marker["sha256"], start)
             if all(hosts.gather(state is not None, name)):
-                return Checkpoint(place(state, mesh), about["seconds"], about["first_loss"])
+                return Checkpoint(place(state, mesh), marker["seconds"], marker["first_loss"])
         return Checkpoint(start)
 
-    def save(self, reached: Checkpoint, *, keep: bool) -> None:
+    def save(self, checkpoint: Checkpoint, *, keep: bool) -> None:
         """Only the first process saves. Of those not to be kept, the one before stays, in case this one is damaged."""
         if self.folder is None or hosts.team().index > 0:
             return
-        step, leaves = int(reached.state.step), jax.tree.leaves(jax.device_get(reached.state))
+        step = int(checkpoint.state.step)
+        leaves = jax.tree.leaves(jax.device_get(checkpoint.state))
         name = f"{step}-{int(time.time())}-{uuid.uuid4().hex[:8]}"
         save_tree(self.folder / name, leaves)
-        about = {"format": STATE_FORMAT, "step": step, "sha256": hash_arrays(*leaves), "keep": keep}
-        about |= {"seconds": reached.seconds, "first_loss": reached.first_loss}
-        write_whole(self.folder / f"{name}.json", json.dumps(about).encode())
+        marker = {
+            "format": STATE_FORMAT,
+            "step": step,
+            "sha256": hash_arrays(*leaves),
+            "keep": keep,
+            "seconds": checkpoint.seconds,
+            "first_loss": checkpoint.first_loss,
+        }
+        write_whole(self.folder / f"{name}.json", json.dumps(marker).encode())
+
         with hosts.alone():
-            earlier = [old for old, own in self._markers() if own["step"] < step and not own["keep"]]
+            earlier = [old for old, marker in self._markers() if marker["step"] < step and not marker["keep"]]
         for old in earlier if keep else earlier[1:]:
             (self.folder / f"{old}.json").unlink(missing_ok=True)
             remove_folder(self.folder / old)
-        for path in self.folder.iterdir():
-            found = re.fullmatch(r"(\d+-(\d+)-\w+)(\.orbax-checkpoint-tmp)?", path.name)
-            stale = found and time.time() - int(found[2]) > _SECONDS_TO_SAVE
-            if found and stale and not (self.folder / f"{found[1]}.json").exists():
-                remove_folder(path)
+        _remove_cut_off(self.folder)
 
     @hosts.by_the_first
     def _markers(self) -> list[tuple[str, dict[str, Any]]]:
-        """The latest first."""
-        found = {}
-        for path in self.folder.glob("*.json") if self.folder and self.folder.exists() else ():
+        """Each checkpoint's name and marker, the latest first."""
+        if self.folder is None or not self.folder.exists():
+            return []
+        markers = {}
+        for path in self.folder.glob("*.json"):
             try:
-                about = json.loads(path.read_bytes())
+                content = json.loads(path.read_bytes())
                 with located(path):
-                    check_format(about["format"], STATE_FORMAT)
-                found[path.stem] = {key: about[key] for key in ("step", "sha256", "keep", "seconds", "first_loss")}
+                    check_format(content["format"], STATE_FORMAT)
+                markers[path.stem] = {key: content[key] for key in ("step", "sha256", "keep", "seconds", "first_loss")}
             except InputError:
                 raise
             except (OSError, ValueError, KeyError, TypeError):
                 warn(f"{path} is damaged, and is not used.")
-        return sorted(found.items(), key=lambda each: (each[1]["step"], each[0]), reverse=True)
+        names = sorted(markers, key=lambda name: (markers[name]["step"], name), reverse=True)
+        return [(name, markers[name]) for name in names]
 
     def _restore(self, name: str, digest: str, like: TrainState) -> TrainState | None:
         """To the host, so that it does not matter which devices saved it."""
@@ -98,8 +105,17 @@ class Checkpoints:
         leaves, structure = jax.tree.flatten(like)
         # Orbax has no error type of its own for a damaged checkpoint.
         with suppress(Exception):
-            found = restore_tree(self.folder / name, [np.empty(leaf.shape, leaf.dtype) for leaf in leaves])
-            if hash_arrays(*found) == digest:
-                return jax.tree.unflatten(structure, found)
+            restored = restore_tree(self.folder / name, [np.empty(leaf.shape, leaf.dtype) for leaf in leaves])
+            if hash_arrays(*restored) == digest:
+                return jax.tree.unflatten(structure, restored)
         warn(f"{self.folder / name} is damaged, and is not used.")
         return None
+
+
+def _remove_cut_off(folder: epath.Path) -> None:
+    for path in folder.iterdir():
+        match = re.fullmatch(r"(?P<name>\d+-(?P<time>\d+)-\w+)(\.orbax-checkpoint-tmp)?", path.name)
+        if match is None or time.time() - int(match["time"]) <= _SECONDS_TO_SAVE:
+            continue
+        if not (folder / f"{match['name']}.json").exists():
+            remove_folder(path)

@@ -11,9 +11,13 @@ from jaxpriv.tuning.settings import TuneSettings
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """Tokens 0 to n, and [n] booleans for the predictions that count. Examples with one `group` are one person's.
+    """One text to tune on.
 
-    One that is to be unlearnt has a `reference`: the log-likelihood of those predictions before the unlearning.
+    Attributes:
+        ids: [n + 1] tokens.
+        counted: [n] booleans, for the predictions that count in the loss.
+        group: Examples that share one are one person's.
+        reference: If it is to be unlearnt, the log-likelihood of those predictions before the unlearning.
     """
 
     ids: np.ndarray
@@ -24,7 +28,8 @@ class Example:
 
 def make_example(text: Encoded, settings: TuneSettings, ends: Sequence[int], group: str | None = None) -> Example:
     """`ends` holds the tokenizer's end token. A chat template writes its own, right after each answer."""
-    ids, counted = text.ids, text.scored(settings.loss_on)
+    ids = text.ids
+    counted = text.scored(settings.loss_on)
     if settings.end_token and text.passage.templated:
         counted = counted | np.r_[False, counted[:-1]][: len(counted)]
     elif settings.end_token and ends and counted.any() and not text.cut:

@@ -26,23 +26,27 @@ def self_prompt_reference(
     setup: JaxSetup, openers: Sequence[Encoded], samples: int, *, progress: bool
 ) -> LanguageModel:
     """`openers` are non-members, whose first tokens the target continues. The samples are never stored."""
-    seed, length = setup.probes.seed, min(setup.max_tokens, setup.scorer.target.context, _SAMPLE_TOKENS)
+    seed = setup.probes.seed
+    length = min(setup.max_tokens, setup.scorer.target.context, _SAMPLE_TOKENS)
     # A template's own words would make every prompt the same.
-    starts = [text.ids[: min(_own_start(text) + _PROMPT_TOKENS, length // 2)] for text in openers if text.predicted]
+    starts = [text.ids[: min(_preamble(text) + _PROMPT_TOKENS, length // 2)] for text in openers if text.predicted]
     require(starts, "the non-members that were drawn as spv's prompts are empty. Remove the empty records.")
     prompts = [starts[number % len(starts)] for number in range(samples)]
-    most = length - max(map(len, prompts))
+    new_tokens = length - max(map(len, prompts))
     with track("Sampling the target", 1, shown=progress) as advance:
-        rests = generate(
+        continuations = generate(
             setup.scorer.target,
             prompts,
-            most,
+            new_tokens,
             ends=setup.tokenizer.ends,
             sampling=Sampling(temperature=1.0, top_k=50),
             key=jax.random.key(seed),
             advance=advance,
         )
-    texts = [np.concatenate([prompt, rest]).astype(np.int32) for prompt, rest in zip(prompts, rests, strict=True)]
+    texts = [
+        np.concatenate([prompt, continuation]).astype(np.int32)
+        for prompt, continuation in zip(prompts, continuations, strict=True)
+    ]
     examples = [Example(ids, np.ones(len(ids) - 1, bool)) for ids in texts if len(ids) > 1]
     require(examples, "the target wrote nothing, so spv has no reference. Leave that attack out.")
     trainable = trainable_lora(setup.scorer.base, LoraSettings(dropout=0.0), np.random.default_rng(seed))
@@ -50,6 +54,7 @@ def self_prompt_reference(
     return Tuning(setup.scorer.base, trainable, examples, _TUNING, seed).run(None, label=label).model
 
 
-def _own_start(text: Encoded) -> int:
+def _preamble(text: Encoded) -> int:
+    """How many tokens come before the record's own words."""
     first = text.passage.written[0][0] if text.passage.written else 0
     return int((text.offsets[:, 1] <= first).sum())

@@ -49,6 +49,7 @@ class TuneSettings:
         return self.batch_size * self.accumulation
 
     def learning_rate_at(self, step: int, steps_per_epoch: int) -> float:
+        """On the host, so that no schedule is compiled into the step."""
         warmup = self.warmup_epochs * steps_per_epoch
         if step + 1 < warmup:
             return self.learning_rate * (step + 1) / warmup

@@ -15,31 +15,39 @@ from jaxpriv.language.hf.prompts import embeddings
 from jaxpriv.language.transformer import Architecture, parameter_shapes
 from jaxpriv.tuning.settings import LoraSettings
 
-_FAMILIES_OF_KINDS = {"attention": ("qkv", "query", "key", "value", "out"), "mlp": ("up", "gate", "down")}
+_KINDS_BY_BLOCK = {"attention": ("qkv", "query", "key", "value", "out"), "mlp": ("up", "gate", "down")}
 
 
 @dataclass(frozen=True)
 class Trainable:
-    """`start` is trained and `fixed` is not. Together they are a model's variables."""
+    """A model's variables, in two parts.
+
+    Attributes:
+        start: The first values of what is trained.
+        fixed: The rest.
+        dropout: On LoRA's inputs.
+    """
 
     start: PyTree
     fixed: PyTree
     dropout: float = 0.0
 
     def model(self, base: LanguageModel, trained: PyTree, name: str) -> LanguageModel:
-        """`name` stands in for the hashes of files, so it must change whenever the weights would."""
+        """The tuned model. `name` stands in for the hashes of files, so it must change whenever the weights would."""
         saved: dict | None = None if "params" in trained else {}
         return replace(base, variables=merge_variables(self.fixed, trained), hashes={"tuning": name}, saved=saved)
 
 
 def merge_variables(*parts: PyTree) -> lora.Variables:
+    """One tree with the leaves of all. Where paths are equal, the later part wins."""
     leaves = {path: leaf for part in parts for path, leaf in traverse_util.flatten_dict(part).items()}
     return {"lora": {}} | traverse_util.unflatten_dict(leaves)
 
 
 def trainable_lora(base: LanguageModel, settings: LoraSettings, random: np.random.Generator) -> Trainable:
     """As PEFT starts: `down` uniform within 1 / sqrt(inputs), and `up` zero."""
-    start, scales, weights = {}, {}, lora.modules(base.variables["params"])
+    weights = lora.modules(base.variables["params"])
+    start, scales = {}, {}
     for module in adapted_modules(base.family, base.architecture, settings):
         *layers, outputs, inputs = weights[module]["weight"].shape
         down = random.uniform(-1, 1, (*layers, settings.rank, inputs)) / np.sqrt(inputs)
@@ -50,6 +58,7 @@ def trainable_lora(base: LanguageModel, settings: LoraSettings, random: np.rando
 
 
 def trainable_model(base: LanguageModel) -> Trainable:
+    """Every weight."""
     return Trainable({"params": base.variables["params"]}, {})
 
 
@@ -60,6 +69,7 @@ def trainable_prompt(base: LanguageModel, tokens: int, random: np.random.Generat
 
 
 def adapted_modules(family: Family, architecture: Architecture, settings: LoraSettings) -> list[str]:
+    """The paths of the linear modules that `settings` choose, in the model's order."""
     linear = [
         module
         for module, leaves in lora.modules(parameter_shapes(architecture)).items()
@@ -70,10 +80,10 @@ def adapted_modules(family: Family, architecture: Architecture, settings: LoraSe
         return module.rpartition("/")[2]
 
     def matching(key: str, names: Sequence[str]) -> set[str]:
-        found: set[str] = set()
+        modules: set[str] = set()
         for name in names:
-            kinds = _FAMILIES_OF_KINDS.get(name, (name,))
-            own = {
+            kinds = _KINDS_BY_BLOCK.get(name, (name,))
+            matches = {
                 module
                 for module in linear
                 if name == "all-linear" or kind(module) in kinds or f".{family.names[module]}".endswith(f".{name}")
@@ -81,12 +91,12 @@ def adapted_modules(family: Family, architecture: Architecture, settings: LoraSe
             choices = (f"{kind(module)} ({family.tail(module)})" for module in linear)
             # Only some families have a gate, and `up` and `gate` are one remedy for all.
             require(
-                own or (name == "gate" and "up" in names),
+                matches or (name == "gate" and "up" in names),
                 f"lora.{key}: '{name}' matches no linear module of this base. Choose from all-linear, attention, mlp, "
                 f"{listing(choices, 12)}.",
             )
-            found |= own
-        return found
+            modules |= matches
+        return modules
 
     chosen = matching("targets", settings.targets) - matching("exclude", settings.exclude)
     require(chosen, "lora.targets and lora.exclude leave no module to adapt. Exclude fewer.")

@@ -42,7 +42,7 @@ def private(data=DATA, augment=lambda key, x: x, batch_size=8, members=8, **sett
 
 def gradient(method, members, data=DATA, step=0):
     """What the loop hands to the optimizer, as one vector."""
-    rows = jnp.full((1, method.width), -1).at[0, : len(members)].set(jnp.array(members, int))
+    rows = jnp.full((1, method.batch_width), -1).at[0, : len(members)].set(jnp.array(members, int))
     state = initial_state(Weights(PARAMS, {}), optax.identity(), jax.random.key(0))._replace(step=step)
     return ravel_pytree(method.gradient(state, Batch(data, rows, 0))[1])[0]
 
@@ -94,8 +94,10 @@ def test_working_memory_follows_the_micro_batch_and_not_the_batch():
             data, batch_size=batch_size, members=10_000, noise_multiplier=1, micro_batch_size=micro_batch_size
         )
         state = initial_state(Weights(PARAMS, {}), optax.identity(), jax.random.key(0))
-        compiled = jax.jit(method.gradient).lower(state, Batch(data, jnp.zeros((1, method.width), int), 0)).compile()
-        return compiled.memory_analysis().temp_size_in_bytes - 8 * method.width  # Less the list of rows.
+        compiled = (
+            jax.jit(method.gradient).lower(state, Batch(data, jnp.zeros((1, method.batch_width), int), 0)).compile()
+        )
+        return compiled.memory_analysis().temp_size_in_bytes - 8 * method.batch_width  # Less the list of rows.
 
     assert working_bytes(4096, 256) < 1.5 * working_bytes(256, 256) < working_bytes(4096, 4096) / 4
 
