@@ -24,7 +24,7 @@ from jaxpriv.sweep.threads import run_in_threads
 from jaxpriv.sweep.work import prepare_work
 from jaxpriv.threads import thread_count
 
-IMAGES, TABLE = (32, 32, 3), (446,)
+IMAGES = (32, 32, 3)
 DP_SGD = {"name": "dp_sgd", "noise_multiplier": 1}
 
 
@@ -59,19 +59,13 @@ CNN = Job("CNN", {"model": {"name": "cnn"}}, IMAGES, batch=128, steps=4)
 BRIEF_CNN = Job("CNN, one small batch", CNN.config, IMAGES, batch=32, steps=1)
 RESNET = Job("ResNet-18, width 32", {"model": {"name": "resnet18", "width": 32}}, IMAGES, batch=64, steps=1)
 PRIVATE_CNN = Job("CNN, DP-SGD", CNN.config | {"defense": DP_SGD}, IMAGES, batch=128, steps=2)
-PRIVATE_MLP = Job("MLP, DP-SGD", {"model": {"name": "mlp"}, "defense": DP_SGD}, TABLE, batch=256, steps=100)
-DROPOUT_MLP = Job("MLP, dropout", {"model": {"name": "mlp", "dropout": 0.1}}, TABLE, batch=256, steps=200)
 CASES = [
     Case(Rewrite.CHANNELS_LAST, BRIEF_CNN, others_off=(Rewrite.WINOGRAD, Rewrite.WINOGRAD_GRADIENT, Rewrite.PATCHES)),
     Case(Rewrite.WINOGRAD, CNN),
     Case(Rewrite.WINOGRAD, RESNET),
     Case(Rewrite.WINOGRAD_GRADIENT, CNN),
     Case(Rewrite.WINOGRAD_GRADIENT, RESNET),
-    Case(Rewrite.PHASES, RESNET),
-    Case(Rewrite.PATCHES, CNN),
     Case(Rewrite.PATCHES, PRIVATE_CNN),
-    Case(Rewrite.RANDOM_BITS, PRIVATE_MLP),
-    Case(Rewrite.RANDOM_BITS, DROPOUT_MLP),
 ]
 
 

@@ -14,7 +14,6 @@ from jax.sharding import PartitionSpec as P
 from rich.filesize import decimal
 
 from jaxpriv.compute import devices
-from jaxpriv.compute.cpu.rewriting import for_cpu
 from jaxpriv.compute.fingerprint import fingerprint_operations
 from jaxpriv.compute.model import PyTree, Weights
 from jaxpriv.compute.placement import devices_of, local_copies, place, put, shardings
@@ -103,8 +102,6 @@ def take_step(
     """One update of AdamW, which overwrites `state`. `batches` and `in_use` are from `pack_update`."""
     assert network.mesh
     gradient = _gradient(network, fixed, batches, hyperparameters)
-    if devices.on_cpu():
-        gradient = for_cpu(gradient)
     frozen = state.optimizer.mask if isinstance(state.optimizer, FrozenState) else None
     after = run_steps(gradient, _optimizer(hyperparameters, frozen), state, batches, in_use[None], 1)
     return jax.lax.with_sharding_constraint(after, shardings(after, network.mesh))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxpriv.compute.cpu import convolutions, switch, threefry, winograd
+from jaxpriv.compute.cpu import convolutions, switch, winograd
 from jaxpriv.compute.cpu.rewriting import for_cpu
 from jaxpriv.compute.gradients import micro_batch_size
 from jaxpriv.errors import InputError
@@ -54,8 +54,8 @@ def test_winograds_method_gives_the_direct_sums(images, padding, monkeypatch):
 @pytest.mark.parametrize(
     ("window", "stride", "padding"), [((3, 3), (2, 2), "SAME"), ((1, 1), (2, 2), "SAME"), ((2, 5), (3, 2), "VALID")]
 )
-def test_a_strided_layers_gradient_is_the_same_by_phases(window, stride, padding, monkeypatch):
-    used = spy(monkeypatch, convolutions, "_by_phase")
+def test_a_strided_layer_and_its_gradients_are_the_same_with_channels_last(window, stride, padding, monkeypatch):
+    used = spy(monkeypatch, convolutions, "_channels_last")
     assert_same(partial(with_gradients, stride=stride, padding=padding), *arrays((2, 12, 11, 9), window, 4))
     assert used
 
@@ -65,16 +65,6 @@ def test_each_records_own_gradient_is_the_same_from_patches(stride, monkeypatch)
     used, (x, kernel) = spy(monkeypatch, convolutions, "_by_group"), arrays((5, 1, 9, 8, 10), (3, 2), 4)
     assert_same(jax.vmap(partial(with_gradients, stride=stride, padding="SAME"), (0, None)), x, kernel)
     assert used
-
-
-@pytest.mark.parametrize("kind", [jnp.uint8, jnp.uint16, jnp.uint32])
-def test_random_bits_are_jaxs_own(kind):
-    def draw(keys):
-        return jax.random.bits(keys[0], (130, 127), kind), jax.vmap(lambda key: jax.random.normal(key, (6000,)))(keys)
-
-    keys = jax.random.split(jax.random.key(5), 3)
-    assert "random_bits[" not in str(jax.make_jaxpr(for_cpu(draw))(keys)).replace("name=random_bits", "")
-    jax.tree.map(np.testing.assert_array_equal, jax.jit(for_cpu(draw))(keys), jax.jit(draw)(keys))
 
 
 @pytest.mark.parametrize(("groups", "expected"), [(1, 16), (8, 1)])
@@ -92,7 +82,7 @@ def all_that_is_rewritten():
     images, kernel = arrays((2, 8, 8, 32), (3, 3), 32)
     layers = [with_gradients(images, kernel, stride, "SAME") for stride in ((1, 1), (2, 2))]
     by_record = jax.vmap(partial(with_gradients, stride=(1, 1), padding="SAME"), (0, None))(images[:, None], kernel)
-    return layers, by_record, jax.random.bits(jax.random.key(0), (2**14,))
+    return layers, by_record
 
 
 def test_the_switch_turns_off_just_the_rewrites_that_it_names(monkeypatch):
@@ -101,9 +91,7 @@ def test_the_switch_turns_off_just_the_rewrites_that_it_names(monkeypatch):
         "channels_last": (convolutions, "_channels_last"),
         "winograd": (winograd, "convolve"),
         "winograd_gradient": (winograd, "kernel_gradient"),
-        "phases": (convolutions, "_by_phase"),
         "patches": (convolutions, "_by_group"),
-        "random_bits": (threefry, "random_bits"),
     }
 
     def used_without(off):
@@ -115,8 +103,8 @@ def test_the_switch_turns_off_just_the_rewrites_that_it_names(monkeypatch):
 
     assert used_without("") == set(switch.Rewrite)
     assert used_without("all") == set()
-    assert used_without("channels_last") == {"random_bits"}
-    assert used_without("winograd,patches") == {"channels_last", "winograd_gradient", "phases", "random_bits"}
-    assert used_without("winograd_gradient, phases, random_bits") == {"channels_last", "winograd", "patches"}
+    assert used_without("channels_last") == set()
+    assert used_without("winograd,patches") == {"channels_last", "winograd_gradient"}
+    assert used_without("winograd_gradient, patches") == {"channels_last", "winograd"}
     with pytest.raises(InputError, match=r"holds vinograd\. Give all, or some of: channels_last, winograd"):
         used_without("vinograd")

@@ -20,9 +20,8 @@ from jaxpriv.compute.cpu.switch import Rewrite, is_on
 # With fewer, Winograd's transforms cost more to run or to compile than they save.
 _FEWEST_CHANNELS = 32
 _FEWEST_PRODUCTS = 2**28
-# Patches pay for an output of up to 7 x 7, if it is in groups or of a few images.
+# Patches pay for an output of up to 7 x 7, if it is in groups.
 _LARGEST_WINDOW = 49
-_FEW_IMAGES = 8
 _SPACINGS = ("window_strides", "lhs_dilation", "rhs_dilation")
 
 
@@ -46,18 +45,14 @@ def _channels_last(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> j
     out = jax.eval_shape(partial(_direct, params=params), x, kernel)
     strided, spread, dilated = (max(params[name], default=1) > 1 for name in _SPACINGS)
     in_float32 = x.dtype == out.dtype == np.float32
-    if x.ndim != 4 or strided or params["batch_group_count"] > 1 or not in_float32:
-        return _direct(x, kernel, params)
-    if spread:
-        if is_on(Rewrite.PHASES) and not dilated:
-            return _by_phase(x, kernel, params, out)
+    if x.ndim != 4 or strided or spread or params["batch_group_count"] > 1 or not in_float32:
         return _direct(x, kernel, params)
 
     # In a kernel's gradient the records are the features, and the output is the size of that kernel.
     window = out.shape[1:3]
     grouped = params["feature_group_count"] > 1
     small_output = math.prod(window) <= _LARGEST_WINDOW < math.prod(kernel.shape[:2]) * 4
-    if is_on(Rewrite.PATCHES) and small_output and (grouped or len(x) < _FEW_IMAGES):
+    if is_on(Rewrite.PATCHES) and small_output and grouped:
         return _by_group(x, kernel, params, out)
 
     if not grouped and not dilated and out.size * math.prod(kernel.shape[:3]) >= _FEWEST_PRODUCTS:
@@ -72,28 +67,6 @@ def _channels_last(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> j
 
 def _direct(x: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> jax.Array:
     return lax.conv_general_dilated_p.bind(x, kernel, **params)
-
-
-def _by_phase(x: jax.Array, kernel: jax.Array, params: dict[str, Any], out: jax.ShapeDtypeStruct) -> jax.Array:
-    """For an input spread out with zeros, as in a strided layer's gradient. No phase multiplies them."""
-    steps = params["lhs_dilation"]
-    counts = [math.ceil(size / step) for size, step in zip(out.shape[1:3], steps, strict=True)]
-
-    def of_phase(phase: tuple[int, ...]) -> jax.Array:
-        """The outputs whose row and column leave these remainders, from the taps of the kernel that reach them."""
-        taps = kernel
-        padding = []
-        for axis, (step, (low, _)) in enumerate(zip(steps, params["padding"], strict=True)):
-            skipped, first = divmod(low - phase[axis], step)
-            if first >= taps.shape[axis]:
-                return jnp.zeros((len(x), *counts, out.shape[3]))
-            taps = lax.slice_in_dim(taps, first, None, step, axis)
-            padding.append((skipped, counts[axis] + taps.shape[axis] - 1 - x.shape[axis + 1] - skipped))
-        return _direct(x, taps, params | {"lhs_dilation": (1, 1), "padding": tuple(padding)})
-
-    rows = [jnp.stack([of_phase((row, column)) for column in range(steps[1])], 3) for row in range(steps[0])]
-    interleaved = jnp.stack(rows, 2).reshape(len(x), counts[0] * steps[0], -1, out.shape[3])
-    return interleaved[:, : out.shape[1], : out.shape[2]]
 
 
 def _by_group(x: jax.Array, kernel: jax.Array, params: dict[str, Any], out: jax.ShapeDtypeStruct) -> jax.Array:

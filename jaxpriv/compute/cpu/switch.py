@@ -9,14 +9,12 @@ VARIABLE = "JAXPRIV_NO_CPU_REWRITES"
 
 
 class Rewrite(StrEnum):
-    """The four after `CHANNELS_LAST` start from its form, and so are off whenever it is."""
+    """The others start from the form of `CHANNELS_LAST`, and so are off whenever that is."""
 
     CHANNELS_LAST = auto()
     WINOGRAD = auto()
     WINOGRAD_GRADIENT = auto()
-    PHASES = auto()
     PATCHES = auto()
-    RANDOM_BITS = auto()
 
 
 def is_on(rewrite: Rewrite) -> bool:
