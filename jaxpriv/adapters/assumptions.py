@@ -93,7 +93,7 @@ def check_parts(put_back: Sequence[Sequence[Part]], skipped: Sequence[str]) -> I
         )
         yield Check("left_out", False, detail)
     if skipped:
-        detail = f"These fields were taken for labels, or given as unused, and not scored: {shown_names(skipped)}."
+        detail = f"These fields are labels, repeats or given as unused, and were not scored: {shown_names(skipped)}."
         yield Check("fields", True, detail, limits_a_pass=True)
 
 

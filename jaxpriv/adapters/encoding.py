@@ -20,7 +20,7 @@ class AuditTexts:
 
     Attributes:
         put_back: The parts of the record that only the restored reading holds.
-        labels: The other fields that are in no reading, since they are labels or numbers.
+        labels: The fields that are in no reading, since they are labels or numbers, or only repeat the record.
     """
 
     usual: list[Encoded]
@@ -74,7 +74,9 @@ def encode_every_reading(
             restored.append(restore(record, text.passage, tokenizer.chat, fields=fields, unused=unused))
     again = _encode_changed(whole, [each.passage for each in restored], tokenizer)
     _check_vocabulary(split.ids, again, vocabulary)
-    labels = dict.fromkeys(key for record in split.records for key in record.other_fields if key not in fields)
+    other_keys = [key for record in split.records for key in (*record.other_fields, *record.minor_fields)]
+    chat_keys = [key for each in restored for key in each.labels if key not in unused]
+    labels = dict.fromkeys([*(key for key in other_keys if key not in fields), *chat_keys])
     usual = [text.first(max_tokens) for text in whole]
     ends = tokenizer.known_ends(vocabulary)
     ended = [text.with_end(ends) for text in whole]

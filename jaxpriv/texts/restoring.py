@@ -41,8 +41,11 @@ class Part:
 
 @dataclass(frozen=True)
 class Restored:
+    """`labels` names the keys of a chat that the passage still lacks, since each holds only a short word."""
+
     passage: Passage
     parts: tuple[Part, ...] = ()
+    labels: tuple[str, ...] = ()
 
 
 _Repair = tuple[Edit, Part | None]
@@ -61,21 +64,21 @@ def restore(
         unused: The names of parts that the user says were not trained on. No place is guessed for those.
     """
     others = {key: value for key, value in record.other_fields.items() if key in fields and key not in unused}
-    restored = Restored(passage)
-    if passage.templated:
-        content = record.content
-        chat = instruction_chat(content) if isinstance(content, Instruction) else content
-        assert isinstance(chat, Chat)
-        opening = {key: turns for key in ("system", "history") if (turns := _as_turns(key, others.get(key)))}
+    if not passage.templated:
+        return _with_other_fields(Restored(passage), others)
+    chat = instruction_chat(record.content) if isinstance(record.content, Instruction) else record.content
+    assert isinstance(chat, Chat)
+    restored = _restore_chat(chat, template, unused)
+    opening = {key: turns for key in ("system", "history") if (turns := _as_turns(key, others.get(key)))}
+    if opening:
+        # Trainers differ in whether they read these fields. So what else was put back may have had either context.
+        guessed = restored.passage.text != passage.text
         with suppress(InputError):  # If the template rejects the opening turns, their place is guessed below.
-            longer = _after(chat, [turn for turns in opening.values() for turn in turns])
-            with_opening = _restore_chat(longer, template, unused)
-            restored = replace(
-                with_opening, parts=(*with_opening.parts, *(_field_part(key, guessed=False) for key in opening))
+            longer = _restore_chat(
+                _after(chat, [turn for turns in opening.values() for turn in turns]), template, unused
             )
+            restored = replace(longer, parts=(*longer.parts, *(_field_part(key, guessed=guessed) for key in opening)))
             others = {key: value for key, value in others.items() if key not in opening}
-        if opening.keys() & others.keys():
-            restored = _restore_chat(chat, template, unused)
     return _with_other_fields(restored, others)
 
 
@@ -110,7 +113,7 @@ def _with_other_fields(restored: Restored, fields: Mapping[str, Any]) -> Restore
         else:
             edits.append(Edit((end, end), f"\n{text}", answer=True))
     parts = (*restored.parts, *(_field_part(key, guessed=True) for key in fields))
-    return Restored(restored.passage.edited(edits), parts)
+    return replace(restored, passage=restored.passage.edited(edits), parts=parts)
 
 
 def _field_part(key: str, *, guessed: bool) -> Part:
@@ -140,7 +143,16 @@ def _restore_chat(chat: Chat, template: Template, unused: Collection[str]) -> Re
     written = tuple(span for span in spans if span and span[0] < span[1])
     answers = tuple(span for span, answer in zip(spans, is_answer, strict=True) if answer and span in written and span)
     passage = Passage(text, written, answers, templated=True).edited([edit for edit, _ in repairs])
-    return Restored(passage, tuple(part for _, part in repairs if part))
+    return Restored(passage, tuple(part for _, part in repairs if part), _lost_labels(chat, passage.text))
+
+
+def _lost_labels(chat: Chat, text: str) -> tuple[str, ...]:
+    values = [
+        (key, turn[key]) for turn in chat.messages for key in turn if key not in (*_MESSAGE_STRUCTURE, *SPOKEN_KEYS)
+    ]
+    values.append(("chat_template_kwargs", chat.options))
+    printed = without_layout(text)
+    return tuple(key for key, value in values if not all(contains_in_order(printed, word) for word in texts_in(value)))
 
 
 def _in_known_place(chat: Chat, index: int, template: Template, text: str, spans: Sequence[Span | None]) -> Edit | None:

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jaxpriv.adapters.encoding import encode_every_reading
 from jaxpriv.inputs.texts.parts import contains_in_order, without_layout
 from jaxpriv.inputs.texts.records import fields_with_text, read_records
+from jaxpriv.inputs.texts.split import split_from_files
 from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.texts.passages import render
 from jaxpriv.texts.restoring import restore
@@ -115,6 +117,32 @@ def test_alpacas_system_and_history_are_turns_under_a_template_and_guessed_witho
     assert (answers(passage), parts) == ("one twothree", {"system": False, "history": False})
     _, passage, parts = restored(entry, PLAIN)
     assert (passage.text.startswith("count on\n\nfirst\none two"), parts) == (True, {"system": True, "history": True})
+
+
+def test_a_block_of_thinking_with_an_empty_text_is_not_lost():
+    blocks = [{"type": "thinking", "thinking": "a secret", "text": ""}, {"type": "text", "text": "yes", "thinking": ""}]
+    template = LOOP % "{% if m.content is string %}{{ m.content }}{% else %}{{ m.content[-1].text }}{% endif %}"
+    _, passage, parts = restored({"messages": [turn("user", "a"), turn("assistant", blocks)]}, template)
+    assert ("a secret" in answers(passage), parts) == (True, {"assistant": True})
+
+
+def test_restored_thinking_after_a_system_field_that_the_trainer_may_have_ignored_is_a_guess():
+    entry = {"system": "be brief", "messages": [turn("user", "why"), turn("assistant", "<think>a secret</think>so")]}
+    assert restored(entry, DROPS_THINKING)[2] == {"assistant": False, "system": True}
+    assert restored(entry, DROPS_THINKING, unused={"system"})[2] == {"assistant": False}
+
+
+def test_a_phrase_that_is_a_key_is_put_back():
+    assert "Ann is ill" in restored({"text": "a ticket", "findings": {"Ann is ill": True}}, PLAIN)[1].text
+
+
+def test_every_field_that_is_in_no_reading_is_named():
+    messages = [turn("user", "who is Ann Roe", name="ann1984"), turn("assistant", "a guest")]
+    entry = {"messages": messages, "chat_template_kwargs": {"case": "AB-44"}, "who": "Ann Roe", "pay": 8.5, "ill": True}
+    tokenizer = load_tokenizer([FIXTURES / "tokenizer"], PLAIN)
+    split = split_from_files([entry], None, {})
+    texts = encode_every_reading(split, tokenizer, 500, 999, instructions_as_chat=False, unused=())
+    assert texts.labels == ["who", "pay", "ill", "name", "chat_template_kwargs"]
 
 
 def test_other_fields_are_put_back_unless_they_are_labels():

@@ -107,6 +107,6 @@ def _content(content: Any) -> str | list[Any] | None:
     if not isinstance(content, list):
         return None if content is None else as_text(content, "content")
     require(all(map(_is_text_part, content)), "a message has a part that is not text. Only text can be audited.")
-    if any(part.get("text") is None for part in content):
+    if any(part.get("text") is None or part.get("thinking") for part in content):
         return content  # Only the template knows how a block of thinking is written.
     return "".join(as_text(part["text"], "content") for part in content)

@@ -27,6 +27,8 @@ def texts_in(value: Any, *, skipped: tuple[str, ...] = _STRUCTURE_KEYS) -> Itera
     """Every text and number, however deeply it is nested. A tool call's arguments may be JSON in a string."""
     if isinstance(value, Mapping):
         for key, item in value.items():
+            if len(str(key).split()) > 1:  # A phrase is data, and no name of a field.
+                yield str(key)
             if key == "arguments":
                 yield from texts_in(_parsed(item), skipped=())
             elif key not in skipped:

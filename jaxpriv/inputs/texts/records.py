@@ -78,12 +78,14 @@ class Record:
         group: The person whom it is about, if the file says.
         content: What the model was shown.
         other_fields: The fields outside its layout that say something which `content` does not.
+        minor_fields: The names of the rest, which hold a fraction or a boolean, or repeat a part of `content`.
     """
 
     id: str | None
     group: str | None
     content: Content
     other_fields: dict[str, Any] = field(default_factory=dict, compare=False)
+    minor_fields: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def written(self) -> str:
@@ -208,7 +210,8 @@ def _record(given: Any, names: _FieldNames) -> Record:
     others = {key: value for key, value in given.items() if key not in skipped and _says_more(value, written)}
     if layout is _TEXT and not names.picked_content:
         _refuse_unread_answer(others)
-    return replace(record, other_fields=others)
+    minor = tuple(key for key, value in given.items() if key not in skipped and key not in others and value is not None)
+    return replace(record, other_fields=others, minor_fields=minor)
 
 
 def _find_layout(filled: Collection[str], given: Mapping[str, Any], names: _FieldNames) -> _Layout:
