@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxpriv.attacks.settings import AttackSettings
+from jaxpriv.metrics.outliers import is_wild
 from jaxpriv.signals.table import Signals
 
 _SHADOWS_FOR_VARIANCE_PER_RECORD = 64
@@ -29,14 +30,31 @@ def offline(signals: Signals, settings: AttackSettings) -> np.ndarray:
     return np.concatenate([z.mean(axis=-1) for z, _ in _standardise(signals, settings, trained=False)])
 
 
+def variance_kind(signals: Signals, settings: AttackSettings) -> str:
+    """`pooled` or `per_record`."""
+    if settings.lira_variance != "auto":
+        return settings.lira_variance
+    return "per_record" if signals.shadows >= _SHADOWS_FOR_VARIANCE_PER_RECORD else "pooled"
+
+
+def _pooled_variance(mean: np.ndarray, residual: np.ndarray, count: np.ndarray) -> float:
+    """From each record's mean, sum of squared residuals and number of shadows, all [N, A].
+
+    Wild records are left out. One would widen its side's Gaussian for all the others, and online LiRA would then
+    score a low confidence as it does a high one.
+    """
+    if count.max() == 1:  # That leaves no residuals, so the spread over records has to stand in.
+        return float(mean[~is_wild((mean - np.median(mean)) ** 2)].var())
+    usual = ~is_wild(residual / count)
+    return float(residual[usual].sum() / count[usual].sum())
+
+
 def _standardise(
     signals: Signals, settings: AttackSettings, *, trained: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields each round's z-scores [targets, N, A] among the shadows on one side, and that side's spread."""
     scaled, audited = signals.values["scaled_logit"], signals.audited
-    per_record = settings.lira_variance == "per_record" or (
-        settings.lira_variance == "auto" and signals.shadows >= _SHADOWS_FOR_VARIANCE_PER_RECORD
-    )
+    per_record = variance_kind(signals, settings) == "per_record"
 
     def powers(model: int) -> np.ndarray:
         values = scaled[model].take(audited, axis=0)
@@ -49,8 +67,7 @@ def _standardise(
     for targets, (count, total, squares) in signals.shadow_sums(powers):
         mean = total / count
         residual = np.maximum(squares - total * mean, 0)
-        # One shadow a side leaves no residuals, so the spread over records has to stand in.
-        variance = np.asarray(residual.sum() / count.sum() if count.max() > 1 else mean.var())
+        variance = np.asarray(_pooled_variance(mean, residual, count))
         if per_record:
             variance = np.where(count > 1, residual / count, variance)
         spread = np.maximum(np.sqrt(variance), _SMALLEST_SPREAD)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxpriv.attacks.lira import variance_kind
 from jaxpriv.classifiers import caveats
 from jaxpriv.classifiers.checks import check_copies
 from jaxpriv.classifiers.config import describe
@@ -93,7 +94,10 @@ def _audit(
             *caveats.cwrf_notes(study, variant),
             *caveats.dp_notes(study, variant, secret=requests[0].job.secret),
         ],
-        provenance=_provenance(study, variant, command, requests, paired=paired),
+        provenance={
+            **_provenance(study, variant, command, requests, paired=paired),
+            "lira_variance": variance_kind(signals, config.attacks),
+        },
         more_checks=[
             check_copies(examples.copies_across(member[0], splits.pool), len(signals.audited)),
             *caveats.assumptions(study, variant, masked=masked),

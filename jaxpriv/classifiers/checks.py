@@ -1,7 +1,7 @@
 """The conditions for a classifier's pass: it learned, its shadows are like it, and its split is fair."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import special
 
 from jaxpriv.errors import listing
 from jaxpriv.metrics.intervals import auc_interval, split_sides
+from jaxpriv.metrics.outliers import is_wild
 from jaxpriv.metrics.roc import rank
 from jaxpriv.metrics.shares import percent
 from jaxpriv.signals.logits import log_confidence
@@ -158,6 +159,22 @@ def check_copies(copies: int, records: int) -> Check:
     return Check("copies", False, f"{detail} {remedy}")
 
 
+def check_copied_outputs(copies: int, signals: Signals) -> Iterator[Check]:
+    """`check_copies` for saved outputs. With few models, rounded outputs agree by chance, and nothing passes anyway."""
+    if signals.shadows < _SHADOWS_TO_PASS:
+        return
+    records = len(signals.audited)
+    detail = (
+        f"{copies:,} of {records:,} records have the same label, and the same confidence in every model, as a record "
+        "on the other side of the split."
+    )
+    if copies <= TOLERATED_SHARE * records:
+        yield Check("copies", True, detail)
+    else:
+        remedy = "They are copies, or the outputs were rounded. Either hides a leak. Remove copies, and save logits."
+        yield Check("copies", False, f"{detail} {remedy}")
+
+
 def _repeated_shadows(signals: Signals) -> str | None:
     """Finds outputs that were saved twice."""
     outputs = signals.values["scaled_logit"][:, :, 0]
@@ -191,7 +208,9 @@ def _unlike_memory(signals: Signals) -> str | None:
 
 
 def _lead_of_members(residuals: np.ndarray, member: np.ndarray) -> float:
-    """How far the members' mean lies above the others', in standard deviations."""
+    """How far the members' mean lies above the others', in standard deviations, but for wild values."""
+    usual = ~is_wild((residuals - np.median(residuals)) ** 2)
+    residuals, member = residuals[usual], member[usual]
     if member.all() or not member.any():
         return math.nan
     return (residuals[member].mean() - residuals[~member].mean()) / max(residuals.std(), 1e-30)

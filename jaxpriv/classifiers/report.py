@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxpriv.attacks import threshold
 from jaxpriv.attacks.catalog import CLASSIFIER_ATTACKS
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.classifiers import checks
@@ -17,7 +18,8 @@ from jaxpriv.report.report import Report
 from jaxpriv.report.subject import Subject
 from jaxpriv.signals.table import Signals
 from jaxpriv.threads import in_threads
-from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.checks import Check, check_saturation
+from jaxpriv.verdict.classes import check_classes, measure_classes
 from jaxpriv.verdict.findings import class_findings, strongest_first
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.scores import AttackScores
@@ -105,13 +107,17 @@ def build_classifier_report(
         shadows=signals.shadows,
         utility={"train_accuracy": train_accuracy, "test_accuracy": test_accuracy},
     )
+    class_tests = measure_classes(name, attack_scores.ordinary, labels, records.class_names, settings.rates(limits))
     conditions = [
         checks.check_learning(fit, signals.targets),
         checks.check_shadows(signals, fit),
         checks.check_attacks(list(attack_scores.scores)),
         *_check_split(signals, records, attack_scores),
+        check_classes(class_tests, classes=len(np.unique(labels))),
         *more_checks,
     ]
+    if "loss" not in attack_scores.scores:  # Otherwise the verdict checks this, on that attack's scores.
+        conditions += check_saturation([threshold.loss(signals, AttackSettings())])
     if defense:
         subject = replace(subject, dp=defense.dp, cwrf=defense.cwrf)
         tested = attack_scores.ordinary.sides.non_members.mask.any(axis=0)
@@ -127,6 +133,7 @@ def build_classifier_report(
         bound_epsilon=defense is not None,
         provenance={**provenance, "queries": signals.values["correct"].shape[-1]},
         notes=list(notes),
+        class_tests=class_tests,
     )
     strongest = strongest_first(report.findings)[0]
     by_class = class_findings(strongest, attack_scores.ordinary, labels, records.class_names)

@@ -5,7 +5,9 @@ import dataclasses
 import numpy as np
 
 from jaxpriv.attacks.choosing import choose_classifier_attacks
+from jaxpriv.attacks.lira import variance_kind
 from jaxpriv.attacks.settings import AttackSettings
+from jaxpriv.classifiers.checks import check_copied_outputs
 from jaxpriv.classifiers.report import Records, build_classifier_report, run_attacks
 from jaxpriv.progress import track
 from jaxpriv.report.report import Report
@@ -32,6 +34,14 @@ def audit_saved_logits(
         limits=limits,
         settings=shown,
         notes=imported.notes + notes,
-        provenance={"command": "attack", "attacks": dataclasses.asdict(settings), "data_sha256": imported.content_hash},
-        more_checks=[Check("target", True, detail, limits_a_pass=True) for detail in models.assumed],
+        provenance={
+            "command": "attack",
+            "attacks": dataclasses.asdict(settings),
+            "lira_variance": variance_kind(signals, settings),
+            "data_sha256": imported.content_hash,
+        },
+        more_checks=[
+            *check_copied_outputs(imported.copies, signals),
+            *(Check("target", True, detail, limits_a_pass=True) for detail in models.assumed),
+        ],
     )

@@ -1,12 +1,13 @@
 """`jaxpriv gate`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from etils import epath
 
-from jaxpriv.errors import InputError, require
+from jaxpriv.errors import InputError, listing, require
+from jaxpriv.metrics.shares import percent
 from jaxpriv.report.building import judge_report
 from jaxpriv.report.joining import judge_entries
 from jaxpriv.report.report import Report
@@ -14,6 +15,7 @@ from jaxpriv.report.sections.comparison import Row
 from jaxpriv.runs.folder import is_superseded
 from jaxpriv.runs.report_files import read_report
 from jaxpriv.storage import PathLike, as_path
+from jaxpriv.verdict.checks import has_check
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.rules import Verdict
 
@@ -62,9 +64,15 @@ def _judge_again(
     limits = report.limits.replaced(max_auc, max_tpr)
     measured_fprs = tuple(rate.fpr for finding in report.findings for rate in finding.tpr)
     fprs = ReportSettings(measured_fprs).rates(limits)
+    report = replace(report, notes=list(dict.fromkeys([*report.notes, *_untested(report, limits, measured_fprs)])))
     comparison = report.comparison
-    if comparison and limits != report.limits:
-        rows = [replace(row, weights_verdict=_judge_export(row, folder, limits)) for row in comparison.entries]
+    same_limits = limits == report.limits
+    # A report with no detection limit is from before the tests on the tails.
+    if comparison and not (same_limits and report.detection_limit):
+        rows = [
+            replace(row, weights_verdict=_judge_export(row, folder, limits, same_limits=same_limits))
+            for row in comparison.entries
+        ]
         comparison = replace(comparison, entries=rows)
     compared = comparison or report.remedies
     if compared:
@@ -72,9 +80,23 @@ def _judge_again(
     return judge_report(report, limits, fprs)
 
 
-def _judge_export(row: Row, folder: epath.Path | None, limits: Limits) -> Verdict | None:
-    """The verdict on an entry's exported weights under new limits. Without their scores, only a fail carries over."""
+def _untested(report: Report, limits: Limits, measured_fprs: Sequence[float]) -> Iterator[str]:
+    """Notes on the rules that need more than a run stores: a classifier's labels, or its shadows' outputs."""
+    if report.kind != "classifier":
+        return
+    if not has_check(report.checks, "classes"):
+        rules = "each class was held to the limits"
+        if report.provenance.get("command") == "attack":
+            rules += ", and saved outputs were searched for copies"
+        yield f"This run is from before {rules}. It was not tested for that: run it again."
+    new_fprs = [percent(fpr) for fpr in limits.tpr_by_fpr() if fpr not in measured_fprs]
+    if new_fprs and report.class_tests:
+        yield f"Single classes were not tested at {listing(new_fprs)} FPR, since labels are not stored."
+
+
+def _judge_export(row: Row, folder: epath.Path | None, limits: Limits, *, same_limits: bool) -> Verdict | None:
+    """The verdict on an entry's exported weights. Without their scores, only a fail carries over to new limits."""
     if row.folder and folder is not None:
         with suppress(InputError):
             return gate(folder / row.folder, max_auc=limits.max_auc, max_tpr=limits.max_tpr).verdict
-    return "fail" if row.weights_verdict == "fail" else None
+    return row.weights_verdict if same_limits or row.weights_verdict == "fail" else None

@@ -40,6 +40,17 @@ class Side:
         """The guesses of each group, and of each pair of models."""
         return self._totals(self.mask)
 
+    @property
+    def guesses(self) -> int:
+        """On this side, over all the models."""
+        return int(self.sizes[1].sum())
+
+    @property
+    def people(self) -> float:
+        """The effective size if all of a group's guesses were the same. With equal groups, it is their number."""
+        group_sizes, _ = self.sizes
+        return float(group_sizes.sum() ** 2 / (group_sizes**2).sum())
+
     def mean(self, values: np.ndarray) -> "Mean":
         """The mean over this side of `values` [T, N], which lie in [0, 1]."""
         masked = values * self.mask
@@ -83,12 +94,11 @@ class Mean:
         """
         group_sizes, _ = self.side.sizes
         records = self.side.records
-        # The size if all of a group's guesses were the same.
-        fully_alike = group_sizes.sum() ** 2 / (group_sizes**2).sum()
+        fully_alike = self.side.people
         if len(self.side.mask) == 1 and group_sizes.max() == 1:
             return float(records)
         if self.spread < _ROUNDING:
-            return float(fully_alike)
+            return fully_alike
         group_totals = self.group_errors * group_sizes.sum() + self.value * group_sizes
         groups_on_rarer_side = min((group_totals > 1e-9).sum(), (group_sizes - group_totals > 1e-9).sum())
         floor = self.spread / (records if groups_on_rarer_side >= _GROUPS_TO_MEASURE_LIKENESS else fully_alike)

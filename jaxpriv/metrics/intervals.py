@@ -57,7 +57,8 @@ def auc_interval(ranking: Ranking, sides: Sides, level: float = LEVEL_95) -> Int
     others = sides.non_members.mean(ranking.wins)
     auc = ranking.auc
     z = -float(special.ndtri(level))
-    low, high = _newcombe(auc, members.effective_size(level), others.effective_size(level), z)
+    newcombe = newcombe_interval(auc, members.effective_size(level), others.effective_size(level), level)
+    low, high = newcombe.low, newcombe.high
     if 0 < auc < 1:
         group_errors = members.group_errors + others.group_errors
         spread = variance(group_errors, members.pair_errors + others.pair_errors, floor=0.0, level=level)
@@ -97,19 +98,25 @@ def roc_slope(curve: Curve, fpr: float) -> float:
     return (curve.tpr(above) - curve.tpr(fpr / 2)) / (above - fpr / 2)
 
 
-def _newcombe(auc: float, members: float, non_members: float, z: float) -> tuple[float, float]:
-    """The true AUCs that lie within z of their own standard errors of the observed one."""
-    others = (members + non_members) / 2 - 1
+def newcombe_interval(auc: float, members: float, non_members: float, level: float) -> Interval:
+    """The true AUCs from which the observed one lies no further than their own standard errors allow."""
+    z = -float(special.ndtri(level))
 
     def lower(observed: float) -> float:
         def excess(truth: float) -> float:
-            shape = 1 + others * ((1 - truth) / (2 - truth) + truth / (1 + truth))
-            return observed - truth - z * math.sqrt(truth * (1 - truth) * shape / (members * non_members))
+            return observed - truth - z * newcombe_error(truth, members, non_members)
 
         top = min(observed, 1 - 1e-15)
         return float(optimize.brentq(excess, 0, top)) if observed > 1e-12 else 0.0
 
-    return lower(auc), 1 - lower(1 - auc)
+    return Interval(auc, lower(auc), 1 - lower(1 - auc))
+
+
+def newcombe_error(auc: float, members: float, non_members: float) -> float:
+    """The standard error of an AUC whose true value is `auc`, from so many independent guesses on each side."""
+    others = (members + non_members) / 2 - 1
+    shape = 1 + others * ((1 - auc) / (2 - auc) + auc / (1 + auc))
+    return math.sqrt(auc * (1 - auc) * shape / (members * non_members))
 
 
 def _binomial_bins(trials: int, chance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

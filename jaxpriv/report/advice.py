@@ -2,6 +2,7 @@
 
 from jaxpriv.report.report import SECTIONS, Report
 from jaxpriv.verdict.checks import CheckName, has_check
+from jaxpriv.verdict.rules import PROBABLY_LEAKS
 
 _AFTER_A_FAIL = (
     "Do not publish these weights. Merging the adapter changes nothing, since the base stays public.",
@@ -11,6 +12,10 @@ _AFTER_A_FAIL = (
     "that, choose on one part of the records and audit the choice on another.",
     "Only training with differential privacy gives a bound. Serving the model behind an endpoint still leaks through "
     "its outputs.",
+)
+_IF_IT_PROBABLY_LEAKS = (
+    "This probably leaks; tune less. Try fewer epochs first. `jaxpriv defend` compares that with the other remedies. "
+    "Auditing more records would probably turn this into a fail."
 )
 _AFTER_A_PASS = (
     "Keep this report with the release: its hashes tie it to these weights and records.",
@@ -22,6 +27,8 @@ _REMEDIES: dict[CheckName, str] = {
     "split": "Draw members and non-members at random from one pool, by person where a person has several records. If "
     "the tuning used every record, hold some out and tune again.",
     "near_copies": "Remove the non-members that nearly repeat a member.",
+    "saturation": "Compute the log-probabilities in float32, and do not round them. If the model is truly certain of "
+    "so many answers, tune less.",
     "scored": "Remove the empty records. If answers were cut off, raise --max-tokens.",
     "learning": "Check that --base, the members, and the template or prompt format are those of the tuning.",
     "cut": "Give as --max-tokens the length at which the tuning cut records.",
@@ -64,7 +71,9 @@ def next_steps(report: Report) -> list[str]:
     if any(result.ids for result in report.extraction):
         steps.insert(1, _about_recitals(report))
     needed = report.records_needed
-    if needed:
+    if PROBABLY_LEAKS in report.reasons:
+        steps.insert(1, _IF_IT_PROBABLY_LEAKS)
+    elif needed:
         steps.append(
             f"Audit about {needed.members:,} members and {needed.non_members:,} non-members. If you have fewer, you "
             "may set weaker limits, such as --max-tpr 20%@5%; the verdict then names them."

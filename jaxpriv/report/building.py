@@ -10,7 +10,7 @@ from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import SECTIONS, Report, report_without_attacks, section_data
 from jaxpriv.report.section import Kind, rows_about
 from jaxpriv.report.subject import Subject
-from jaxpriv.verdict.checks import Check, check_epsilon
+from jaxpriv.verdict.checks import Check, check_epsilon, check_saturation, has_check
 from jaxpriv.verdict.findings import epsilon_bounds, most_exposed, strongest_first
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.rules import judge
@@ -71,7 +71,16 @@ def judge_report(report: Report, limits: Limits, fprs: Sequence[float]) -> Repor
 
     Building a report, `gate`, and each entry of a comparison all come here. `fprs` must include those of the limits.
     """
-    judgement = judge(report._attack_scores, report.checks, limits, fprs, report.extraction, report.candidates)
+    report = _with_saturation_check(report)
+    judgement = judge(
+        report._attack_scores,
+        report.checks,
+        limits,
+        fprs,
+        report.extraction,
+        report.candidates,
+        class_tests=report.class_tests,
+    )
     report = replace(report, limits=limits, **vars(judgement))
     return replace(report, next_steps=next_steps(report))
 
@@ -84,6 +93,14 @@ def with_most_exposed(report: Report, count: int) -> Report:
         if findings:
             records += most_exposed(strongest_first(findings)[0], attack_scores.ordinary, count)
     return replace(report, most_exposed=records)
+
+
+def _with_saturation_check(report: Report) -> Report:
+    """It needs only stored scores, so `gate` makes it for a run that lacks it."""
+    if has_check(report.checks, "saturation"):
+        return report
+    losses = [records.scores["loss"] for records in report._attack_scores.values() if "loss" in records.scores]
+    return replace(report, checks=[*report.checks, *check_saturation(losses)])
 
 
 def _with_epsilon_bounds(report: Report) -> Report:

@@ -14,6 +14,7 @@ from jaxpriv.report.section import rows_about
 from jaxpriv.report.sections.comparison import Comparison, Row
 from jaxpriv.report.sections.remedies import Remedies, Remedy
 from jaxpriv.verdict.comparison import overall_verdict, recommend
+from jaxpriv.verdict.detection import weakest
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.scores import AttackScores
 
@@ -72,7 +73,13 @@ def _with_results(joined: Report, compared: Entries, reports: Mapping[str, Repor
     candidates = compared.candidates()
     fields[compared.KEY] = replace(compared, recommended=recommend(candidates))
     verdict, reasons = overall_verdict(candidates, compared.released)
-    return replace(joined, verdict=verdict, reasons=reasons, **fields)
+    deciding = [reports[compared.released]] if compared.released else reports.values()
+    own_limits = [report.detection_limit for report in deciding if report.detection_limit]
+    detection_limit = weakest(own_limits)
+    if verdict == "pass" and detection_limit:
+        replaced = {limit.describe() for limit in own_limits}
+        reasons = [reasons[0], detection_limit.describe(), *(line for line in reasons[1:] if line not in replaced)]
+    return replace(joined, verdict=verdict, reasons=reasons, detection_limit=detection_limit, **fields)
 
 
 def _entry_report(joined: Report, row: Row | Remedy) -> Report:

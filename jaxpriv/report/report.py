@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from jaxpriv.report.section import Kind, ReportView, Section
 from jaxpriv.report.sections.base_check import BASE_CHECK
 from jaxpriv.report.sections.blind import BLIND_FINDINGS
+from jaxpriv.report.sections.class_tests import CLASS_TESTS
 from jaxpriv.report.sections.classes import CLASS_FINDINGS
 from jaxpriv.report.sections.comparison import COMPARISON, Comparison
 from jaxpriv.report.sections.excerpts import EXCERPTS, Excerpt
@@ -23,6 +24,8 @@ from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.base_check import BaseCheck
 from jaxpriv.verdict.blind import BlindFinding
 from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.classes import ClassTest
+from jaxpriv.verdict.detection import DetectionLimit
 from jaxpriv.verdict.exposure import Exposure
 from jaxpriv.verdict.extraction import Extraction
 from jaxpriv.verdict.findings import ClassFinding, ExposedRecord, Finding
@@ -45,6 +48,7 @@ SECTIONS: tuple[Section, ...] = (
     FINDINGS,
     CANARY_FINDINGS,
     CLASS_FINDINGS,
+    CLASS_TESTS,
     BLIND_FINDINGS,
     EXTRACTION,
     EXPOSURE,
@@ -88,6 +92,8 @@ class Report:
     changed_tensors: list[str] | None = field(default=None, repr=False)
     base_check: BaseCheck | None = field(default=None, repr=False)
     recovery: Recovery | None = field(default=None, repr=False)
+    class_tests: list[ClassTest] = field(default_factory=list, repr=False)
+    detection_limit: DetectionLimit | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `report.json`."""

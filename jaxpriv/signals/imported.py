@@ -8,12 +8,15 @@ import numpy as np
 
 from jaxpriv.errors import InputError, listing
 from jaxpriv.inputs.arrays import Arrays, check_unique
-from jaxpriv.inputs.labelled.examples import hash_arrays
+from jaxpriv.inputs.labelled.examples import hash_arrays, on_both_sides
 from jaxpriv.inputs.labelled.labels import flat_labels
 from jaxpriv.progress import Advance
 from jaxpriv.signals import outputs
 from jaxpriv.signals.balancing import balance_shadows
 from jaxpriv.signals.table import Signals, collect_signals
+
+# Any large odd number spreads the bits of a hash.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,18 @@ class SavedModels:
 
 @dataclass(frozen=True)
 class Imported:
-    """What `import_signals` read. `content_hash` changes with any label, member or output."""
+    """What `import_signals` read.
+
+    Attributes:
+        content_hash: It changes with any label, member or output.
+        copies: How many audited records have the label, and every model's confidence, of one on the other side.
+    """
 
     signals: Signals
     truth: Truth
     notes: list[str]
     content_hash: str
+    copies: int
 
 
 def import_signals(models: SavedModels, advance: Advance) -> Imported:
@@ -88,6 +97,7 @@ def import_signals(models: SavedModels, advance: Advance) -> Imported:
         return logits
 
     signals = collect_signals(map(hashed, models.logits(usable)), truth.labels, member, truth.population, paired=False)
+    copies = _count_copies(signals, truth.labels)  # Before balancing, which keeps other shadows for each record.
     balanced = balance_shadows(signals)
     if balanced is not None:
         notes.append(
@@ -96,7 +106,16 @@ def import_signals(models: SavedModels, advance: Advance) -> Imported:
             f"{signals.shadows} shadows, and every record as many that trained on it."
         )
         signals = balanced
-    return Imported(signals, truth, notes, digest.hexdigest())
+    return Imported(signals, truth, notes, digest.hexdigest(), copies)
+
+
+def _count_copies(signals: Signals, labels: np.ndarray) -> int:
+    """Saved outputs come without the records, so a copy shows only in that no model can tell it from its original."""
+    hashes = labels.astype(np.uint64)
+    for confidences in signals.values["scaled_logit"][:, :, 0]:
+        hashes = (hashes ^ (hashes >> np.uint64(32))) * _MIXER + confidences.view(np.uint64)
+    audited = signals.audited
+    return int(on_both_sides(hashes[audited], signals.member[0, audited]).sum())
 
 
 def read_truth(arrays: Arrays, prefix: str) -> tuple[Truth, str, outputs.Layout]:

@@ -1,23 +1,25 @@
 """Checks: what must hold before weak attacks may be read as little leakage. Each study makes its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NewType
 
 import numpy as np
 
+from jaxpriv.metrics.shares import percent
 from jaxpriv.verdict.schema_types import Share
 
 # The chance that an attack which never sees the model raises a false alarm. Up to three are run.
 BLIND_LEVEL = 0.05 / 3
 # Of records that a check may find at fault, and still be met.
 TOLERATED_SHARE = 0.05
+_SATURATION_TO_MENTION = 0.01
 
 # Reports store these names, so none may change.
-_ForAnyModel = Literal["attacks", "epsilon", "learning"]
+_ForAnyModel = Literal["attacks", "epsilon", "learning", "saturation"]
 _ForClassifiers = Literal[
-    "canaries", "class_mix", "copies", "groups", "output_step", "shadows", "start", "target", "useful"
+    "canaries", "class_mix", "classes", "copies", "groups", "output_step", "shadows", "start", "target", "useful"
 ]
 _ForTexts = Literal[
     "cut", "end_token", "fields", "held_out", "left_out", "near_copies", "prompt", "restored", "scored", "split"
@@ -71,6 +73,28 @@ def few_on_each_side(marked: np.ndarray, member: np.ndarray) -> bool:
 def exploded_loss(classes: int) -> float:
     """A training loss that only a diverged model reaches: ten times that of a uniform guess."""
     return 10 * math.log(classes)
+
+
+def check_saturation(log_confidences: Sequence[np.ndarray]) -> Iterator[Check]:
+    """Few records may tie at a model's highest confidence. Yields nothing if hardly any do.
+
+    Args:
+        log_confidences: For each subject, the [T, N] scores of the `loss` attack.
+    """
+    shares = [0.0]
+    for scores in log_confidences:
+        tied = np.count_nonzero(scores == scores.max(axis=1, keepdims=True), axis=1)
+        shares.append(float(tied[tied > 1].sum() / scores.size))
+    share = max(shares)
+    detail = (
+        f"The outputs are saturated: {percent(share)} of the records tie at the highest confidence, where no attack "
+        "can tell members from the others."
+    )
+    if share > TOLERATED_SHARE:
+        remedy = "Rounding does that, and hides a leak. Audit the logits, in float32, and not rounded probabilities."
+        yield Check("saturation", False, f"{detail} {remedy}")
+    elif share > _SATURATION_TO_MENTION:
+        yield Check("saturation", True, detail, limits_a_pass=True)
 
 
 def check_epsilon(claimed: float, shown: float) -> Check:

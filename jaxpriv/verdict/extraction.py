@@ -12,6 +12,8 @@ from jaxpriv.verdict.schema_types import Count, Share
 
 _DOUBTFUL = 0.05
 _BACKWARDS = 0.01
+# Members that are recited over this many times as often as non-members withhold a pass, however few they are.
+_LOPSIDED = 2
 
 
 @dataclass(frozen=True)
@@ -105,10 +107,10 @@ def extraction_breaches(result: Extraction, level: float) -> Iterator[str]:
 
 def extraction_doubts(result: Extraction) -> Iterator[str]:
     """Reasons to withhold a pass."""
-    only_members = [recited for recited in _ways_to_count(result) if recited.members and not recited.non_members]
-    if only_members or (result.p_value is not None and result.p_value < _DOUBTFUL):
+    lopsided = [recited for recited in _ways_to_count(result) if _is_lopsided(result, recited)]
+    if lopsided or (result.p_value is not None and result.p_value < _DOUBTFUL):
         why = "That is too few to rule out chance, and too many to ignore" if result.p_value else "There is no control"
-        yield f"{_describe(result, only_members[0] if only_members else result.telling())}. {why}."
+        yield f"{_describe(result, lopsided[0] if lopsided else result.telling())}. {why}."
     if result.p_value is None:
         return
     swapped = replace(result, members=result.non_members, non_members=result.members)
@@ -143,6 +145,12 @@ def _ways_to_count(result: Extraction) -> list[Recited]:
         Recited(members.rare + members.repeated, others.rare + others.repeated),
         Recited(members.extracted, others.extracted),
     ]
+
+
+def _is_lopsided(result: Extraction, recited: Recited) -> bool:
+    if not recited.members or not recited.non_members:
+        return recited.members > 0
+    return recited.members * result.non_members.probed > _LOPSIDED * recited.non_members * result.members.probed
 
 
 def _fisher_p_value(result: Extraction, recited: Recited) -> float:

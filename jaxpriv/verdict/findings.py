@@ -12,7 +12,7 @@ from jaxpriv.threads import in_threads
 from jaxpriv.verdict.schema_types import Count, Share, ShareInterval
 from jaxpriv.verdict.scores import AttackScores
 
-_FEWEST_IN_A_CLASS = 10
+FEWEST_IN_A_CLASS = 10
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def class_findings(
 
     def within(label: int) -> ClassFinding | None:
         records = one_attack.select(labels == label)
-        if min(records.sides.members.records, records.sides.non_members.records) < _FEWEST_IN_A_CLASS:
+        if min(records.sides.members.records, records.sides.non_members.records) < FEWEST_IN_A_CLASS:
             return None
         ranking = rank(records.scores[attack], records.member)
         finding = _finding(overall.subject, attack, ranking, records, [rate.fpr for rate in overall.tpr])

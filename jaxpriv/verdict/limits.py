@@ -41,6 +41,10 @@ class Limits:
         fprs = self.tpr_by_fpr()
         return min((fpr for fpr in fprs if fpr >= _LOWEST_REQUIRED_FPR), default=max(fprs))
 
+    def highest_lift(self) -> float:
+        """How many times likelier than a non-member a member may be to be flagged, under the loosest limit."""
+        return max(tpr / fpr for fpr, tpr in self.tpr_by_fpr().items())
+
     def describe(self) -> str:
         rates = [f"TPR at most {percent(tpr)} at {percent(fpr)} FPR" for fpr, tpr in self.tpr_by_fpr().items()]
         return "; ".join([f"AUC from {1 - self.max_auc:g} to {self.max_auc:g}", *rates])

@@ -12,15 +12,20 @@ from jaxpriv.metrics.roc import non_members_needed, rank, trace_curve
 from jaxpriv.metrics.shares import percent
 from jaxpriv.threads import in_threads
 from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.classes import ClassTest, class_breaches, class_doubts
+from jaxpriv.verdict.detection import DetectionLimit, detection_limit
 from jaxpriv.verdict.extraction import Extraction, extraction_breaches, extraction_doubts
 from jaxpriv.verdict.findings import Assessment, Finding, Rate, assess
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.needs import RecordsNeeded, records_needed
 from jaxpriv.verdict.scores import AttackScores
 from jaxpriv.verdict.subject_names import SUBJECTS
+from jaxpriv.verdict.tails import describe_excess, find_tails, level_of_each_test, worst_excess
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
+# The last reason of an inconclusive verdict whose evidence leans to a fail.
+PROBABLY_LEAKS = "This probably leaks: train or tune less, or add a defence."
 
 _FALSE_ALARMS = 0.05
 # An attack this far above the blind baseline is beyond what a shift in the split can explain.
@@ -36,6 +41,16 @@ class Judgement:
     findings: list[Finding]
     canary_findings: list[Finding]
     records_needed: RecordsNeeded | None
+    detection_limit: DetectionLimit | None
+
+
+@dataclass(frozen=True)
+class _WorstCase:
+    """What the tests on the most exposed few and on each class found."""
+
+    breaches: list[str]
+    doubts: list[str]
+    detection_limit: DetectionLimit | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +77,8 @@ def judge(
     fprs: Sequence[float],
     extraction: Sequence[Extraction] = (),
     candidates: int = 1,
+    *,
+    class_tests: Sequence[ClassTest] = (),
 ) -> Judgement:
     """Measures every attack on each subject's ordinary records and canaries. The worst of them decides.
 
@@ -73,6 +90,7 @@ def judge(
         extraction: The results of the extraction probe, if it ran.
         candidates: How many sets of weights these are chosen among. The best of several is partly luck, so it passes
             only on wider intervals.
+        class_tests: Of a classifier.
 
     Example:
         >>> member, numbers = np.arange(200) < 100, np.arange(200)
@@ -98,7 +116,8 @@ def judge(
     for result in extraction:
         recitals += [prefixes[result.subject] + reason for reason in extraction_breaches(result, level)]
         recital_doubts += [prefixes[result.subject] + reason for reason in extraction_doubts(result)]
-    verdict, reasons = _decide(ordinary, canaries, checks, limits, recitals, recital_doubts, candidates)
+    worst_case = _test_worst_case(ordinary, class_tests, limits)
+    verdict, reasons = _decide(ordinary, canaries, worst_case, checks, limits, recitals, recital_doubts, candidates)
 
     needed = None
     if verdict == "inconclusive":
@@ -114,12 +133,30 @@ def judge(
         findings=[finding for records in ordinary for finding in records.findings],
         canary_findings=[finding for records in canaries for finding in records.findings],
         records_needed=needed,
+        detection_limit=worst_case.detection_limit,
     )
+
+
+def _test_worst_case(ordinary: list[_RecordSet], class_tests: Sequence[ClassTest], limits: Limits) -> _WorstCase:
+    """Looks at the tails of each subject's ordinary records, and at the classes."""
+    tails_by_subject = [find_tails(records.attack_scores, records.findings) for records in ordinary]
+    all_tails = [tail for tails in tails_by_subject for tail in tails]
+    level = level_of_each_test(all_tails)
+    overall_leak = max((tail.auc for tail in all_tails), default=0.5)
+    breaches = list(class_breaches(class_tests, limits))
+    doubts = list(class_doubts(class_tests, limits, overall_leak))
+    for records, tails in zip(ordinary, tails_by_subject, strict=True):
+        excess = worst_excess(tails, limits, level)
+        if excess:
+            sentences = breaches if excess.sure else doubts
+            sentences.append(records.prefix + describe_excess(excess))
+    return _WorstCase(breaches, doubts, detection_limit(all_tails, class_tests, limits, level))
 
 
 def _decide(
     ordinary: list[_RecordSet],
     canaries: list[_RecordSet],
+    worst_case: _WorstCase,
     checks: Sequence[Check],
     limits: Limits,
     recitals: list[str],
@@ -136,17 +173,26 @@ def _decide(
     breaches = _apply(_breaches, ordinary + canaries, limits) + recitals
     if breaches:
         return "fail", breaches
+    if worst_case.breaches:
+        return "fail", worst_case.breaches
 
     smallest = min((records.findings[0] for records in ordinary), key=lambda finding: finding.distinct_non_members)
     unmeasured = _unmeasured_rates(smallest, limits)
     required = [rate for rate in unmeasured if rate.fpr >= limits.lowest_required_fpr()]
+    probably_leaks = bool(worst_case.doubts) or any(_seems_beyond(records, limits) for records in ordinary + canaries)
+    wide = _apply(_wide_intervals, ordinary + canaries, limits)
+    if not probably_leaks:
+        wide = [f"{sentence} More records would narrow it." for sentence in wide]
     doubts = [
         *unmet,
         *(f"{_too_few(rate, smallest)} Add records, or set a limit at a higher FPR." for rate in required),
         *recital_doubts,
-        *_apply(_wide_intervals, ordinary + canaries, limits),
+        *worst_case.doubts,
+        *wide,
         *_apply(_too_few_and_too_high, canaries, limits),
     ]
+    if probably_leaks:
+        return "inconclusive", [*doubts, PROBABLY_LEAKS]
     if doubts:
         return "inconclusive", doubts
 
@@ -159,9 +205,11 @@ def _decide(
         rates = [rate for rate in _unmeasured_rates(records.findings[0], limits) if rate not in unmeasured]
         uncovered += [records.prefix + _too_few(rate, records.findings[0]) for rate in rates]
     widened = f", widened for a choice among {candidates} candidates" if candidates > 1 else ""
+    assert worst_case.detection_limit  # Ordinary records have tails.
     return "pass", [
         f"Every 95% interval that could be measured{widened}, for all {len(ordinary[0].assessments)} attacks, is "
         f"within the limits: {limits.describe()}.",
+        worst_case.detection_limit.describe(),
         *(f"{sentence} The pass does not cover that limit." for sentence in uncovered),
         *(check.detail for check in checks if check.limits_a_pass),
         "This shows that these attacks failed, not that no attack can succeed.",
@@ -219,14 +267,27 @@ def _breaches(records: _RecordSet, limits: Limits) -> Iterator[str]:
         )
 
 
+def _seems_beyond(records: _RecordSet, limits: Limits) -> bool:
+    """Whether an estimate is beyond its limit, and surely better than guessing."""
+    max_tprs = limits.tpr_by_fpr()
+    for attack in records.assessments:
+        auc = attack.strict_auc
+        if max(auc.value, 1 - auc.value) > limits.max_auc and not auc.low <= 0.5 <= auc.high:
+            return True
+        for rate in attack.finding.tpr:
+            beyond = rate.value is not None and rate.value > max_tprs.get(rate.fpr, 1)
+            if beyond and attack.strict_tpr[rate.fpr].low > rate.fpr:
+                return True
+    return False
+
+
 def _wide_intervals(records: _RecordSet, limits: Limits) -> Iterator[str]:
     """One sentence per limit that an interval for a pass reaches beyond."""
-    remedy = "More records would narrow it."
     worst = max(records.for_pass, key=lambda finding: max(finding.auc.high, 1 - finding.auc.low))
     if worst.auc.high > limits.max_auc or worst.auc.low < 1 - limits.max_auc:
         yield (
             f"The AUC of {worst.attack} may be anywhere from {worst.auc.low:.3f} to {worst.auc.high:.3f}, which "
-            f"reaches beyond the limits of {1 - limits.max_auc:g} and {limits.max_auc:g}. {remedy}"
+            f"reaches beyond the limits of {1 - limits.max_auc:g} and {limits.max_auc:g}."
         )
     for fpr, max_tpr in limits.tpr_by_fpr().items():
         beyond = []
@@ -238,7 +299,7 @@ def _wide_intervals(records: _RecordSet, limits: Limits) -> Iterator[str]:
             high, low, attack = max(beyond)
             yield (
                 f"The TPR of {attack} at {percent(fpr)} FPR may be anywhere from {percent(low)} to {percent(high)}, "
-                f"which reaches beyond the limit of {percent(max_tpr)}. {remedy}"
+                f"which reaches beyond the limit of {percent(max_tpr)}."
             )
 
 

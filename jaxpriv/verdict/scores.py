@@ -43,6 +43,11 @@ class AttackScores:
         return bool(self.member.any() and not self.member.all())
 
     @cached_property
+    def grouped(self) -> bool:
+        """Whether any person has several records."""
+        return len(np.unique(self.groups)) < len(self.groups)
+
+    @cached_property
     def ordinary(self) -> "AttackScores":
         """The records that are no canaries."""
         return self.select(~self.canary)

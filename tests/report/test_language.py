@@ -40,7 +40,9 @@ def recited(members, non_members, boilerplate=False):
     [
         (0, 0, "pass"),
         (4, 5, "pass"),
+        (2, 1, "pass"),
         (1, 0, "inconclusive"),
+        (3, 1, "inconclusive"),
         (8, 1, "inconclusive"),
         (8, 0, "fail"),
         (40, 15, "fail"),

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from jaxpriv.metrics.roc import trace_curve
+from jaxpriv.metrics.shares import percent
 from jaxpriv.report import wording
 from jaxpriv.report.section import ReportView, Section, Table, rows_about
-from jaxpriv.verdict.findings import Finding, strongest_by_auc, strongest_first
+from jaxpriv.verdict.findings import Finding, headline_rate, strongest_by_auc, strongest_first
+from jaxpriv.verdict.scores import AttackScores
 from jaxpriv.verdict.subject_names import SUBJECTS
 
 _TEMPLATE = """
@@ -13,7 +16,7 @@ _TEMPLATE = """
   <p>An attack guesses whether a record is a <em>member</em>: one that the model trained on. TPR is the share of
     members that it finds, and FPR the share of non-members that it wrongly flags. AUC is the chance that a member
     outscores a non-member; guessing gives 0.5.</p>
-  {% for name, findings, roc, histograms in subjects %}
+  {% for name, findings, roc, histograms, ties in subjects %}
   {{ parts.subject_title(report, name) }}
   <figure>
     <img src="{{ roc }}" alt="ROC curves of the attacks, on logarithmic axes">
@@ -28,8 +31,10 @@ _TEMPLATE = """
   <p class="aside">Strongest first, with 95% intervals. “Too few” gives the non-members that an FPR needs; there are
     {{ findings[0].distinct_non_members | count }} distinct ones. A fail rests on wider bounds than these,
     because the best of several attacks is partly luck.</p>
+  {% for sentence in ties %}<p class="aside">{{ sentence }}</p>{% endfor %}
   {% endfor %}
   {% if also_scored.rows %}{{ parts.table(also_scored) }}{% endif %}
+  {{ parts.conventions(report) }}
 </section>
 """
 _CANARY_TEMPLATE = """
@@ -65,8 +70,30 @@ def _page_values(findings: list[Finding], report: ReportView) -> dict[str, objec
             records = report.attack_scores[name].ordinary
             featured = _featured_attacks(subject_findings)
             roc = plots.roc_plot(records, featured, report.limits)
-            subjects.append((name, subject_findings, roc, plots.score_plot(records, featured)))
+            ties = list(_ties_that_matter(subject_findings, records))
+            subjects.append((name, subject_findings, roc, plots.score_plot(records, featured), ties))
     return {"subjects": subjects, "also_scored": also_scored(report)}
+
+
+def _ties_that_matter(findings: Sequence[Finding], records: AttackScores) -> Iterator[str]:
+    """A sentence for each attack whose first target has more members tied at the threshold than guessing finds."""
+    member = records.member[0]
+    if member.all() or not member.any():
+        return
+    for finding in findings:
+        rate = headline_rate(finding)
+        if rate is None:
+            continue
+        curve = trace_curve(records.scores[finding.attack][0], member)
+        threshold = curve.threshold(rate.fpr)
+        if (curve.member_scores == threshold).mean() > rate.fpr:
+            tpr, fpr = ((side >= threshold).mean() for side in (curve.member_scores, curve.non_member_scores))
+            where = " in the first target" if finding.targets > 1 else ""
+            yield (
+                f"Ties lower the TPR of {finding.attack}{where}. It is {percent(curve.tpr(rate.fpr))} at "
+                f"{percent(rate.fpr)} FPR. With the records that tie at the threshold, it is {percent(tpr)} at "
+                f"{percent(fpr)} FPR."
+            )
 
 
 def _canary_page_values(findings: list[Finding], report: ReportView) -> dict[str, object]:

@@ -1,0 +1,85 @@
+"""The detection limit: how small a leak in a few records, or in one class, the audit would have noticed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxpriv.verdict.classes import ClassTest, auc_noticed
+from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.schema_types import Count, Share
+from jaxpriv.verdict.tails import Tail, fewest_noticed
+
+
+@dataclass(frozen=True)
+class DetectionLimit:
+    """What could not have passed. Anything smaller may have.
+
+    Attributes:
+        exposed: So many members, if any one attack scores them above every non-member, or below. None if no number
+            would stand out, because the members are too few or the AUC too high.
+        members: How many were audited.
+        unit: What those two count.
+        class_auc: A true AUC this high in one class fails 95% of the time. None if no class is large enough.
+        classes: How many classes that holds for.
+    """
+
+    exposed: Count | None
+    members: Count
+    unit: Literal["records", "people"]
+    class_auc: Share | None
+    classes: Count
+
+    def describe(self) -> str:
+        """For the first lines of a pass."""
+        who = "people in the training data" if self.unit == "people" else "training records"
+        if self.exposed is None:
+            text = (
+                f"Detection limit: none. An exposed few could not stand out among {self.members:,} {who}, at the AUC "
+                "that was measured."
+            )
+        else:
+            text = (
+                f"Detection limit: this audit would have noticed {self.exposed:,} of the {self.members:,} {who} "
+                "scoring beyond every non-member. Fewer, or less exposed ones, may go unnoticed."
+            )
+        if self.class_auc is None:
+            return text
+        where = "its one tested class" if self.classes == 1 else f"any one of {self.classes:,} classes"
+        return f"{text} It would have noticed an AUC of {self.class_auc:.2f} in {where}, 95 times in 100."
+
+
+def detection_limit(
+    tails: Sequence[Tail], class_tests: Sequence[ClassTest], limits: Limits, level: float
+) -> DetectionLimit | None:
+    """That of the least sensitive tail and of the least sensitive class. `level` is that of each test on the tails."""
+    if not tails:
+        return None
+    aucs = [auc_noticed(test, limits) for test in class_tests]
+    large_enough = [auc for auc in aucs if auc is not None]
+    return DetectionLimit(
+        exposed=_highest([fewest_noticed(tail, limits, level) for tail in tails]),
+        members=max(len(tail.members) for tail in tails),
+        unit="people" if any(tail.records.grouped for tail in tails) else "records",
+        class_auc=math.ceil(100 * max(large_enough)) / 100 if large_enough else None,
+        classes=len(large_enough),
+    )
+
+
+def weakest(limits: Sequence[DetectionLimit]) -> DetectionLimit | None:
+    """One that holds for each entry of a comparison."""
+    if not limits:
+        return None
+    classes = min(limit.classes for limit in limits)
+    return DetectionLimit(
+        exposed=_highest([limit.exposed for limit in limits]),
+        members=max(limit.members for limit in limits),
+        unit=limits[0].unit,
+        class_auc=max(limit.class_auc or 0.0 for limit in limits) if classes else None,
+        classes=classes,
+    )
+
+
+def _highest(counts: Sequence[int | None]) -> int | None:
+    """None stands for more than any."""
+    return max(counts, key=lambda count: math.inf if count is None else count)
