@@ -11,7 +11,7 @@ from jaxpriv.errors import listing
 from jaxpriv.metrics.roc import non_members_needed, rank, trace_curve
 from jaxpriv.metrics.shares import percent
 from jaxpriv.threads import in_threads
-from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.checks import Check, CheckName, is_unmet
 from jaxpriv.verdict.classes import ClassTest, class_breaches, class_doubts
 from jaxpriv.verdict.detection import DetectionLimit, detection_limit
 from jaxpriv.verdict.extraction import Extraction, extraction_breaches, extraction_doubts
@@ -30,6 +30,8 @@ PROBABLY_LEAKS = "This probably leaks: train or tune less, or add a defence."
 _FALSE_ALARMS = 0.05
 # An attack this far above the blind baseline is beyond what a shift in the split can explain.
 _BEYOND_BLIND = 0.2
+# If one of these is unmet, the records were not split at random.
+_CHECKS_ON_THE_SPLIT: tuple[CheckName, ...] = ("class_mix", "copies", "groups", "near_copies", "split")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class _WorstCase:
 
     breaches: list[str]
     doubts: list[str]
+    probably_leaks: bool
     detection_limit: DetectionLimit | None
 
 
@@ -116,7 +119,7 @@ def judge(
     for result in extraction:
         recitals += [prefixes[result.subject] + reason for reason in extraction_breaches(result, level)]
         recital_doubts += [prefixes[result.subject] + reason for reason in extraction_doubts(result)]
-    worst_case = _test_worst_case(ordinary, class_tests, limits)
+    worst_case = _test_worst_case(ordinary, class_tests, checks, limits)
     verdict, reasons = _decide(ordinary, canaries, worst_case, checks, limits, recitals, recital_doubts, candidates)
 
     needed = None
@@ -137,7 +140,9 @@ def judge(
     )
 
 
-def _test_worst_case(ordinary: list[_RecordSet], class_tests: Sequence[ClassTest], limits: Limits) -> _WorstCase:
+def _test_worst_case(
+    ordinary: list[_RecordSet], class_tests: Sequence[ClassTest], checks: Sequence[Check], limits: Limits
+) -> _WorstCase:
     """Looks at the tails of each subject's ordinary records, and at the classes."""
     tails_by_subject = [find_tails(records.attack_scores, records.findings) for records in ordinary]
     all_tails = [tail for tails in tails_by_subject for tail in tails]
@@ -145,12 +150,15 @@ def _test_worst_case(ordinary: list[_RecordSet], class_tests: Sequence[ClassTest
     overall_leak = max((tail.auc for tail in all_tails), default=0.5)
     breaches = list(class_breaches(class_tests, limits))
     doubts = list(class_doubts(class_tests, limits, overall_leak))
+    # A cluster of unusual records on one side fills a tail with no leak, so only a fair split lets a tail fail a model.
+    fair_split = not any(is_unmet(checks, name) for name in _CHECKS_ON_THE_SPLIT)
     for records, tails in zip(ordinary, tails_by_subject, strict=True):
         excess = worst_excess(tails, limits, level)
         if excess:
-            sentences = breaches if excess.sure else doubts
+            sentences = breaches if excess.sure and fair_split else doubts
             sentences.append(records.prefix + describe_excess(excess))
-    return _WorstCase(breaches, doubts, detection_limit(all_tails, class_tests, limits, level))
+    probably_leaks = fair_split and bool(doubts)
+    return _WorstCase(breaches, doubts, probably_leaks, detection_limit(all_tails, class_tests, limits, level))
 
 
 def _decide(
@@ -179,7 +187,7 @@ def _decide(
     smallest = min((records.findings[0] for records in ordinary), key=lambda finding: finding.distinct_non_members)
     unmeasured = _unmeasured_rates(smallest, limits)
     required = [rate for rate in unmeasured if rate.fpr >= limits.lowest_required_fpr()]
-    probably_leaks = bool(worst_case.doubts) or any(_seems_beyond(records, limits) for records in ordinary + canaries)
+    probably_leaks = worst_case.probably_leaks or any(_seems_beyond(records, limits) for records in ordinary + canaries)
     wide = _apply(_wide_intervals, ordinary + canaries, limits)
     if not probably_leaks:
         wide = [f"{sentence} More records would narrow it." for sentence in wide]

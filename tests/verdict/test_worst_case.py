@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 import jaxpriv
 from jaxpriv.report.advice import next_steps
 from jaxpriv.verdict import tails
+from jaxpriv.verdict.checks import Check
 from jaxpriv.verdict.detection import DetectionLimit, weakest
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.rules import judge
@@ -25,11 +26,11 @@ def noise(shape=4000):
     return np.random.default_rng(1).standard_normal(shape)
 
 
-def judged(values, member=MEMBER, groups=None):
+def judged(values, member=MEMBER, groups=None, checks=()):
     numbers = np.arange(member.shape[-1])
     groups = numbers if groups is None else groups
     records = AttackScores({"loss": np.atleast_2d(values)}, np.atleast_2d(member), numbers, groups, numbers < 0)
-    return judge({"whole": records}, [], Limits(), [0.01, 0.001])
+    return judge({"whole": records}, checks, Limits(), [0.01, 0.001])
 
 
 def says(report, words):
@@ -52,6 +53,12 @@ def test_twenty_members_far_out_fail_and_are_named(shift, end):
     assert judgement.verdict == "fail"
     assert says(judgement, f"the {end} scores of loss go to 20 of 2,000 training records, against 0 of 2,000")
     assert says(judgement, "records are 7, ")
+
+
+def test_under_an_unfair_split_a_tail_only_withholds_a_pass():
+    judgement = judged(noise() + 15 * (NUMBERS < 20), checks=[Check("near_copies", False, "Some are copies.")])
+    assert (judgement.verdict, says(judgement, "A few stand out")) == ("inconclusive", True)
+    assert not says(judgement, "probably leaks")
 
 
 def test_a_few_wild_non_members_do_not_hide_the_exposed():
