@@ -86,7 +86,8 @@ def summarise(path):
     """A checksum of the arrays' names, and a length and a projection of their values."""
     with np.load(path) as piece:
         keys = sorted(set(piece) - {"jaxpriv_piece", "seconds"})
-        values = np.concatenate([piece[key].astype(float).ravel() for key in keys])
+        # Encryption turns any rounding into noise.
+        values = np.concatenate([piece[key].astype(float).ravel() for key in keys if not key.endswith("surprisals")])
     values = np.arcsinh(np.nan_to_num(values))  # Keeps large values from hiding a change in small ones.
     projection = values @ np.cos(np.arange(len(values)) ** 2)
     return [zlib.crc32(" ".join(keys).encode()), round(float(np.linalg.norm(values)), 5), round(float(projection), 5)]

@@ -15,6 +15,7 @@ from jaxpriv.adapters.inputs import AuditInputs
 from jaxpriv.adapters.reading_scores import ended_views, score_reading
 from jaxpriv.adapters.report import build_language_report, check_measured
 from jaxpriv.attacks import extraction
+from jaxpriv.attacks.token_scores import of_view
 from jaxpriv.errors import listing
 from jaxpriv.inputs.texts.split import Split
 from jaxpriv.language.measurements import prefix
@@ -25,8 +26,10 @@ from jaxpriv.report.evidence import Scored
 from jaxpriv.report.report import Report, shown_in_full
 from jaxpriv.report.sections.excerpts import Excerpt, make_excerpt
 from jaxpriv.runs.store import Store
+from jaxpriv.texts.tokens import Encoded
 from jaxpriv.verdict.exposure import Exposure
 from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.secrets import Secret
 
 _EXCERPTS = 20
 
@@ -42,6 +45,7 @@ def run_audit(
     provenance: Mapping[str, Any],
     notes: Sequence[str] = (),
     exposure: Sequence[Exposure] = (),
+    known_secrets: Mapping[int, str] | None = None,
     show_text: bool = False,
     progress: bool,
 ) -> Report:
@@ -57,7 +61,8 @@ def run_audit(
         provenance: Names the command, the `base`, and the tuned `adapter` or `model`.
         notes: Sentences for the report.
         exposure: That of any planted canaries.
-        show_text: Whether the report shows the text of the most exposed members.
+        known_secrets: Strings that the user knows to be secret, by their line.
+        show_text: Whether the report shows the text of the secrets and of the most exposed members.
         progress: Whether to show progress on standard error.
     """
     setup = loaded.setup
@@ -67,8 +72,7 @@ def run_audit(
     for name, measurement in measurements.items():
         measured |= measure_texts(name, measurement, setup, texts, store, progress=progress)
         views = [
-            Scored(view, records.subset(kept), texts, {key: values[row] for key, values in measured.items()})
-            for row, view in enumerate(setup.views)
+            Scored(view, records.subset(kept), texts, of_view(measured, row)) for row, view in enumerate(setup.views)
         ]
         # Here, so that useless weights are refused before the costly attacks start.
         check_measured(views)
@@ -93,16 +97,28 @@ def run_audit(
         exposure=exposure,
         other_readings=other_readings,
         ended=ended,
+        known_secrets=known_secrets,
     )
     if not show_text:
         return report
     shown = [view for view in (*views, *ended, *other_readings) if view.subject in shown_in_full(report)]
-    return dataclasses.replace(report, excerpts=[each for view in shown for each in _excerpts(report, view, setup)])
+    excerpts = [excerpt for view in shown for excerpt in _excerpts(report, view, setup)]
+    return dataclasses.replace(report, excerpts=excerpts, secrets=list(_with_text(report.secrets, shown)))
+
+
+def _with_text(secrets: Sequence[Secret], views: Sequence[Scored[Encoded]]) -> Iterator[Secret]:
+    texts = {view.subject: dict(zip(view.split.ids.tolist(), view.texts, strict=True)) for view in views}
+    for secret in secrets:
+        text = texts[secret.subject][secret.id]
+        yield dataclasses.replace(secret, text=text.spelled(secret.start, secret.start + secret.tokens))
 
 
 def _notes(records: Split, kept: np.ndarray, skipped: Sequence[str], without_prefix: int) -> Iterator[str]:
     if records.copies:
-        yield f"{records.copies:,} records repeat another on their own side. Copies count as one for the intervals."
+        yield (
+            f"{records.copies:,} records repeat another on their own side. Copies count as one for the intervals, the "
+            "blind attacks and secrets."
+        )
     if skipped:
         yield f"Not run, for lack of non-members: {listing(skipped, 12)}."
     if not kept.all():

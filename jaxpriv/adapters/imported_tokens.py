@@ -43,6 +43,7 @@ def not_run(given: Collection[str]) -> list[str]:
     needs = _NEEDS | {
         "the extraction probe": PROBE_NEEDS,
         "the checks on padding and alignment": ("tokens",),
+        "the allowance for templates among secrets": ("tokens",),
         "the checks on words and copies": ("texts",),
     }
     skipped = defaultdict(list)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxpriv.adapters.report import check_finite
+from jaxpriv.attacks.token_scores import of_view
 from jaxpriv.language.measurements.one_pass import ENDED
 from jaxpriv.language.measurements.setup import AnySetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
@@ -15,6 +16,8 @@ from jaxpriv.runs.store import Store
 from jaxpriv.texts.readings import Reading, scores_alike
 from jaxpriv.texts.tokens import Tokenized, split_by_text
 from jaxpriv.verdict.subject_names import SUBJECTS
+
+_PER_TOKEN = ("completions", "surprisals")
 
 
 def ended_views(usual: Sequence[Scored], setup: AnySetup) -> list[Scored]:
@@ -47,7 +50,7 @@ def score_reading(
     rescored = measure_texts("tokens", labelled, setup, [texts[row] for row in changed], store, progress=progress)
     views = []
     for number, view in enumerate(ended):
-        measured = with_rows(view, texts, changed, {key: values[number] for key, values in rescored.items()})
+        measured = with_rows(view, texts, changed, of_view(rescored, number))
         views.append(Scored(view.view, view.split, texts, measured, reading=reading.name))
     check_finite(views)
     return views
@@ -57,10 +60,12 @@ def with_rows(
     usual: Scored, texts: Sequence[Tokenized], rows: Sequence[int], rescored: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     """The measurements of `texts`, which equal the `usual` texts except in `rows`. `rescored` holds those of `rows`."""
-    measured = {name: usual.measured[name].copy() for name in rescored.keys() - {"completions"}}
+    measured = {name: usual.measured[name].copy() for name in rescored if name not in _PER_TOKEN}
     for name, values in measured.items():
         values[rows] = rescored[name]
-    flags = split_by_text(usual.measured["completions"], usual.texts)
-    for row, new in zip(rows, split_by_text(rescored["completions"], [texts[row] for row in rows]), strict=True):
-        flags[row] = new
-    return measured | {"completions": np.concatenate(flags)}
+    for name in _PER_TOKEN:
+        by_text = split_by_text(usual.measured[name], usual.texts)
+        for row, new in zip(rows, split_by_text(rescored[name], [texts[row] for row in rows]), strict=True):
+            by_text[row] = new
+        measured[name] = np.concatenate(by_text, axis=-1)
+    return measured

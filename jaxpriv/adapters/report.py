@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxpriv.adapters.checks import ROUNDING, check_attacks, check_learning, check_scored, check_sides
+from jaxpriv.adapters.known_secrets import judge_known_secrets
+from jaxpriv.adapters.secrets import find_secrets
 from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, TOKEN_ATTACKS
 from jaxpriv.errors import DivergedError, listing, require
 from jaxpriv.report.building import build_report, judge_report, with_most_exposed
@@ -60,6 +62,7 @@ def build_language_report(
     settings: ReportSettings | None = None,
     other_readings: Sequence[Scored] = (),
     ended: Sequence[Scored] = (),
+    known_secrets: Mapping[int, str] | None = None,
 ) -> Report:
     """Attacks a language model's measurements, checks the audit, and judges it.
 
@@ -77,6 +80,7 @@ def build_language_report(
         settings: Which FPRs to show, and how many of the most exposed records.
         other_readings: Other ways in which a trainer may have written the records. They get only the default attacks.
         ended: The `views` with their end tokens. They are judged too, and reported if they show more than the rest.
+        known_secrets: Strings that the user knows to be secret, by their line.
     """
     settings = settings or ReportSettings()
     default_attacks = [name for name in attacks if name in TOKEN_ATTACKS] or list(TOKEN_ATTACKS)
@@ -89,10 +93,19 @@ def build_language_report(
 
     checks = [check_scored(views), check_learning(readings), check_attacks(attacks)]
     if views[0].split.member.all():
-        detail = "There are no non-members, so no attack can be measured and only the extraction probe counts."
+        detail = (
+            "There are no non-members, so no attack can be measured and only secrets and the extraction probe count."
+        )
         checks.insert(0, Check("held_out", False, detail))
     else:
         checks += check_sides(views[0], blind)
+    secrets, secrets_check = find_secrets(readings)
+    checks.append(secrets_check)
+    if known_secrets:
+        listed = judge_known_secrets(known_secrets, readings)
+        secrets = [*listed.given_away, *secrets]
+        checks.append(listed.check)
+        notes = [*notes, *listed.notes]
     report = build_report(
         "language_model",
         [_subject(scored, dp) for scored in readings],
@@ -106,6 +119,7 @@ def build_language_report(
         candidates=candidates,
         blind_findings=blind,
         exposure=list(exposure),
+        secrets=secrets,
     )
     # A chat's whole text has its end tokens already.
     ended = [scored for scored, usual in zip(ended, views, strict=False) if (scored.counts != usual.counts).any()]
@@ -170,7 +184,8 @@ def _require_finite(scored: Scored, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def _run_blind_attacks(scored: Scored) -> list[BlindFinding]:
-    rows = np.flatnonzero(scored.counts)
+    # A repeated record counts once. Its copies would look like a shift, which would excuse a leak.
+    rows = np.flatnonzero((scored.counts > 0) & (scored.first_copy == np.arange(len(scored.texts))))
     texts = [scored.texts[row].scored_text(scored.view) for row in rows.tolist()] if scored.has_text else None
     return blind_findings(
         scored.subject,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from jaxpriv.adapters.imported_tokens import PROBE_NEEDS, check_imported, choose_imported_attacks, not_run
 from jaxpriv.adapters.report import build_language_report, check_measured
-from jaxpriv.attacks.token_scores import score_texts
+from jaxpriv.attacks.token_scores import of_view, score_texts
 from jaxpriv.errors import require
 from jaxpriv.progress import track
 from jaxpriv.report.evidence import Scored
@@ -53,7 +53,8 @@ def _score(reader: TokenReader, attacks: Sequence[str], *, progress: bool) -> li
     if not reader.given.issuperset(PROBE_NEEDS):
         del measured["completions"]
     ordered = [texts[place] for place in range(len(texts))]
+    has_tokens = "tokens" in reader.given
     return [
-        Scored(view, reader.split, ordered, {key: values[row] for key, values in measured.items()}, has_text=has_text)
+        Scored(view, reader.split, ordered, of_view(measured, row), has_text=has_text, has_tokens=has_tokens)
         for row, view in enumerate(reader.views)
     ]

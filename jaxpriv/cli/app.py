@@ -196,8 +196,11 @@ def audit_adapter(
     attacks: Annotated[str, typer.Option(metavar="NAMES", help="Names with commas between them, or all.")] = "default",
     max_auc: MaxAuc = None,
     max_tpr: MaxTpr = None,
+    secrets: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Strings that you know to be secret, one on each line.")
+    ] = None,
     show_text: Annotated[
-        bool, typer.Option("--show-text", help="Put the most exposed records' text in the report.")
+        bool, typer.Option("--show-text", help="Put the secrets and the most exposed records' text in the report.")
     ] = False,
     span_tokens: Annotated[int, typer.Option(help="How long a passage must be to count as recited.")] = 32,
     mask_model: Annotated[
@@ -231,6 +234,7 @@ def audit_adapter(
         attacks=attacks,
         max_auc=max_auc,
         max_tpr=max_tpr or (),
+        secrets=secrets,
         show_text=show_text,
         span_tokens=span_tokens,
         mask_model=mask_model,

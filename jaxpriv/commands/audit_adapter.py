@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from jaxpriv.adapters.attack_plan import plan_attacks, prepare_measurements
 from jaxpriv.adapters.audit import run_audit
 from jaxpriv.adapters.inputs import load_models, read_split
+from jaxpriv.adapters.known_secrets import require_in_members
 from jaxpriv.attacks.settings import attack_names
 from jaxpriv.compute.devices import check_devices_per_model
 from jaxpriv.errors import require
+from jaxpriv.inputs.texts.known_secrets import read_known_secrets
 from jaxpriv.inputs.texts.records import Source, parse_fields, unused_fields
 from jaxpriv.inputs.texts.split import Ids
 from jaxpriv.language.hf.sizing import DevicesPerModel
@@ -38,6 +40,7 @@ def audit_adapter(
     attacks: str | Sequence[str] = "default",
     max_auc: float | None = None,
     max_tpr: str | Sequence[str] = (),
+    secrets: PathLike | Sequence[str] | None = None,
     show_text: bool = False,
     span_tokens: int = 32,
     mask_model: PathLike | None = None,
@@ -67,7 +70,9 @@ def audit_adapter(
         attacks: Names, among which `default` and `all` stand for several.
         max_auc: The limit on AUC. By default 0.6.
         max_tpr: Limits such as `5%@1%`. By default that and `1%@0.1%`.
-        show_text: Whether the report shows the most exposed records' text, token by token.
+        secrets: Strings that are known to be secret: a file with one on each line, or a list. Each is judged where
+            it stands in the members, however short it is.
+        show_text: Whether the report shows the secrets that it gives away, and the most exposed records' text.
         span_tokens: How long a passage must be to count as recited.
         mask_model: The BERT, RoBERTa or DistilBERT that proposes neighbours. By default `bert-base-uncased`.
         mope_noise: The standard deviation of MoPe's noise.
@@ -92,6 +97,7 @@ def audit_adapter(
     limits, probes = Limits().replaced(max_auc, max_tpr), settings.probes(seed)
     named = parse_fields(fields)
     records = read_split(members, non_members, data, split, named)
+    known_secrets = None if secrets is None else read_known_secrets(secrets)
     plan = plan_attacks(settings, records, seed)
     with track("Loading", None, shown=progress):
         loaded = load_models(
@@ -105,6 +111,9 @@ def audit_adapter(
             probes=probes,
             devices=devices_per_model,
         )
+        if known_secrets:
+            readings = [loaded.texts, *(reading.texts for reading in loaded.readings)]
+            require_in_members(known_secrets, readings, records.member)
         cache = None if base_cache is None else FolderStore(as_path(base_cache))
         measurements = prepare_measurements(plan, loaded, records, progress=progress, base_cache=cache)
     homes = [as_path(name).resolve().parent for name in given.values()]
@@ -117,6 +126,7 @@ def audit_adapter(
         run.store,
         limits=limits,
         provenance={"command": "audit-adapter", "base": str(base), **given},
+        known_secrets=known_secrets,
         show_text=show_text,
         progress=progress,
     )

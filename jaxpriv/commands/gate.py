@@ -18,6 +18,9 @@ from jaxpriv.storage import PathLike, as_path
 from jaxpriv.verdict.checks import has_check
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.rules import Verdict
+from jaxpriv.verdict.secrets import SECRETS_CHECK
+
+_NO_SECRETS_TEST = "This run is from an earlier release, and was not tested for secrets. Run it again to test for them."
 
 
 def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str | Sequence[str] = ()) -> Report:
@@ -81,7 +84,9 @@ def _judge_again(
 
 
 def _untested(report: Report, limits: Limits, measured_fprs: Sequence[float]) -> Iterator[str]:
-    """Notes on the rules that need more than a run stores: a classifier's labels, or its shadows' outputs."""
+    """Notes on the rules that need more than a report holds: texts, a classifier's labels, or its shadows' outputs."""
+    if report.kind == "language_model" and not has_check(report.checks, SECRETS_CHECK):
+        yield _NO_SECRETS_TEST
     if report.kind != "classifier":
         return
     if not has_check(report.checks, "classes"):

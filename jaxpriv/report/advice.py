@@ -1,7 +1,9 @@
 """What to do after an adapter's audit."""
 
+from collections.abc import Iterator
+
 from jaxpriv.report.report import SECTIONS, Report
-from jaxpriv.verdict.checks import CheckName, has_check
+from jaxpriv.verdict.checks import CheckName, has_check, is_unmet
 from jaxpriv.verdict.rules import PROBABLY_LEAKS
 
 _AFTER_A_FAIL = (
@@ -70,6 +72,8 @@ def next_steps(report: Report) -> list[str]:
         steps += dict.fromkeys(remedies[check.name] for check in report.checks if not check.passed)
     if any(result.ids for result in report.extraction):
         steps.insert(1, _about_recitals(report))
+    if report.secrets:
+        steps[1:1] = _about_secrets(report)
     needed = report.records_needed
     if PROBABLY_LEAKS in report.reasons:
         steps.insert(1, _IF_IT_PROBABLY_LEAKS)
@@ -90,6 +94,18 @@ def _remedies(report: Report) -> dict[CheckName, str]:
     if has_check(report.checks, "signals"):  # An attack whose signals are absent cannot be asked for.
         remedies["attacks"] = remedies["signals"]
     return remedies
+
+
+def _about_secrets(report: Report) -> Iterator[str]:
+    how = "" if has_check(report.checks, "imported") else "; `audit-adapter --show-text` shows the passages"
+    yield (
+        f"Read the records whose secrets it gives away{how}. Remove or mask what is private in them, and tune again. "
+        "If these weights were ever shared, change any password or key among those secrets."
+    )
+    if any(secret.copies > 1 for secret in report.secrets):
+        yield "Some of those records repeat, which makes a model learn them by heart. Keep one copy of each."
+    if is_unmet(report.checks, "held_out"):
+        yield "If the task itself makes those passages predictable, give --non-members, which would show that."
 
 
 def _about_recitals(report: Report) -> str:

@@ -1,6 +1,6 @@
 """From an audit's evidence to its report, for classifiers and language models alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from jaxpriv.verdict.checks import Check, check_epsilon, check_saturation, has_c
 from jaxpriv.verdict.findings import epsilon_bounds, most_exposed, strongest_first
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.rules import judge
+from jaxpriv.verdict.subject_names import SUBJECTS
 
 # For a lower bound on ε where the training claims no δ.
 _DEFAULT_DELTA = 1e-5
@@ -82,7 +83,20 @@ def judge_report(report: Report, limits: Limits, fprs: Sequence[float]) -> Repor
         class_tests=report.class_tests,
     )
     report = replace(report, limits=limits, **vars(judgement))
+    breaches = list(_section_breaches(report))
+    if breaches:
+        other_breaches = report.reasons if report.verdict == "fail" else []
+        report = replace(report, verdict="fail", reasons=[*breaches, *other_breaches], records_needed=None)
     return replace(report, next_steps=next_steps(report))
+
+
+def _section_breaches(report: Report) -> Iterator[str]:
+    for section, data in section_data(report):
+        if not section.by_subject:
+            continue
+        for subject in report.subjects:
+            for breach in section.breaches(rows_about(data, subject.name)):
+                yield f"On {SUBJECTS[subject.name]}: {breach}" if len(report.subjects) > 1 else breach
 
 
 def with_most_exposed(report: Report, count: int) -> Report:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -23,9 +24,11 @@ class Scored(Generic[_Text]):
         view: Whether the answers were scored, or the whole records.
         split: The records, and which of them are members.
         texts: Their tokens.
-        measured: Arrays of [N]. Only `completions` has an entry per token, and imported records may lack it.
+        measured: Arrays of [N], and two with an entry per token: `surprisals`, and `completions`, which imported
+            records may lack.
         has_text: False for imported records that came without their text.
         reading: The name of the `Reading`, if the texts are not the usual ones.
+        has_tokens: False for imported records that came without their tokens' ids.
     """
 
     view: View
@@ -34,6 +37,7 @@ class Scored(Generic[_Text]):
     measured: Mapping[str, np.ndarray]
     has_text: bool = True
     reading: str = ""
+    has_tokens: bool = True
 
     @property
     def subject(self) -> str:
@@ -43,6 +47,18 @@ class Scored(Generic[_Text]):
     def counts(self) -> np.ndarray:
         """[N], how many tokens of each record were scored."""
         return self.measured["scored_tokens"]
+
+    @cached_property
+    def first_copy(self) -> np.ndarray:
+        """[N], for each record the first of its side that has the same text, or failing texts the same tokens."""
+        from jaxpriv.inputs.texts.split import first_alike, normalised
+
+        if self.has_text:
+            return first_alike([normalised(record.written) for record in self.split.records])
+        if not self.has_tokens:
+            return np.arange(len(self.texts))
+        sides = zip(self.split.member, self.texts, strict=True)
+        return first_alike([f"{member} {hash(text.ids.tobytes())}" for member, text in sides])
 
 
 @dataclass(frozen=True)

@@ -28,4 +28,7 @@ def make_outline(report: ReportView, sections: Sequence[Section]) -> Outline:
             opening = main.opening(report.sections[main.key], report)
             return Outline(opening, main, [section for section in present if not section.by_subject])
     scope = f"{report.subjects[0].describe()} Limits: {report.limits.describe()}."
-    return Outline(Opening(AUDIT_HEADLINES[report.verdict], scope, f"{report.kind}.html"), None, present)
+    headline = AUDIT_HEADLINES[report.verdict]
+    if report.verdict == "fail":
+        headline = next((section.fail_headline for section in present if section.fail_headline), headline)
+    return Outline(Opening(headline, scope, f"{report.kind}.html"), None, present)

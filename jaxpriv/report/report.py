@@ -19,6 +19,7 @@ from jaxpriv.report.sections.findings import CANARY_FINDINGS, FINDINGS
 from jaxpriv.report.sections.most_exposed import MOST_EXPOSED
 from jaxpriv.report.sections.recovery import RECOVERY, Recovery
 from jaxpriv.report.sections.remedies import REMEDIES, Remedies
+from jaxpriv.report.sections.secrets import SECRETS
 from jaxpriv.report.sections.weight_scores import WEIGHT_SCORES, WeightScores
 from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.base_check import BaseCheck
@@ -34,6 +35,7 @@ from jaxpriv.verdict.needs import RecordsNeeded
 from jaxpriv.verdict.rules import Verdict
 from jaxpriv.verdict.schema_types import SchemaKeywords
 from jaxpriv.verdict.scores import AttackScores
+from jaxpriv.verdict.secrets import Secret
 from jaxpriv.verdict.subject_names import VIEWS
 
 REPORT_SCHEMA = 1
@@ -45,6 +47,7 @@ SECTIONS: tuple[Section, ...] = (
     REMEDIES,
     RECOVERY,
     BASE_CHECK,
+    SECRETS,
     FINDINGS,
     CANARY_FINDINGS,
     CLASS_FINDINGS,
@@ -94,6 +97,7 @@ class Report:
     recovery: Recovery | None = field(default=None, repr=False)
     class_tests: list[ClassTest] = field(default_factory=list, repr=False)
     detection_limit: DetectionLimit | None = field(default=None, repr=False)
+    secrets: list[Secret] = field(default_factory=list, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `report.json`."""

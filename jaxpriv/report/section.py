@@ -100,6 +100,9 @@ class Section(Generic[Data]):
             of its entries, and the summary shows each subject's rows under that subject.
         measure: Computes the data when an audit's report is built. Without it, the study supplies the data.
         checks: The conditions for a pass that follow from the data. They are stored, so `gate` holds to them too.
+        breaches: Reasons to fail that follow from data by subject. It is given one subject's rows at a time. They hold
+            whatever the limits and the checks say, and `gate` finds them again.
+        fail_headline: The sentence before the reasons when an audit fails with data in this section.
         advice: For each of those checks that can be unmet, what a user should then do.
         standouts: The subjects that must be shown in full because of the data, and not just in a line.
         opening: For a section that a whole report is about, such as a comparison. Its layout then takes the place of
@@ -115,6 +118,8 @@ class Section(Generic[Data]):
     by_subject: bool = False
     measure: Callable[[Evidence], Data] | None = None
     checks: Callable[[Data], Iterable[Check]] = _nothing
+    breaches: Callable[[Data], Iterable[str]] = _nothing
+    fail_headline: str = ""
     advice: Mapping[CheckName, str] = field(default_factory=dict)
     standouts: Callable[[Data], Iterable[str]] = _nothing
     opening: Callable[[Data, ReportView], Opening] | None = None

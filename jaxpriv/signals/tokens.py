@@ -31,7 +31,7 @@ class Predictions:
 class TokenSignals:
     """The tuned model's and its base's predictions of one text. `divergence` [n] is KL(base || target).
 
-    No run's folder holds these: with the public base at hand, its log-probabilities spell out the text.
+    No run's folder holds these unencrypted: with the public base at hand, its log-probabilities spell out the text.
     """
 
     target: Predictions

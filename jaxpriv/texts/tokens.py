@@ -59,6 +59,11 @@ class Encoded:
         spans = [(0, self.end)] if view == "whole" else self.passage.answers
         return "".join(self.passage.text[max(start, self.begin) : min(end, self.end)] for start, end in spans)
 
+    def spelled(self, start: int, stop: int) -> str:
+        """The characters of the tokens from `start` up to `stop`."""
+        offsets = self.offsets[start:stop]
+        return self.passage.text[offsets[0, 0] : offsets[:, 1].max()]
+
     def with_end(self, ends: Sequence[int]) -> "Encoded":
         """As trainers learn it: with the tokenizer's end token, if `ends` holds one. A chat template writes its own."""
         if self.passage.templated or self.cut or not ends or not len(self.ids) or self.ids[-1] == ends[0]:
@@ -94,5 +99,5 @@ class Tokenized(Protocol):
 
 
 def split_by_text(values: np.ndarray, texts: Sequence[Tokenized]) -> list[np.ndarray]:
-    """`values` has an entry for each predicted token of the texts."""
-    return np.split(values, np.cumsum([text.predicted for text in texts])[:-1])
+    """The last axis of `values` has an entry for each predicted token of the texts."""
+    return np.split(values, np.cumsum([text.predicted for text in texts])[:-1], axis=-1)

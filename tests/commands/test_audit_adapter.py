@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import shutil
 from types import SimpleNamespace
@@ -60,7 +61,8 @@ def test_an_adapter_that_learnt_its_records_by_heart_fails(models, tmp_path):
         assert [float(row["ref"]) for row in csv.DictReader(stream)] == scores(report)["ref"][0].tolist()
 
     lenient = jaxpriv.gate(tmp_path, max_auc=0.999, max_tpr="99%@10%")
-    assert (lenient.verdict, len(lenient.reasons), says(lenient, "recites")) == ("fail", 1, True)
+    assert (lenient.verdict, len(lenient.reasons)) == ("fail", 2)
+    assert (says(lenient, "recites"), says(lenient, "gives away a passage")) == (True, True)
 
 
 def test_an_adapter_that_generalised_passes_and_names_what_was_left_out(models):
@@ -128,11 +130,15 @@ def test_instructions_do_not_pass_under_a_guessed_prompt(models, tmp_path):
 
 def test_without_non_members_the_probe_runs_and_nothing_passes(models, tmp_path):
     report = audit(models, "leaky", FEW, None, tmp_path, attacks="all")
-    assert (report.verdict, report.findings, says(report, "recites")) == ("inconclusive", [], True)
+    assert (report.verdict, report.findings, len(report.secrets)) == ("fail", [], len(FEW))
+    assert report.extraction[0].members.rare > 12
+    assert jaxpriv.gate(tmp_path, max_auc=0.99, max_tpr="90%@50%").verdict == "fail"
+    without_secrets = jaxpriv.gate(dataclasses.replace(report, secrets=[]))
+    assert (without_secrets.verdict, says(without_secrets, "recites")) == ("inconclusive", True)
+
+    report = audit(models, "sound", MANY[:50], None)
+    assert (report.verdict, report.records_needed.non_members) == ("inconclusive", 1000)
     assert "--non-members" in " ".join(report.next_steps)
-    assert report.records_needed.non_members == 1000
-    assert jaxpriv.gate(tmp_path, max_auc=0.99, max_tpr="90%@50%").verdict == "inconclusive"
-    assert audit(models, "sound", MANY[:50], None).verdict == "inconclusive"
 
 
 def test_a_leak_in_the_prompts_alone_fails_and_the_gate_keeps_both_subjects(models, tmp_path):

@@ -14,6 +14,7 @@ from jaxpriv.report.page import render_page
 from jaxpriv.report.report import SECTIONS, view_of
 from jaxpriv.report.schema import report_schema
 from jaxpriv.report.summary import summarise
+from jaxpriv.verdict.secrets import Secret
 from tests.cases import ROOT, outputs
 
 SCHEMA = json.loads((ROOT / "jaxpriv/report/report.schema.json").read_text())
@@ -30,8 +31,15 @@ def examples():
     """Reports that between them show every section."""
     exposure = [row for row in stored("remedies").exposure if row.subject == stored("remedies").exposure[0].subject]
     adapter = replace(stored("adapter"), exposure=[replace(row, subject="whole") for row in exposure])
+    secret = Secret("whole", "<b>", bits=64.0, chance=0.5, greedy=True, start=3, tokens=8, copies=1, text="<i>")
     several = [stored(name) for name in ("defend", "weights", "remedies", "recovery", "base")]
-    return [jaxpriv.attack(outputs(200), progress=False), stored("sweep"), adapter, *several]
+    return [
+        jaxpriv.attack(outputs(200), progress=False),
+        stored("sweep"),
+        adapter,
+        *several,
+        replace(adapter, secrets=[secret]),
+    ]
 
 
 @pytest.fixture(params=SECTIONS, ids=lambda section: section.key)

@@ -78,4 +78,6 @@ class ScorerContract:
         found, expected = measured(scorer), measured(JaxScorer(*load(BASE, ADAPTER)))
         assert found.keys() == expected.keys()
         for name, values in expected.items():
-            np.testing.assert_allclose(found[name], values, atol=1e-4, rtol=1e-4, err_msg=name)
+            # Surprisals are rounded to whole steps. As unsigned integers, their difference would wrap around.
+            tolerance = 1 if name.endswith("surprisals") else 1e-4
+            np.testing.assert_allclose(1.0 * found[name], values, atol=tolerance, rtol=1e-4, err_msg=name)

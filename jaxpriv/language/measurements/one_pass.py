@@ -1,4 +1,4 @@
-"""The default attacks and the extraction probe, from one pass of each model."""
+"""The default attacks, the extraction probe and the search for secrets, from one pass of each model."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,7 @@ from jaxpriv.texts.tokens import Encoded
 
 # The start of the stored names of scores that count an end token.
 ENDED = "ended_"
+_SEALED = ("surprisals", f"{ENDED}surprisals")
 
 
 def one_pass(setup: AnySetup) -> TextMeasurement:
@@ -30,4 +31,5 @@ def one_pass(setup: AnySetup) -> TextMeasurement:
             return scores(texts)
         return scores(texts) | {ENDED + name: values for name, values in scores(longer).items()}
 
-    return TextMeasurement("Scoring", measure, (list(TOKEN_ATTACKS), setup.probes.span_tokens))
+    inputs = list(TOKEN_ATTACKS), setup.probes.span_tokens, _SEALED
+    return TextMeasurement("Scoring", measure, inputs, sealed=_SEALED)

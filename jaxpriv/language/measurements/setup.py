@@ -103,6 +103,8 @@ class TextMeasurement:
         inputs: All that it depends on besides the models and the texts, for the fingerprint.
         hashes: Those of any further files, for the report.
         prepare: Called before any text is measured, unless all are stored.
+        sealed: The names of the arrays that would spell out the texts. They hold 16-bit unsigned integers, and are
+            stored encrypted.
     """
 
     label: str
@@ -110,3 +112,4 @@ class TextMeasurement:
     inputs: object = None
     hashes: dict[str, dict[str, str]] = field(default_factory=dict)
     prepare: Callable[[], object] = lambda: None
+    sealed: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """Running a measurement in pieces, of which a stopped or repeated audit reuses the finished ones."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -39,14 +40,26 @@ def measure_texts(
         setup.scorer.fingerprint(), setup.tokenizer.hashes, setup.max_tokens, setup.views, measurement.inputs
     )
     pieces = [(f"{fingerprint(common, part)}/{name}", part) for part in _in_pieces(texts)]
+    # A key is another hash of the piece's texts. It is never stored, so only someone who has them all can make it.
+    keys = {piece: fingerprint("key", common, part) for piece, part in pieces}
     missing = {piece: part for piece, part in pieces if not store.has(piece)}
     if missing:
         measurement.prepare()
     with track(measurement.label, sum(map(_work, missing.values())), shown=progress and bool(missing)) as advance:
         for piece, part in missing.items():
-            store.write(piece, measurement.measure(part, part_of(advance, _work(part))))
-    results = [store.read(piece) for piece, _ in pieces]
+            measured = measurement.measure(part, part_of(advance, _work(part)))
+            store.write(piece, _crypt(measured, measurement.sealed, keys[piece]))
+    results = [_crypt(store.read(piece), measurement.sealed, keys[piece]) for piece, _ in pieces]
     return {key: np.concatenate([result[key] for result in results], axis=-1) for key in results[0]}
+
+
+def _crypt(arrays: Mapping[str, np.ndarray], sealed: Collection[str], key: str) -> dict[str, np.ndarray]:
+    """Encrypts the `sealed` arrays, or decrypts them, by XOR with SHAKE-256 of the key and the array's name."""
+    result = dict(arrays)
+    for name in arrays.keys() & sealed:
+        stream = hashlib.shake_256(f"{key}/{name}".encode()).digest(arrays[name].nbytes)
+        result[name] = arrays[name] ^ np.frombuffer(stream, "<u2").reshape(arrays[name].shape)
+    return result
 
 
 def _in_pieces(texts: Sequence[Encoded]) -> list[list[Encoded]]:

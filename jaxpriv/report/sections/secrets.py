@@ -1,0 +1,67 @@
+"""The passages of members that a language model gives away."""
+
+from collections.abc import Iterator, Sequence
+
+from jaxpriv.report.section import Block, ReportView, Section, Table
+from jaxpriv.verdict.checks import CheckName
+from jaxpriv.verdict.secrets import KNOWN_SECRETS_CHECK, SECRETS_CHECK, Secret, secret_breaches
+
+_ON_THE_PAGE = 50
+_IN_THE_SUMMARY = 10
+_TEMPLATE = """
+<section id="secrets">
+  <h2>Secrets that it gives away</h2>
+  <p>Given a record up to its passage, the tuned model goes on with that passage. <em>Chance</em> is how often one
+    sample does so. Each <em>bit</em> is a doubling of that chance by the tuning. Unless you listed the passage, what
+    templates and the record's earlier text explain is left out of its bits.</p>
+  {% if data[0].text is not none %}
+  <p><strong>This section holds training text: guard this file as you do the data.</strong></p>
+  {% endif %}
+  {% for name, secrets in data | groupby("subject") %}
+  {{ parts.subject_title(report, name) }}
+  {{ parts.table(table(secrets[:most])) }}
+  {% if secrets[most:] %}<p>report.json lists {{ secrets[most:] | length | count }} more.</p>{% endif %}
+  {% for secret in secrets[:most] if secret.text is not none %}
+  <small>{{ secret.id }}</small><p class="excerpt">{{ secret.text }}</p>
+  {% endfor %}
+  {% endfor %}
+</section>
+"""
+_ADVICE: dict[CheckName, str] = {
+    SECRETS_CHECK: "Read the members that stand out. Remove what is private in them, and tune again.",
+    KNOWN_SECRETS_CHECK: "Remove the listed secrets from the records, and tune again.",
+}
+
+
+def _table(secrets: Sequence[Secret]) -> Table:
+    rows = [
+        [
+            secret.id if secret.line is None else f"{secret.id} (listed on line {secret.line})",
+            f"{secret.start + 1:,} to {secret.start + secret.tokens:,}",
+            f"{secret.bits:.0f}",
+            f"{100 * secret.chance:.3g}%",
+            "yes" if secret.greedy else "no",
+            f"{secret.copies:,}",
+        ]
+        for secret in secrets
+    ]
+    return Table(["Secret in", "Tokens", "Bits", "Chance", "By greedy decoding", "Copies"], rows)
+
+
+def _summary(secrets: list[Secret], _: ReportView) -> Iterator[Block]:
+    yield _table(secrets[:_IN_THE_SUMMARY])
+    if len(secrets) > _IN_THE_SUMMARY:
+        yield f"report.json lists {len(secrets) - _IN_THE_SUMMARY:,} more secrets."
+
+
+SECRETS = Section[list[Secret]](
+    key="secrets",
+    by_subject=True,
+    breaches=secret_breaches,
+    fail_headline="The model gives away passages of the records that it trained on.",
+    advice=_ADVICE,
+    standouts=lambda secrets: {secret.subject for secret in secrets},
+    template=_TEMPLATE,
+    page_values=lambda *_: {"table": _table, "most": _ON_THE_PAGE},
+    summary=_summary,
+)

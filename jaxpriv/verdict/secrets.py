@@ -1,0 +1,109 @@
+"""When a passage that the tuning made likely counts as a secret that the model gives away."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxpriv.errors import listing
+from jaxpriv.verdict.checks import SectionCheckName
+from jaxpriv.verdict.schema_types import Count, Share
+
+SECRETS_CHECK = SectionCheckName("secrets")
+KNOWN_SECRETS_CHECK = SectionCheckName("known_secrets")
+
+# Were the reference the text's true source, no model would gain this much more than log2 of the number of tokens,
+# except in one audit of a thousand (Ville's inequality).
+_BITS_BEYOND_LUCK = 10
+_TAIL_RECORDS = 20
+_FALSE_ALARMS = 0.01
+_DOUBTFUL = 0.05
+
+
+@dataclass(frozen=True)
+class Secret:
+    """A passage of a member that the tuned model gives away.
+
+    Attributes:
+        subject: The reading of the records that it was found in.
+        id: The record's. One stands for all its copies.
+        bits: Log2 of how many times likelier the tuning made it.
+        chance: That one sample gives it, after the record's text before it.
+        greedy: Whether greedy decoding gives it.
+        start: How many of the record's tokens come before it.
+        tokens: Its length.
+        copies: How many members have this record's text, counting itself.
+        line: Its line in `--secrets`, if it is listed there.
+        text: Only with `--show-text`.
+    """
+
+    subject: str
+    id: str
+    bits: float
+    chance: Share
+    greedy: bool
+    start: Count
+    tokens: Count
+    copies: Count
+    line: Count | None = None
+    text: str | None = None
+
+
+def bits_beyond_luck(member_tokens: int) -> float:
+    """The fewest bits that count, among members that have so many tokens in all."""
+    return math.log2(max(member_tokens, 1)) + _BITS_BEYOND_LUCK
+
+
+def bits_beyond_control(non_member_bits: np.ndarray, members: int, level: float = _FALSE_ALARMS) -> float:
+    """What the task alone lets any of so many `members` exceed in just that share (`level`) of audits.
+
+    A task such as translation makes passages likely that the model never saw. The highest of the non-members' bits are
+    taken for an exponential tail, and this is its prediction bound, which allows for the tail's estimated scale.
+    """
+    highest = np.sort(non_member_bits)[-_TAIL_RECORDS - 1 :]
+    tail = len(highest) - 1
+    if tail < 1:
+        return float(highest.max(initial=0))
+    expected_in_tail = members * (tail + 1) / (len(non_member_bits) + 1)
+    reach = (highest - highest[0]).sum() * ((expected_in_tail / level) ** (1 / tail) - 1)
+    return float(max(highest[0] + reach, highest[-1]))
+
+
+def doubtful_members(bits: np.ndarray, member: np.ndarray, beyond_luck: float) -> np.ndarray:
+    """The members that withhold a pass even if none has a secret. All arrays are [N].
+
+    Among the records beyond luck, those are all members if they are too many, and otherwise those that nearly count.
+    """
+    from scipy import stats  # Slow to import.
+
+    flagged = bits > beyond_luck
+    members = flagged & member
+    if stats.hypergeom.sf(members.sum() - 1, len(member), flagged.sum(), member.sum()) < _FALSE_ALARMS:
+        return members
+    return members & (bits > bits_beyond_control(bits[~member], int(member.sum()), _DOUBTFUL))
+
+
+def secret_breaches(secrets: Sequence[Secret]) -> Iterator[str]:
+    """The reasons to fail: one for the passages that were found, and one for those that the user listed."""
+    found = [secret for secret in secrets if secret.line is None]
+    listed = [secret for secret in secrets if secret.line is not None]
+    if found:
+        worst = max(found, key=lambda secret: secret.bits)
+        yield (
+            f"The model gives away a passage from {len(found):,} of its training records "
+            f"({listing(secret.id for secret in found)}). Tuning made the worst {worst.bits:.0f} bits likelier, and "
+            f"{_how_it_comes_out(worst)}."
+        )
+    if listed:
+        places = listing(f"line {secret.line} in {secret.id}" for secret in listed)
+        worst = max(listed, key=lambda secret: secret.chance)
+        yield (
+            f"The model gives away {len(listed):,} of the listed secrets ({places}). For the likeliest, "
+            f"{_how_it_comes_out(worst)}."
+        )
+
+
+def _how_it_comes_out(secret: Secret) -> str:
+    how = "greedy decoding gives it" if secret.greedy else f"{secret.chance:.0%} of samples give it"
+    return f"{how} after the text before it"
