@@ -1,6 +1,7 @@
 """Every token that TRL trains on is scored or named, under each chat template and loss option that it ships."""
 
 import difflib
+import itertools
 import os
 import re
 from contextlib import suppress
@@ -81,6 +82,13 @@ def unscored(trained, scored, words):
     return missing
 
 
+def by_record(sequence, end_token):
+    """Wrapped packing joins records into one sequence, and each must be lined up with its own text."""
+    ends = {place + 1 for place, token in enumerate(sequence.ids) if token == end_token}
+    for start, stop in itertools.pairwise(sorted({0, *ends, len(sequence.ids)})):
+        yield trl_runs.Trained(sequence.ids[start:stop], sequence.counted[start:stop])
+
+
 def accepted(tokenizer, template, option):
     """The chats that TRL can train on with this template. Many templates take no tools, or no system turn."""
     tokenizer.chat_template = template
@@ -130,7 +138,8 @@ def test_every_trained_token_of_a_text_is_scored(base, tokenizer, option, layout
         records.append({"text": prompt} if layout == "text" else {"prompt": prompt, "completion": f" {completion}"})
     _, trained = train(base, tmp_path, records, **TEXT_OPTIONS[option])
     scored, _ = audited(base, tmp_path, records, TEXT_OPTIONS[option].get("max_length"))
-    missing = unscored(trained, scored, set(tokenizer.convert_tokens_to_ids(WORDS)))
+    pieces = [piece for sequence in trained for piece in by_record(sequence, tokenizer.eos_token_id)]
+    missing = unscored(pieces, scored, set(tokenizer.convert_tokens_to_ids(WORDS)))
     # Wrapped packing also teaches the start token that follows another record. Every record has the same.
     assert set(missing) <= ({tokenizer.bos_token_id} if option == "wrapped" else set())
 
