@@ -58,6 +58,7 @@ CNN = Job("CNN", {"model": {"name": "cnn"}}, IMAGES, batch=128, steps=4)
 # Without the channels-last form, a step takes tens of times as long.
 BRIEF_CNN = Job("CNN, one small batch", CNN.config, IMAGES, batch=32, steps=1)
 RESNET = Job("ResNet-18, width 32", {"model": {"name": "resnet18", "width": 32}}, IMAGES, batch=64, steps=1)
+RESNET_START = Job("ResNet-18, first weights", {"model": {"name": "resnet18"}}, IMAGES, batch=2, steps=0)
 PRIVATE_CNN = Job("CNN, DP-SGD", CNN.config | {"defense": DP_SGD}, IMAGES, batch=128, steps=2)
 CASES = [
     Case(Rewrite.CHANNELS_LAST, BRIEF_CNN, others_off=(Rewrite.WINOGRAD, Rewrite.WINOGRAD_GRADIENT, Rewrite.PATCHES)),
@@ -66,6 +67,7 @@ CASES = [
     Case(Rewrite.WINOGRAD_GRADIENT, CNN),
     Case(Rewrite.WINOGRAD_GRADIENT, RESNET),
     Case(Rewrite.PATCHES, PRIVATE_CNN),
+    Case(Rewrite.RANDOM_BITS, RESNET_START),
 ]
 
 

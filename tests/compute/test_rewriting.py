@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxpriv.compute.cpu import convolutions, switch, winograd
+from jaxpriv.compute.cpu import convolutions, switch, threefry, winograd
 from jaxpriv.compute.cpu.rewriting import for_cpu
 from jaxpriv.compute.gradients import micro_batch_size
 from jaxpriv.errors import InputError
@@ -67,6 +67,16 @@ def test_each_records_own_gradient_is_the_same_from_patches(stride, monkeypatch)
     assert used
 
 
+@pytest.mark.parametrize("kind", [jnp.uint8, jnp.uint16, jnp.uint32])
+def test_random_bits_are_jaxs_own(kind):
+    def draw(keys):
+        return jax.random.bits(keys[0], (130, 127), kind), jax.vmap(lambda key: jax.random.normal(key, (6000,)))(keys)
+
+    keys = jax.random.split(jax.random.key(5), 3)
+    assert "random_bits[" not in str(jax.make_jaxpr(for_cpu(draw))(keys)).replace("name=random_bits", "")
+    jax.tree.map(np.testing.assert_array_equal, jax.jit(for_cpu(draw))(keys), jax.jit(draw)(keys))
+
+
 @pytest.mark.parametrize(("groups", "expected"), [(1, 16), (8, 1)])
 def test_records_go_alone_only_through_convolutions_with_no_fast_form(groups, expected, monkeypatch):
     def loss(kernel, image):
@@ -82,7 +92,7 @@ def all_that_is_rewritten():
     images, kernel = arrays((2, 8, 8, 32), (3, 3), 32)
     layers = [with_gradients(images, kernel, stride, "SAME") for stride in ((1, 1), (2, 2))]
     by_record = jax.vmap(partial(with_gradients, stride=(1, 1), padding="SAME"), (0, None))(images[:, None], kernel)
-    return layers, by_record
+    return layers, by_record, jax.random.bits(jax.random.key(0), (2**14,))
 
 
 def test_the_switch_turns_off_just_the_rewrites_that_it_names(monkeypatch):
@@ -92,6 +102,7 @@ def test_the_switch_turns_off_just_the_rewrites_that_it_names(monkeypatch):
         "winograd": (winograd, "convolve"),
         "winograd_gradient": (winograd, "kernel_gradient"),
         "patches": (convolutions, "_by_group"),
+        "random_bits": (threefry, "random_bits"),
     }
 
     def used_without(off):
@@ -103,8 +114,8 @@ def test_the_switch_turns_off_just_the_rewrites_that_it_names(monkeypatch):
 
     assert used_without("") == set(switch.Rewrite)
     assert used_without("all") == set()
-    assert used_without("channels_last") == set()
-    assert used_without("winograd,patches") == {"channels_last", "winograd_gradient"}
-    assert used_without("winograd_gradient, patches") == {"channels_last", "winograd"}
+    assert used_without("channels_last") == {"random_bits"}
+    assert used_without("winograd,patches") == {"channels_last", "winograd_gradient", "random_bits"}
+    assert used_without("winograd_gradient, random_bits") == {"channels_last", "winograd", "patches"}
     with pytest.raises(InputError, match=r"holds vinograd\. Give all, or some of: channels_last, winograd"):
         used_without("vinograd")

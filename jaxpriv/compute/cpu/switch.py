@@ -9,12 +9,13 @@ VARIABLE = "JAXPRIV_NO_CPU_REWRITES"
 
 
 class Rewrite(StrEnum):
-    """The others start from the form of `CHANNELS_LAST`, and so are off whenever that is."""
+    """The three after `CHANNELS_LAST` start from its form, and so are off whenever it is."""
 
     CHANNELS_LAST = auto()
     WINOGRAD = auto()
     WINOGRAD_GRADIENT = auto()
     PATCHES = auto()
+    RANDOM_BITS = auto()
 
 
 def is_on(rewrite: Rewrite) -> bool:
