@@ -170,3 +170,11 @@ def test_a_bad_file_is_named_with_its_place_and_without_its_text(name, content, 
     with pytest.raises(InputError, match=f"{name}: .*{message}") as error:
         read(tmp_path, name, content)
     assert "secret" not in str(error.value)
+
+
+def test_a_record_keeps_its_file_and_first_line(tmp_path):
+    path = tmp_path / "notes.csv"
+    path.write_text('text\n"two\nlines"\n\nthe last\n')
+    records = read_records(path, "members", {})
+    assert [record.origin for record in records] == [(str(path), "line 2"), (str(path), "line 5")]
+    assert records == read_records(["two\nlines", "the last"], "members", {})

@@ -3,6 +3,7 @@
 A role is a part of a record, such as its `prompt` or its `id`. A layout is the set of roles that make up its content.
 """
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +12,7 @@ from jaxpriv.errors import InputError, located, require, suggest
 from jaxpriv.inputs.bounds import MAX_RECORD_CHARACTERS, check_length, check_nesting
 from jaxpriv.inputs.entries import Entry, Expected, Source, located_in, read_entries
 from jaxpriv.inputs.names import column_key
+from jaxpriv.inputs.origins import Origin
 from jaxpriv.inputs.texts.chats import Chat, holds_messages, read_chat
 from jaxpriv.inputs.texts.parts import is_prose, texts_in
 from jaxpriv.inputs.texts.values import as_group, as_id, as_list, as_mapping, as_text, is_name, shown_names
@@ -79,6 +81,7 @@ class Record:
         content: What the model was shown.
         other_fields: The fields outside its layout that say something which `content` does not.
         minor_fields: The names of the rest, which hold a fraction or a boolean, or repeat a part of `content`.
+        origin: Its file and line.
     """
 
     id: str | None
@@ -86,6 +89,7 @@ class Record:
     content: Content
     other_fields: dict[str, Any] = field(default_factory=dict, compare=False)
     minor_fields: tuple[str, ...] = field(default=(), compare=False)
+    origin: Origin = field(default=Origin(), compare=False)
 
     @property
     def written(self) -> str:
@@ -180,10 +184,11 @@ def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[R
     with located_in(source, name):
         entries = read_entries(source, Expected(set(by_role.values()), header_fields, _explain_header))
         require(entries, "there are no records in it.")
+        file = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
         records = []
         for entry in entries:
             with located(entry.place):
-                records.append(_record(entry.content, names))
+                records.append(replace(_record(entry.content, names), origin=Origin(file, entry.place)))
         _check_ids(records, entries)
         return records
 
