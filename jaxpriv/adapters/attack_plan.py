@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from jaxpriv.adapters.inputs import AuditInputs
-from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS
+from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, SHADOW_ATTACKS
 from jaxpriv.attacks.choosing import expand_names
 from jaxpriv.errors import listing, require
 from jaxpriv.inputs.texts.records import Text
@@ -48,7 +48,7 @@ class AttackPlan:
 
 def plan_attacks(settings: TextAttackSettings, records: Split, seed: int) -> AttackPlan:
     """Chooses the attacks, and sets aside the non-members that two of them use as prompts."""
-    names = expand_names(settings.names, LANGUAGE_ATTACKS)
+    names = expand_names([name for name in settings.names if name not in SHADOW_ATTACKS], LANGUAGE_ATTACKS)
     skipped = [name for name in names if LANGUAGE_ATTACKS[name].needs and records.member.all()]
     names = [name for name in names if name not in skipped]
     others = int((~records.member).sum())

@@ -1,6 +1,7 @@
 """From a tuned model, its base and their records to a report. `audit-adapter`, `tune` and `defend` share it."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,6 +15,10 @@ from jaxpriv.adapters.attack_plan import (
 from jaxpriv.adapters.inputs import AuditInputs
 from jaxpriv.adapters.reading_scores import ended_views, score_reading
 from jaxpriv.adapters.report import build_language_report, check_measured
+from jaxpriv.adapters.shadows.attacking import attack_with_shadows
+from jaxpriv.adapters.shadows.plan import USUAL_COUNT, ShadowPlan
+from jaxpriv.adapters.shadows.sweep import ShadowSweep
+from jaxpriv.adapters.shadows.tasks import ShadowTasks
 from jaxpriv.attacks import extraction
 from jaxpriv.attacks.token_scores import of_view
 from jaxpriv.errors import listing
@@ -22,10 +27,12 @@ from jaxpriv.language.measurements import prefix
 from jaxpriv.language.measurements.setup import AnySetup, JaxSetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
 from jaxpriv.language.scoring.scorer import signals_in_windows
+from jaxpriv.report.building import rests_on_the_base
 from jaxpriv.report.evidence import Scored
 from jaxpriv.report.report import Report, shown_in_full
 from jaxpriv.report.sections.excerpts import Excerpt, make_excerpt
 from jaxpriv.runs.store import Store
+from jaxpriv.sweep.executor import Shard
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.verdict.exposure import Exposure
 from jaxpriv.verdict.limits import Limits
@@ -42,6 +49,7 @@ def run_audit(
     store: Store,
     *,
     limits: Limits,
+    shadows: ShadowPlan,
     provenance: Mapping[str, Any],
     notes: Sequence[str] = (),
     exposure: Sequence[Exposure] = (),
@@ -58,6 +66,7 @@ def run_audit(
         records: The members and non-members.
         store: Keeps each measurement, and gives back those that are finished.
         limits: What a pass must stay within.
+        shadows: How many shadow adapters to tune.
         provenance: Names the command, the `base`, and the tuned `adapter` or `model`.
         notes: Sentences for the report.
         exposure: That of any planted canaries.
@@ -66,8 +75,89 @@ def run_audit(
         progress: Whether to show progress on standard error.
     """
     setup = loaded.setup
+    kept = _kept(plan, records)
+    scored = _score(measurements, loaded, records, kept, store, progress=progress)
+    without_room = prefix.count_without_room(setup, [loaded.texts[each] for each in plan.shots], scored.views[0].texts)
+    judge = functools.partial(
+        build_language_report,
+        scored.views,
+        plan.names,
+        loaded.assumptions,
+        limits=limits,
+        span_tokens=setup.probes.span_tokens,
+        notes=[*notes, *_notes(records, kept, plan.skipped, without_room)],
+        provenance=_provenance(provenance, plan, setup, records, measurements),
+        dp=loaded.dp,
+        candidates=loaded.candidates,
+        exposure=exposure,
+        other_readings=scored.other_readings,
+        ended=scored.ended,
+        known_secrets=known_secrets,
+    )
+
+    def with_shadows(count: int) -> Report:
+        return judge(shadows=attack_with_shadows(_sweep(count, scored, loaded, shadows, store, progress=progress)))
+
+    if loaded.shadows and (shadows.count or loaded.shadows.references):
+        report = with_shadows(shadows.count or 0)
+    else:
+        report = judge()
+        if shadows.count is None and rests_on_the_base(report):
+            report = with_shadows(USUAL_COUNT)
+    if not show_text:
+        return report
+    shown = [view for view in scored.subjects if view.subject in shown_in_full(report)]
+    excerpts = [excerpt for view in shown for excerpt in _excerpts(report, view, setup)]
+    return dataclasses.replace(report, excerpts=excerpts, secrets=list(_with_text(report.secrets, shown)))
+
+
+def run_shard(
+    plan: AttackPlan,
+    measurements: Mapping[str, TextMeasurement],
+    loaded: AuditInputs,
+    records: Split,
+    store: Store,
+    *,
+    shadows: ShadowPlan,
+    shard: Shard,
+    progress: bool,
+) -> int:
+    """Tunes and scores one worker's share of the shadows that `run_audit` needs, and returns how many that was."""
+    assert shadows.count
+    # The target's own scores say what its shadows are tuned on.
+    scored = _score({"tokens": measurements["tokens"]}, loaded, records, _kept(plan, records), store, progress=progress)
+    return _sweep(shadows.count, scored, loaded, shadows, store, progress=progress).run(shard)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ScoredRecords:
+    """Each list has any answers, and then the whole records. `other_readings` has that for each reading in turn."""
+
+    views: list[Scored[Encoded]]
+    ended: list[Scored[Encoded]]
+    other_readings: list[Scored[Encoded]]
+
+    @property
+    def subjects(self) -> list[Scored[Encoded]]:
+        return [*self.views, *self.ended, *self.other_readings]
+
+
+def _kept(plan: AttackPlan, records: Split) -> np.ndarray:
+    """[N], false for the records that leave the audit to serve as prompts, and for the rest of their groups."""
+    return ~np.isin(records.groups, records.groups[np.r_[plan.shots, plan.openers]])
+
+
+def _score(
+    measurements: Mapping[str, TextMeasurement],
+    loaded: AuditInputs,
+    records: Split,
+    kept: np.ndarray,
+    store: Store,
+    *,
+    progress: bool,
+) -> _ScoredRecords:
+    setup = loaded.setup
     measured: dict[str, np.ndarray] = {}
-    kept = ~np.isin(records.groups, records.groups[np.r_[plan.shots, plan.openers]])
     texts = list(itertools.compress(loaded.texts, kept))
     for name, measurement in measurements.items():
         measured |= measure_texts(name, measurement, setup, texts, store, progress=progress)
@@ -83,27 +173,16 @@ def run_audit(
         for reading in loaded.readings
         for each in score_reading(reading, kept, ended, measurements["tokens"], setup, store, progress=progress)
     ]
-    without_room = prefix.count_without_room(setup, [loaded.texts[each] for each in plan.shots], texts)
-    report = build_language_report(
-        views,
-        plan.names,
-        loaded.assumptions,
-        limits=limits,
-        span_tokens=setup.probes.span_tokens,
-        notes=[*notes, *_notes(records, kept, plan.skipped, without_room)],
-        provenance=_provenance(provenance, plan, setup, records, measurements),
-        dp=loaded.dp,
-        candidates=loaded.candidates,
-        exposure=exposure,
-        other_readings=other_readings,
-        ended=ended,
-        known_secrets=known_secrets,
-    )
-    if not show_text:
-        return report
-    shown = [view for view in (*views, *ended, *other_readings) if view.subject in shown_in_full(report)]
-    excerpts = [excerpt for view in shown for excerpt in _excerpts(report, view, setup)]
-    return dataclasses.replace(report, excerpts=excerpts, secrets=list(_with_text(report.secrets, shown)))
+    return _ScoredRecords(views, ended, other_readings)
+
+
+def _sweep(
+    count: int, scored: _ScoredRecords, loaded: AuditInputs, plan: ShadowPlan, store: Store, *, progress: bool
+) -> ShadowSweep:
+    assert loaded.shadows  # Only a model with examples in its context has none, and that never passes.
+    by_reading = itertools.groupby([*scored.views, *scored.other_readings], key=lambda view: view.reading)
+    tasks = ShadowTasks([list(views) for _, views in by_reading], loaded.setup, loaded.shadows, plan.seed)
+    return ShadowSweep(count, scored.subjects, tasks, plan, store, progress)
 
 
 def _with_text(secrets: Sequence[Secret], views: Sequence[Scored[Encoded]]) -> Iterator[Secret]:

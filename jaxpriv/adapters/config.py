@@ -10,6 +10,7 @@ import pydantic
 from pydantic_core import PydanticUseDefault
 
 from jaxpriv.adapters.holdout import TextSettings
+from jaxpriv.adapters.shadows.plan import AdapterShadowSettings, count_for_attacks
 from jaxpriv.compute.devices import check_devices_per_model
 from jaxpriv.defenses.catalog import Defense
 from jaxpriv.errors import listing, require
@@ -65,6 +66,7 @@ class TuneConfig:
     each_epoch: bool
     merged: bool
     devices_per_model: DevicesPerModel
+    shadows: AdapterShadowSettings
 
     def __post_init__(self) -> None:
         check_devices_per_model(self.devices_per_model)
@@ -77,6 +79,7 @@ class TuneConfig:
             not self.each_epoch or self.train.epochs <= _MOST_AUDITED_EPOCHS,
             f"each_epoch audits at most {_MOST_AUDITED_EPOCHS:,} epochs. Remove it, or lower train.epochs.",
         )
+        count_for_attacks(self.shadows.count, self.attacks.names, references=0)
         require(not (self.each_epoch and self.cwrf), "each_epoch cannot be combined with cwrf. Remove one.")
         require(
             self.method != "in_context" or not self.canaries.count,
@@ -156,6 +159,7 @@ class _TuneFile(ConfigModel):
     canaries: ConfigSection[SecretSettings]
     attacks: ConfigSection[TextAttackSettings]
     limits: ConfigSection[Limits]
+    shadows: ConfigSection[AdapterShadowSettings]
     each_epoch: bool = False
     merged: bool = False
     devices_per_model: DevicesPerModel = "auto"

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from scipy import special
 
-from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, TOKEN_ATTACKS
+from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, SHADOW_ATTACKS, TOKEN_ATTACKS
 from jaxpriv.attacks.choosing import expand_names
 from jaxpriv.errors import listing, require
 from jaxpriv.report.evidence import Scored
@@ -28,7 +28,10 @@ _NO_ANSWERS = "No answers were marked, so a tuning on answers alone is judged on
 def choose_imported_attacks(names: Sequence[str], given: Collection[str]) -> list[str]:
     """The attacks that `names` asks for and the `given` arrays allow. One that was asked for by name must run."""
     chosen = []
-    for name in expand_names(names, LANGUAGE_ATTACKS):
+    for name in SHADOW_ATTACKS.keys() & names:
+        require(not SHADOW_ATTACKS[name].online, f"the attack {name} needs many shadows. Use `jaxpriv audit-adapter`.")
+        require("shadow_logprobs" in given, f"the attack {name} needs 'shadow_logprobs'. Add that, or leave it out.")
+    for name in expand_names([name for name in names if name not in SHADOW_ATTACKS], LANGUAGE_ATTACKS):
         if name in names:
             require(name in _NEEDS, f"the attack {name} needs the models themselves. Use `jaxpriv audit-adapter`.")
             lacking = _lacking(_NEEDS[name], given)

@@ -1,7 +1,7 @@
 """The files of an adapter's audit into models and tokens. Cheap checks come before costly loading."""
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,10 @@ from jaxpriv.adapters.assumptions import (
 )
 from jaxpriv.adapters.encoding import check_template_is_used, encode_every_reading, encode_records
 from jaxpriv.adapters.releases import check_release
-from jaxpriv.errors import require
+from jaxpriv.adapters.shadows.jax_tuner import JaxShadowTuner
+from jaxpriv.adapters.shadows.schedule import Schedule, saved_dropout, saved_schedule
+from jaxpriv.adapters.shadows.tuner import ShadowSource
+from jaxpriv.errors import located, require
 from jaxpriv.inputs.texts.records import Source, Text, fields_with_text
 from jaxpriv.inputs.texts.split import Ids, Split, split_from_files, split_from_ids
 from jaxpriv.language.hf.adapter import apply_adapter
@@ -49,6 +52,7 @@ class AuditInputs:
         dp: A claim that was checked.
         candidates: How many sets of weights this one was chosen among.
         readings: The texts other than `texts` that the trainer may have seen.
+        shadows: None for a model with examples in its context, which was never tuned.
     """
 
     setup: JaxSetup
@@ -57,6 +61,7 @@ class AuditInputs:
     dp: dict[str, Any] | None = None
     candidates: int = 1
     readings: list[Reading] = field(default_factory=list)
+    shadows: ShadowSource | None = None
 
 
 def read_split(
@@ -87,6 +92,8 @@ def load_models(
     unused: Collection[str],
     probes: ProbeSettings,
     devices: DevicesPerModel,
+    references: Sequence[PathLike],
+    schedule: Schedule,
 ) -> AuditInputs:
     """Loads the two models, encodes the records, and lists what the audit must assume.
 
@@ -144,7 +151,26 @@ def load_models(
     if folders.tuned is None:
         assumptions.append(IN_CONTEXT)
     setup = ScoringSetup(JaxScorer(target, untuned), tokenizer, longest, views_of(split), probes)
-    return AuditInputs(setup, texts, assumptions, dp, release.candidates if release else 1, readings)
+    shadows = None
+    if folders.tuned:
+        saved = saved_schedule(folders.tuned, release, int(split.member.sum()), whole=folders.model is not None)
+        tuner = JaxShadowTuner(target, untuned, saved_dropout(folders.adapter))
+        given = {str(name): _load_reference(untuned, name, read_at_once) for name in references}
+        shadows = ShadowSource(tuner, saved.overridden(schedule), given)
+    return AuditInputs(setup, texts, assumptions, dp, release.candidates if release else 1, readings, shadows)
+
+
+def _load_reference(base: LanguageModel, name: PathLike, read_at_once: int) -> JaxScorer:
+    folder = find_folder(name)
+    whole = (folder / "config.json").exists() and not (folder / "adapter_config.json").exists()
+    reference = load_tuned(base, folder, whole=whole)
+    with located(name):
+        require(
+            reference.architecture.vocabulary == base.architecture.vocabulary,
+            "its vocabulary is not the base's. Give a reference that was tuned from the same base.",
+        )
+        check_room(reference.architecture.context - reference.context, read_at_once, reference.architecture.context)
+    return JaxScorer(reference, base)
 
 
 @dataclass(frozen=True)

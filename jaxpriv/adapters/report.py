@@ -10,6 +10,7 @@ import numpy as np
 from jaxpriv.adapters.checks import ROUNDING, check_attacks, check_learning, check_scored, check_sides
 from jaxpriv.adapters.known_secrets import judge_known_secrets
 from jaxpriv.adapters.secrets import find_secrets
+from jaxpriv.adapters.shadows.evidence import ShadowResult
 from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, TOKEN_ATTACKS
 from jaxpriv.errors import DivergedError, listing, require
 from jaxpriv.report.building import build_report, judge_report, with_most_exposed
@@ -63,6 +64,7 @@ def build_language_report(
     other_readings: Sequence[Scored] = (),
     ended: Sequence[Scored] = (),
     known_secrets: Mapping[int, str] | None = None,
+    shadows: ShadowResult | None = None,
 ) -> Report:
     """Attacks a language model's measurements, checks the audit, and judges it.
 
@@ -81,10 +83,12 @@ def build_language_report(
         other_readings: Other ways in which a trainer may have written the records. They get only the default attacks.
         ended: The `views` with their end tokens. They are judged too, and reported if they show more than the rest.
         known_secrets: Strings that the user knows to be secret, by their line.
+        shadows: The scores and checks of any shadow adapters.
     """
+    shadows = shadows or ShadowResult()
     settings = settings or ReportSettings()
     default_attacks = [name for name in attacks if name in TOKEN_ATTACKS] or list(TOKEN_ATTACKS)
-    attack_scores = _run_attacks(views, attacks) | _run_attacks(other_readings, default_attacks)
+    attack_scores = _run_attacks(views, attacks, shadows) | _run_attacks(other_readings, default_attacks, shadows)
     readings = [*views, *other_readings]
     blind = []
     for scored in readings:
@@ -108,13 +112,13 @@ def build_language_report(
         notes = [*notes, *listed.notes]
     report = build_report(
         "language_model",
-        [_subject(scored, dp) for scored in readings],
+        [_subject(scored, dp, shadows.used) for scored in readings],
         Evidence(attack_scores, readings, span_tokens),
-        [*checks, *assumptions],
+        [*checks, *shadows.checks, *assumptions],
         limits=limits,
         settings=settings,
         bound_epsilon=bool(dp),
-        provenance=provenance,
+        provenance={**provenance, **shadows.provenance},
         notes=list(notes),
         candidates=candidates,
         blind_findings=blind,
@@ -124,18 +128,18 @@ def build_language_report(
     # A chat's whole text has its end tokens already.
     ended = [scored for scored, usual in zip(ended, views, strict=False) if (scored.counts != usual.counts).any()]
     if ended:
-        report = _with_end_tokens(report, ended, default_attacks, settings)
+        report = _with_end_tokens(report, ended, default_attacks, shadows, settings)
     return with_most_exposed(report, settings.most_exposed)
 
 
 def _with_end_tokens(
-    report: Report, ended: Sequence[Scored], attacks: Sequence[str], settings: ReportSettings
+    report: Report, ended: Sequence[Scored], attacks: Sequence[str], shadows: ShadowResult, settings: ReportSettings
 ) -> Report:
     """Adds the `ended` views as subjects if they show more of a leak, and otherwise says that they were scored."""
     wider = replace(
         report,
-        subjects=[*report.subjects, *(_subject(scored, report.subjects[0].dp) for scored in ended)],
-        _attack_scores=report._attack_scores | _run_attacks(ended, attacks),
+        subjects=[*report.subjects, *(_subject(scored, report.subjects[0].dp, shadows.used) for scored in ended)],
+        _attack_scores=report._attack_scores | _run_attacks(ended, attacks, shadows),
     )
     wider = judge_report(wider, report.limits, settings.rates(report.limits))
     if _shows_more(wider, report):
@@ -159,11 +163,12 @@ def _shows_more(wider: Report, usual: Report) -> bool:
     return leak(wider) >= leak(usual) + _NOTABLE_AUC
 
 
-def _run_attacks(views: Sequence[Scored], attacks: Sequence[str]) -> dict[str, AttackScores]:
+def _run_attacks(views: Sequence[Scored], attacks: Sequence[str], shadows: ShadowResult) -> dict[str, AttackScores]:
     """For each view's subject, the scores of the records that have a token to score."""
     by_subject = {}
     for scored in views:
         scores = {name: LANGUAGE_ATTACKS[name].score(scored.measured) for name in attacks}
+        scores |= shadows.scores.get(scored.subject, {})
         _require_finite(scored, scores)
         split = scored.split
         one_target = {name: values[None] for name, values in scores.items()}
@@ -197,7 +202,7 @@ def _run_blind_attacks(scored: Scored) -> list[BlindFinding]:
     )
 
 
-def _subject(scored: Scored, dp: dict[str, Any] | None) -> Subject:
+def _subject(scored: Scored, dp: dict[str, Any] | None, shadows: int) -> Subject:
     member = scored.split.member
 
     def perplexity(loss: str, side: np.ndarray) -> float | None:
@@ -211,4 +216,4 @@ def _subject(scored: Scored, dp: dict[str, Any] | None) -> Subject:
         "base_perplexity": perplexity("base_loss", ~member),
         "member_perplexity": perplexity("target_loss", member),
     }
-    return Subject(scored.subject, scope="weights", shadows=0, utility=utility, dp=dp)
+    return Subject(scored.subject, scope="weights", shadows=shadows, utility=utility, dp=dp)

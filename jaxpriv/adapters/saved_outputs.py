@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from jaxpriv.adapters.imported_tokens import PROBE_NEEDS, check_imported, choose_imported_attacks, not_run
 from jaxpriv.adapters.report import build_language_report, check_measured
+from jaxpriv.adapters.shadows.evidence import ShadowEvidence, ShadowResult
+from jaxpriv.adapters.shadows.gains import trained_views
 from jaxpriv.attacks.token_scores import of_view, score_texts
 from jaxpriv.errors import require
 from jaxpriv.progress import track
@@ -35,7 +39,15 @@ def audit_saved_log_probs(
         notes=[*reader.notes, *not_run(reader.given)],
         provenance={"command": "attack", "arrays": sorted(reader.given), "data_sha256": reader.content_hash},
         settings=shown,
+        shadows=_attack_with_shadow(views) if "shadow_logprobs" in reader.given else None,
     )
+
+
+def _attack_with_shadow(views: Sequence[Scored]) -> ShadowResult:
+    log_probs = np.concatenate([text.shadow_log_probs for text in views[0].texts])
+    evidence = ShadowEvidence(views, trained_views(views, loss_on=None))
+    evidence.add_reference("'shadow_logprobs'", {scored.subject: log_probs for scored in views}, among=1)
+    return evidence.result()
 
 
 def _score(reader: TokenReader, attacks: Sequence[str], *, progress: bool) -> list[Scored]:

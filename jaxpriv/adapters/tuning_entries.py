@@ -7,18 +7,21 @@ import numpy as np
 from etils import epath
 
 from jaxpriv.adapters.config import TuneConfig, TuneEntry
+from jaxpriv.adapters.shadows.tuner import ShadowTask
 from jaxpriv.adapters.tuning_inputs import TuningInputs
+from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.errors import require
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.export import Files, lora_files, model_files, prompt_files
 from jaxpriv.language.hf.prompts import check_room, with_examples
 from jaxpriv.language.hf.release import Claim
 from jaxpriv.language.hf.revision import name_and_revision
+from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.seeds import Purpose, generator
 from jaxpriv.tuning.rewinding import fine_tuning, rewound, stored_scores
 from jaxpriv.tuning.settings import PrivacySettings
 from jaxpriv.tuning.trainable import Trainable, trainable_lora, trainable_model, trainable_prompt
-from jaxpriv.tuning.tuner import Tuning
+from jaxpriv.tuning.tuner import Tuned, Tuning
 
 
 @dataclass(frozen=True)
@@ -56,27 +59,72 @@ def tune_entry(
     if config.method == "in_context":
         return _in_context(config, inputs, base)
 
-    def label(doing: str) -> str | None:
-        return f"{doing} ({entry.name})" if progress else None
-
-    tuning, (rows, _) = _tuning(config, inputs, base), inputs.examples(config.train)
-    first = replace(tuning, privacy=None, loss_defense=None) if config.cwrf else tuning
-    tuned = first.run(states, epochs=entry.epochs, label=label("Tuning"))
-    seen, seconds, claim = tuned.seen, tuned.seconds, None
-    if cwrf := config.cwrf:
-        reference = inputs.auxiliary_examples(config.train) if config.needs_auxiliary else []
-        scores, scoring = stored_scores(first, tuned.trained, reference, cwrf, states, label("Scoring the adapter"))
-        settings = fine_tuning(cwrf, config.train)
-        again = replace(rewound(tuning, tuned.trained, scores, cwrf.rate), settings=settings or config.train)
-        tuned = again.run(states, epochs=None if settings else 0, label=label("Fine-tuning"))
-        seen, seconds = np.union1d(seen, tuned.seen), seconds + scoring + tuned.seconds
-    elif tuned.dp:
+    rows, _ = inputs.examples(config.train)
+    tuned = _follow_recipe(_tuning(config, inputs, base), entry, inputs, states, entry.name if progress else None)
+    claim = None
+    if tuned.dp:
         groups = [record.group for record in inputs.parts.split.subset(inputs.parts.split.member).records]
         units = len({group or row for row, group in enumerate(groups)} if tuned.dp.unit == "group" else groups)
         claim = Claim(**asdict(tuned.dp), records=len(groups), units=units)
     # Members with nothing to learn stay in the audit, which counts them.
-    unseen = np.delete(rows, seen[seen < len(rows)])
-    return TunedEntry(tuned.model, np.setdiff1d(np.flatnonzero(inputs.parts.split.member), unseen), seconds, claim)
+    unseen = np.delete(rows, tuned.seen[tuned.seen < len(rows)])
+    members = np.setdiff1d(np.flatnonzero(inputs.parts.split.member), unseen)
+    return TunedEntry(tuned.model, members, tuned.seconds, claim)
+
+
+def _follow_recipe(
+    tuning: Tuning, entry: TuneEntry, inputs: TuningInputs, states: epath.Path, name: str | None
+) -> Tuned:
+    """Runs the tuning, with the entry's CWRF if it has that. Progress is shown under `name`."""
+
+    def label(doing: str) -> str | None:
+        return name and f"{doing} ({name})"
+
+    config = entry.config
+    if not (cwrf := config.cwrf):
+        return tuning.run(states, epochs=entry.epochs, label=label("Tuning"))
+    first = replace(tuning, privacy=None, loss_defense=None)
+    tuned = first.run(states, epochs=entry.epochs, label=label("Tuning"))
+    reference = inputs.auxiliary_examples(config.train) if config.needs_auxiliary else []
+    scores, scoring = stored_scores(first, tuned.trained, reference, cwrf, states, label("Scoring the adapter"))
+    settings = fine_tuning(cwrf, tuning.settings)
+    again = replace(rewound(tuning, tuned.trained, scores, cwrf.rate), settings=settings or tuning.settings)
+    last = again.run(states, epochs=None if settings else 0, label=label("Fine-tuning"))
+    # The first tuning had no noise, so there is no guarantee.
+    return replace(
+        last, seen=np.union1d(tuned.seen, last.seen), seconds=tuned.seconds + scoring + last.seconds, dp=None
+    )
+
+
+@dataclass(frozen=True)
+class RecipeTuner:
+    """The `ShadowTuner` of an entry. Its shadows follow its whole recipe, with its defence and from its start.
+
+    The shadows of all entries keep their checkpoints in `states`, so that they share a first stage as the entries do.
+    """
+
+    entry: TuneEntry
+    inputs: TuningInputs
+    base: LanguageModel
+    states: epath.Path
+
+    def fingerprint(self, task: ShadowTask) -> str:
+        config = self.entry.config
+        reference = self.inputs.auxiliary_examples(config.train) if config.needs_auxiliary else []
+        cwrf = config.cwrf and (config.cwrf, [example.ids for example in reference])
+        return fingerprint(self._tuning(task).fingerprint, self.entry.epochs, cwrf)
+
+    def movement(self) -> None:
+        """The config gives the rate."""
+
+    def tune(self, task: ShadowTask, folder: epath.Path | None, label: str | None) -> JaxScorer:
+        name = label and f"{self.entry.name}, {label.removeprefix('Tuning ')}"
+        return JaxScorer(
+            _follow_recipe(self._tuning(task), self.entry, self.inputs, self.states, name).model, self.base
+        )
+
+    def _tuning(self, task: ShadowTask) -> Tuning:
+        return _tuning(self.entry.config, self.inputs, self.base, task)
 
 
 def exports(config: TuneConfig, inputs: TuningInputs, model: LanguageModel) -> Iterator[tuple[str, Files]]:
@@ -103,13 +151,12 @@ def exports(config: TuneConfig, inputs: TuningInputs, model: LanguageModel) -> I
         yield "model", with_template(model_files(model, inputs.folder))
 
 
-def _tuning(config: TuneConfig, inputs: TuningInputs, base: LanguageModel) -> Tuning:
-    _, examples = inputs.examples(config.train)
+def _tuning(config: TuneConfig, inputs: TuningInputs, base: LanguageModel, shadow: ShadowTask | None = None) -> Tuning:
+    examples = shadow.examples if shadow else inputs.examples(config.train)[1]
+    settings = shadow.settings if shadow else config.train
     privacy = _privacy(config, inputs)
     loss_defense = None if privacy else config.defense
-    return Tuning(
-        base, _trainable(config, base), examples, config.train, config.seed, privacy, loss_defense=loss_defense
-    )
+    return Tuning(base, _trainable(config, base), examples, settings, config.seed, privacy, loss_defense=loss_defense)
 
 
 def _trainable(config: TuneConfig, base: LanguageModel) -> Trainable:

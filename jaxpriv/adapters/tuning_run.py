@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from etils import epath
@@ -19,7 +19,10 @@ from jaxpriv.adapters.comparing import compare_tunings
 from jaxpriv.adapters.config import TuneConfig, TuneEntry
 from jaxpriv.adapters.inputs import AuditInputs, load_tuned, views_of
 from jaxpriv.adapters.releases import check_release, is_tuned
-from jaxpriv.adapters.tuning_entries import TunedEntry, check_entry, exports, tune_entry
+from jaxpriv.adapters.shadows.plan import ShadowPlan, count_for_attacks
+from jaxpriv.adapters.shadows.schedule import Schedule
+from jaxpriv.adapters.shadows.tuner import ShadowSource
+from jaxpriv.adapters.tuning_entries import RecipeTuner, TunedEntry, check_entry, exports, tune_entry
 from jaxpriv.adapters.tuning_inputs import TuningInputs, load_tuning_inputs
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.errors import located, require
@@ -37,7 +40,7 @@ from jaxpriv.report.report import Report
 from jaxpriv.report.sections.remedies import Remedy
 from jaxpriv.runs.folder import RunFolder, open_run
 from jaxpriv.runs.names import MODELS, WEIGHT_FOLDERS
-from jaxpriv.storage import downloaded
+from jaxpriv.storage import downloaded, remove_folder
 from jaxpriv.tuning.traps import prepare_trap
 from jaxpriv.verdict.exposure import Exposure, measure_exposure
 
@@ -107,6 +110,8 @@ class _Tunings:
         for entry in sorted(self.entries, key=lambda entry: entry.length):
             with self._naming(entry):
                 done[entry.name] = self._tune_and_audit(entry)
+        # They leak the records as any adapter may, and no audit covers them.
+        hosts.by_the_first(remove_folder)(self._shadow_states)
         audited = [done[entry.name] for entry in self.entries]
         report = audited[0].report
         if len(audited) > 1 or self.command == "defend":
@@ -116,6 +121,11 @@ class _Tunings:
         if any(entry.lacks_controls for entry in self.entries):
             report = replace(report, notes=[*report.notes, CONTROLS_OFFER])
         return self.run.finish(report, _split_file(audited[0].split))
+
+    @property
+    def _shadow_states(self) -> epath.Path:
+        assert self.run.checkpoints
+        return self.run.checkpoints / "shadows"
 
     def _home(self, entry: TuneEntry) -> str:
         """Where its weights and its own report go, within the run's folder."""
@@ -149,6 +159,8 @@ class _Tunings:
         base_folder = entry_run.path / "base" if config.precurious else inputs.folder
         tuned = tune_entry(entry, inputs, base, self.run.checkpoints, progress=self.progress)
         release = replace(release, dp=None if is_tuned(base_folder) else tuned.claim, base=base.hashes)
+        if not (config.defense or config.cwrf):
+            release = replace(release, train=asdict(replace(config.train, epochs=entry.length)))
         releases = self._export(config, tuned.model, entry_run, release)
 
         kept = ~inputs.parts.split.member
@@ -170,7 +182,11 @@ class _Tunings:
             *check_own_code(base_folder),
             *checks,
         ]
-        loaded = AuditInputs(setup, texts, checks, dp, len(self.entries))
+        shadows = ShadowSource(
+            RecipeTuner(entry, inputs, base, self._shadow_states), Schedule.of(config.train, "the config")
+        )
+        loaded = AuditInputs(setup, texts, checks, dp, len(self.entries), shadows=shadows if releases else None)
+        count = count_for_attacks(config.shadows.count, config.attacks.names, references=0)
         plan = plan_attacks(inputs.attacks, split, config.seed)
         report = run_audit(
             plan,
@@ -179,6 +195,7 @@ class _Tunings:
             split,
             self.run.store,
             limits=config.limits,
+            shadows=ShadowPlan(count, config.seed, checkpoints=None),
             provenance=provenance | {"config": config.describe(), "epochs": entry.length},
             notes=[*inputs.notes(), *_notes(config, inputs, tuned)],
             exposure=self._exposure(setup),

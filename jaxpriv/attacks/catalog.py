@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from jaxpriv.attacks import costly, label_only, lira, ratio, threshold, tokens
+from jaxpriv.attacks import costly, label_only, lira, ratio, shadowed, threshold, tokens
 from jaxpriv.attacks.costly import Measured
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.signals.table import Signals
@@ -67,7 +67,17 @@ class CostlyAttack:
     by_default: ClassVar[bool] = False
 
 
-Attack = ClassifierAttack | TokenAttack | CostlyAttack
+@dataclass(frozen=True)
+class ShadowAttack:
+    """Runs on a language model whenever it has shadows. An `online` one needs some that were tuned on the record."""
+
+    name: str
+    score_records: Callable[[shadowed.Shadowed], np.ndarray]
+    online: bool = False
+    by_default: ClassVar[bool] = False
+
+
+Attack = ClassifierAttack | TokenAttack | CostlyAttack | ShadowAttack
 
 _BOTH_SIDES = (Need.OUT_SHADOWS, Need.IN_SHADOWS)
 _TARGET_MOMENTS = ("target_mean", "target_variance")
@@ -103,8 +113,14 @@ ATTACKS: tuple[Attack, ...] = (
     CostlyAttack("gradnorm_x", costly.gradnorm_x, ("target_gradient",)),
     CostlyAttack("gradnorm_x_ref", costly.gradnorm_x_ref, ("target_gradient", "base_gradient")),
     CostlyAttack("recall", costly.recall, ("prefix",)),
+    ShadowAttack("ref_shadow", shadowed.ref_shadow),
+    ShadowAttack("ez_shadow", shadowed.ez_shadow),
+    ShadowAttack("wbc_shadow", shadowed.wbc_shadow),
+    ShadowAttack("lira_online", shadowed.lira_online, online=True),
+    ShadowAttack("rmia_online", shadowed.rmia_online, online=True),
 )
 
 CLASSIFIER_ATTACKS = {attack.name: attack for attack in ATTACKS if isinstance(attack, ClassifierAttack)}
 TOKEN_ATTACKS = {attack.name: attack for attack in ATTACKS if isinstance(attack, TokenAttack)}
+SHADOW_ATTACKS = {attack.name: attack for attack in ATTACKS if isinstance(attack, ShadowAttack)}
 LANGUAGE_ATTACKS = {attack.name: attack for attack in ATTACKS if isinstance(attack, TokenAttack | CostlyAttack)}

@@ -8,7 +8,7 @@ from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.metrics.outliers import is_wild
 from jaxpriv.signals.table import Signals
 
-_SHADOWS_FOR_VARIANCE_PER_RECORD = 64
+SHADOWS_FOR_VARIANCE_PER_RECORD = 64
 _SMALLEST_SPREAD = 1e-6
 
 
@@ -34,7 +34,7 @@ def variance_kind(signals: Signals, settings: AttackSettings) -> str:
     """`pooled` or `per_record`."""
     if settings.lira_variance != "auto":
         return settings.lira_variance
-    return "per_record" if signals.shadows >= _SHADOWS_FOR_VARIANCE_PER_RECORD else "pooled"
+    return "per_record" if signals.shadows >= SHADOWS_FOR_VARIANCE_PER_RECORD else "pooled"
 
 
 def _pooled_variance(mean: np.ndarray, residual: np.ndarray, count: np.ndarray) -> float:

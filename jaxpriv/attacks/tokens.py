@@ -53,15 +53,23 @@ def error_zone(signals: TokenSignals, text: str) -> float:
 
     The published ratio falls back to 0, the least member-like value, for just the texts that are best memorised.
     """
-    wrong = signals.gain[1:][~signals.target.correct[1:]]
-    gains = wrong if len(wrong) >= 2 else signals.gain
+    return share_gained(signals.gain, signals.target.correct)
+
+
+def share_gained(gain: np.ndarray, correct: np.ndarray) -> float:
+    wrong = gain[1:][~correct[1:]]
+    gains = wrong if len(wrong) >= 2 else gain
     moved = np.abs(gains).sum()
     return float(np.maximum(gains, 0).sum() / moved) if moved else 0.5
 
 
 def window_votes(signals: TokenSignals, text: str) -> float:
     """WBC (Chen et al.): the share of windows that gained, averaged over ten lengths of window."""
-    totals = np.concatenate([[0], np.cumsum(signals.gain)])
+    return share_of_windows(signals.gain)
+
+
+def share_of_windows(gain: np.ndarray) -> float:
+    totals = np.concatenate([[0], np.cumsum(gain)])
     lengths = np.minimum(_WINDOWS, len(totals) - 1)
     return float(np.mean([(totals[length:] > totals[:-length]).mean() for length in lengths]))
 

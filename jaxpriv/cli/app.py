@@ -208,7 +208,7 @@ def audit_adapter(
     ] = None,
     mope_noise: Annotated[float, typer.Option(help="The spread of MoPe's noise.")] = 0.005,
     spv_samples: Annotated[int, typer.Option(help="How many texts SPV's reference is tuned on.")] = 1000,
-    seed: Annotated[int, typer.Option(help="Picks neighbours, noise, and the prompts of ReCaLL and SPV.")] = 0,
+    seed: Annotated[int, typer.Option(help="Picks the shadows' records, neighbours, noise and prompts.")] = 0,
     devices_per_model: Annotated[
         int | None, typer.Option(help="How many devices share a copy of the base. By default as few as it needs.")
     ] = None,
@@ -216,6 +216,18 @@ def audit_adapter(
         str | None,
         typer.Option(metavar="DIR", help="Keeps the base's pass for later adapters. Reveals the records."),
     ] = None,
+    shadows: Annotated[
+        int | None, typer.Option(help="How many shadow adapters to tune. By default two, if it would otherwise pass.")
+    ] = None,
+    reference: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="A shadow that you tuned on other records. May repeat.")
+    ] = None,
+    shadow_train: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="The tuning's schedule, such as epochs=3,learning_rate=2e-4."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate the time.")] = False,
+    shard: Shard = None,
 ) -> None:
     """Say whether a LoRA adapter may be published, and exit with 0 (pass), 3 (fail) or 4 (inconclusive)."""
     report = jaxpriv.audit_adapter(
@@ -243,7 +255,16 @@ def audit_adapter(
         seed=seed,
         devices_per_model="auto" if devices_per_model is None else devices_per_model,
         base_cache=base_cache,
+        shadows=shadows,
+        references=reference or (),
+        shadow_train=shadow_train or (),
+        dry_run=dry_run,
+        shard=shard,
     )
+    if dry_run or shard is not None:
+        for line in report.reasons:
+            say(line)
+        return
     show_report(report, out)
     raise typer.Exit(_VERDICT_CODES[report.verdict])
 

@@ -2,11 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from jaxpriv import hosts
 from jaxpriv.adapters.attack_plan import plan_attacks, prepare_measurements
-from jaxpriv.adapters.audit import run_audit
+from jaxpriv.adapters.audit import run_audit, run_shard
 from jaxpriv.adapters.inputs import load_models, read_split
 from jaxpriv.adapters.known_secrets import require_in_members
+from jaxpriv.adapters.shadows.estimate import describe_costs
+from jaxpriv.adapters.shadows.plan import ShadowPlan, check_count, count_for_attacks
+from jaxpriv.adapters.shadows.schedule import given_schedule
 from jaxpriv.attacks.settings import attack_names
 from jaxpriv.compute.devices import check_devices_per_model
 from jaxpriv.errors import require
@@ -16,10 +21,11 @@ from jaxpriv.inputs.texts.split import Ids
 from jaxpriv.language.hf.sizing import DevicesPerModel
 from jaxpriv.language.measurements.setup import TextAttackSettings
 from jaxpriv.progress import track
-from jaxpriv.report.report import Report
+from jaxpriv.report.report import Report, report_without_attacks
 from jaxpriv.runs.folder import open_run
 from jaxpriv.runs.store import FolderStore
 from jaxpriv.storage import PathLike, as_path
+from jaxpriv.sweep.executor import parse_shard
 from jaxpriv.verdict.limits import Limits
 
 
@@ -49,9 +55,14 @@ def audit_adapter(
     seed: int = 0,
     devices_per_model: DevicesPerModel = "auto",
     base_cache: PathLike | None = None,
+    shadows: int | None = None,
+    references: PathLike | Sequence[PathLike] = (),
+    shadow_train: str | Sequence[str] | Mapping[str, Any] = (),
+    dry_run: bool = False,
+    shard: str | None = None,
     progress: bool = True,
 ) -> Report:
-    """Attacks a tuned language model with its base as the reference, and says whether it may be published.
+    """Attacks a tuned language model, and says whether it may be published.
 
     Args:
         base: The model that was tuned, as a folder or a hub name.
@@ -77,16 +88,21 @@ def audit_adapter(
         mask_model: The BERT, RoBERTa or DistilBERT that proposes neighbours. By default `bert-base-uncased`.
         mope_noise: The standard deviation of MoPe's noise.
         spv_samples: How many of the target's texts SPV's reference is tuned on.
-        seed: Picks the neighbours, that noise, and the prompts of ReCaLL and SPV.
+        seed: Picks the shadows' records, the neighbours, that noise, and the prompts of ReCaLL and SPV.
         devices_per_model: How many devices share one copy of the base. By default as few as it needs.
         base_cache: A folder that keeps the base's pass over these records, which halves the work for further
             adapters. The records can be read from it, so guard it as you do them.
+        shadows: How many shadow adapters to tune. By default two, and only if the audit would otherwise pass.
+        references: Adapters that you tuned in the same way on other records. They take the place of those two.
+        shadow_train: How the shadows are tuned, with the keys of a config's `train`, such as `{"epochs": 3}`.
+        dry_run: Only estimates the time, and writes nothing. The report is inconclusive, with the estimate as reasons.
+        shard: Such as `0/4`. Only tunes that part of the `shadows` into `out`. The report is inconclusive, and says so.
         progress: Whether to show progress on standard error.
 
     Raises:
         InputError: If the input cannot be used, or the adapter does not fit its base or changes nothing.
     """
-    run = open_run(out)
+    run = open_run(None if dry_run else out)
     given = {role: str(name) for role, name in (("adapter", adapter), ("model", model)) if name is not None}
     require(
         len(given) + in_context == 1, "give the tuned weights as either --adapter or --model, or else --in-context."
@@ -95,8 +111,19 @@ def audit_adapter(
     masked = None if mask_model is None else os.fspath(mask_model)
     settings = TextAttackSettings(tuple(attack_names(attacks)), span_tokens, mope_noise, masked, spv_samples)
     limits, probes = Limits().replaced(max_auc, max_tpr), settings.probes(seed)
+    references = [references] if isinstance(references, str | os.PathLike) else list(references)
+    check_count(shadows, "--shadows")
+    count = count_for_attacks(shadows, settings.names, references=len(references))
+    shadow_plan, schedule = ShadowPlan(count, seed, run.checkpoints), given_schedule(shadow_train)
+    part = None if shard is None else parse_shard(shard)
+    require(not part or (count and run.path), "--shard shares out the shadows of one folder. Give --shadows and --out.")
+    require(
+        not (part or dry_run) or hosts.team().count == 1, "--shard and --dry-run take no coordinator. Leave it out."
+    )
+    require(not (in_context and (count or references)), "--in-context tunes nothing, so it can have no shadows.")
     named = parse_fields(fields)
     records = read_split(members, non_members, data, split, named)
+    require(not (records.member.all() and (count or references)), "shadows need --non-members. Give some.")
     known_secrets = None if secrets is None else read_known_secrets(secrets)
     plan = plan_attacks(settings, records, seed)
     with track("Loading", None, shown=progress):
@@ -110,12 +137,22 @@ def audit_adapter(
             unused=unused_fields(named),
             probes=probes,
             devices=devices_per_model,
+            references=references,
+            schedule=schedule,
         )
         if known_secrets:
             readings = [loaded.texts, *(reading.texts for reading in loaded.readings)]
             require_in_members(known_secrets, readings, records.member)
+        if dry_run:
+            lines = describe_costs(loaded.setup.scorer, loaded.texts, int(records.member.sum()), count, loaded.shadows)
+            return _unjudged([*lines, *(["The costly attacks are not counted."] if plan.needs else [])])
         cache = None if base_cache is None else FolderStore(as_path(base_cache))
         measurements = prepare_measurements(plan, loaded, records, progress=progress, base_cache=cache)
+    if part:
+        tuned = run_shard(
+            plan, measurements, loaded, records, run.store, shadows=shadow_plan, shard=part, progress=progress
+        )
+        return _unjudged([f"Shard {shard} is done. Shadows tuned: {tuned}. Once all are done, run without --shard."])
     homes = [as_path(name).resolve().parent for name in given.values()]
     run.begin(judges_its_weights=run.path is not None and run.path.resolve() in homes)
     report = run_audit(
@@ -125,9 +162,14 @@ def audit_adapter(
         records,
         run.store,
         limits=limits,
+        shadows=shadow_plan,
         provenance={"command": "audit-adapter", "base": str(base), **given},
         known_secrets=known_secrets,
         show_text=show_text,
         progress=progress,
     )
     return run.finish(report)
+
+
+def _unjudged(reasons: list[str]) -> Report:
+    return report_without_attacks("language_model", "inconclusive", reasons)

@@ -10,6 +10,7 @@ from jaxpriv.errors import InputError, listing, require
 from jaxpriv.metrics.shares import percent
 from jaxpriv.report.building import judge_report
 from jaxpriv.report.joining import judge_entries
+from jaxpriv.report.outline import ONLY_THE_BASE
 from jaxpriv.report.report import Report
 from jaxpriv.report.sections.comparison import Row
 from jaxpriv.runs.folder import is_superseded
@@ -21,6 +22,7 @@ from jaxpriv.verdict.rules import Verdict
 from jaxpriv.verdict.secrets import SECRETS_CHECK
 
 _NO_SECRETS_TEST = "This run is from an earlier release, and was not tested for secrets. Run it again to test for them."
+_NO_SHADOWS_TEST = "This run was not tested with shadow adapters. Run it again with these limits, which tunes them."
 
 
 def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str | Sequence[str] = ()) -> Report:
@@ -78,9 +80,11 @@ def _judge_again(
         ]
         comparison = replace(comparison, entries=rows)
     compared = comparison or report.remedies
-    if compared:
-        return judge_entries(report, compared, limits, fprs)
-    return judge_report(report, limits, fprs)
+    judged = judge_entries(report, compared, limits, fprs) if compared else judge_report(report, limits, fprs)
+    # A run that did not pass its own limits, or one from an earlier release, never asked to do without shadows.
+    if judged.reasons[0].startswith(ONLY_THE_BASE) and not report.reasons[0].startswith(ONLY_THE_BASE):
+        return replace(judged, notes=[*judged.notes, _NO_SHADOWS_TEST])
+    return judged
 
 
 def _untested(report: Report, limits: Limits, measured_fprs: Sequence[float]) -> Iterator[str]:

@@ -19,6 +19,7 @@ _FINE_GRID = 1e-4
 _NOISE_RANGE = (0.01, 1e5)
 # Each ε gives a valid bound on the TPR, so a coarser or shorter grid could only loosen it.
 _TPR_EPSILONS = np.linspace(0, 20, 2001)
+_AUC_STRIPS = 1000
 
 
 @cache
@@ -36,12 +37,22 @@ def max_tpr(noise: float, rate: float, steps: int, fpr: float) -> float:
     """An upper bound on any attack's TPR at `fpr`, from the whole curve δ(ε) (Kulynych et al., arXiv 2407.02191)."""
     if not steps:
         return fpr
+    deltas, odds = _deltas(noise, rate, steps), np.exp(_TPR_EPSILONS)
+    return float(min(np.min(odds * fpr + deltas), np.min(1 - (1 - deltas - fpr) / odds), 1))
+
+
+def max_auc(noise: float, rate: float, steps: int) -> float:
+    """An upper bound on the area under that curve. The curve rises, so each strip is taken at its right edge."""
+    return float(np.mean([max_tpr(noise, rate, steps, strip / _AUC_STRIPS) for strip in range(1, _AUC_STRIPS + 1)]))
+
+
+@cache
+def _deltas(noise: float, rate: float, steps: int) -> np.ndarray:
+    """δ at each of `_TPR_EPSILONS`."""
     loose = _renyi_epsilon(noise, rate, steps, delta=1e-5)
     if loose > _LARGEST_EXACT_EPSILON:
-        return 1.0
-    deltas = _exact_accountant(noise, rate, steps, loose, _FINE_GRID).get_delta(_TPR_EPSILONS)
-    odds = np.exp(_TPR_EPSILONS)
-    return float(min(np.min(odds * fpr + deltas), np.min(1 - (1 - deltas - fpr) / odds), 1))
+        return np.ones_like(_TPR_EPSILONS)
+    return _exact_accountant(noise, rate, steps, loose, _FINE_GRID).get_delta(_TPR_EPSILONS)
 
 
 @cache

@@ -83,6 +83,10 @@ class DpGuarantee:
         """The highest true positive rate that any attack on one unit can reach at this false positive rate."""
         return accounting.max_tpr(self.noise_multiplier, self.sampling_rate, self.steps, fpr)
 
+    def max_auc(self) -> float:
+        """The highest AUC that any attack on one unit can reach."""
+        return accounting.max_auc(self.noise_multiplier, self.sampling_rate, self.steps)
+
 
 def allows_publishing(delta: float, units: float) -> bool:
     """Whether δ is so large that publishing a random unit whole would satisfy it."""

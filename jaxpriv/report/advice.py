@@ -45,6 +45,10 @@ _REMEDIES: dict[CheckName, str] = {
     "claim": "Give the members with the groups of the tuning. If the claim is at fault, tune again by group, or "
     "remove jaxpriv.json and publish no guarantee.",
     "epsilon": "Publish no guarantee: the tuning cannot have run as its claim says.",
+    "shadows": "Give all the members, and the tuning's own schedule, such as --shadow-train "
+    "epochs=3,learning_rate=2e-4,batch_size=8. Or tune an adapter in the same way on other records, and give it as "
+    "--reference.",
+    "reference": "Give as --reference only adapters that were tuned on none of the audited records.",
     "in_context": "Keep the prompt private, or use examples that may be published.",
 }
 # For log-probabilities given to `attack`, which has none of the flags that the remedies above name.
@@ -54,6 +58,8 @@ _REMEDIES_FOR_IMPORTED: dict[CheckName, str] = {
     "learning": "Check that target and base are not swapped, and that the members and their prompt format are those "
     "of the tuning.",
     "alignment": "Take each token's log-probability from the logits at the position before it.",
+    "shadows": "Tune the shadow as the target was tuned, on about as many other records.",
+    "reference": "Take each record's 'shadow_logprobs' from a shadow that was not tuned on it.",
     "padding": "Leave the padding out, or make 'mask' false there.",
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxpriv.report.advice import next_steps
 from jaxpriv.report.evidence import Evidence
+from jaxpriv.report.outline import ONLY_THE_BASE
 from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import SECTIONS, Report, report_without_attacks, section_data
 from jaxpriv.report.section import Kind, rows_about
@@ -13,11 +14,13 @@ from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.checks import Check, check_epsilon, check_saturation, has_check
 from jaxpriv.verdict.findings import epsilon_bounds, most_exposed, strongest_first
 from jaxpriv.verdict.limits import Limits, ReportSettings
+from jaxpriv.verdict.proof import proves_limits
 from jaxpriv.verdict.rules import judge
 from jaxpriv.verdict.subject_names import SUBJECTS
 
 # For a lower bound on ε where the training claims no δ.
 _DEFAULT_DELTA = 1e-5
+_PROVED = "The DP claim proves these limits for any attack, so no shadow adapter was needed."
 
 
 def build_report(
@@ -87,7 +90,17 @@ def judge_report(report: Report, limits: Limits, fprs: Sequence[float]) -> Repor
     if breaches:
         other_breaches = report.reasons if report.verdict == "fail" else []
         report = replace(report, verdict="fail", reasons=[*breaches, *other_breaches], records_needed=None)
+    if report.kind == "language_model" and report.verdict == "pass" and not report.subjects[0].shadows:
+        opening = ONLY_THE_BASE if rests_on_the_base(report) else _PROVED
+        report = replace(report, reasons=[f"{opening} {report.reasons[0]}", *report.reasons[1:]])
     return replace(report, next_steps=next_steps(report))
+
+
+def rests_on_the_base(report: Report) -> bool:
+    """Whether it is a language model's pass with neither shadows nor a proof behind it."""
+    if report.kind != "language_model" or report.verdict != "pass":
+        return False
+    return not report.subjects[0].shadows and not proves_limits(report.subjects[0].dp, report.limits)
 
 
 def _section_breaches(report: Report) -> Iterator[str]:

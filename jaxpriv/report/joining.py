@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from jaxpriv.errors import listing
-from jaxpriv.report.building import judge_report
+from jaxpriv.report.building import judge_report, rests_on_the_base
+from jaxpriv.report.outline import ONLY_THE_BASE
 from jaxpriv.report.report import SECTIONS, Report, report_without_attacks
 from jaxpriv.report.section import rows_about
 from jaxpriv.report.sections.comparison import Comparison, Row
@@ -79,6 +80,8 @@ def _with_results(joined: Report, compared: Entries, reports: Mapping[str, Repor
     if verdict == "pass" and detection_limit:
         replaced = {limit.describe() for limit in own_limits}
         reasons = [reasons[0], detection_limit.describe(), *(line for line in reasons[1:] if line not in replaced)]
+    if verdict == "pass" and not compared.released and any(map(rests_on_the_base, reports.values())):
+        reasons = [f"{ONLY_THE_BASE} {reasons[0]}", *reasons[1:]]
     return replace(joined, verdict=verdict, reasons=reasons, detection_limit=detection_limit, **fields)
 
 

@@ -19,7 +19,7 @@ from jaxpriv.texts.tokens import View
 
 _STATISTICS = ("logprobs", "mean", "variance", "correct")
 _SIGNALS = (*(f"{model}_{name}" for model in ("target", "base") for name in _STATISTICS), "divergence")
-_PER_TOKEN = (*_SIGNALS, "tokens", "answer")
+_PER_TOKEN = (*_SIGNALS, "shadow_logprobs", "tokens", "answer")
 _KEYS = (*_PER_TOKEN, "member", "lengths", "mask", "texts", "ids", "groups")
 # In nats: how far 16-bit arithmetic may carry a value past its bound.
 _SLACK = 0.1
@@ -35,12 +35,14 @@ class ImportedText:
         answer: [n] booleans.
         text: Empty if it was not given.
         cut: Whether the same tokens on both sides count as copies, as for texts that differ only past a cut.
+        shadow_log_probs: [n], under a shadow that never saw the record, if that was given.
     """
 
     tokens: np.ndarray
     answer: np.ndarray
     text: str
     cut: bool
+    shadow_log_probs: np.ndarray | None = None
 
     @property
     def predicted(self) -> int:
@@ -113,6 +115,7 @@ class TokenReader:
                 answer=record.get("answer", np.ones(count, bool)),
                 text=self.split.records[place].written,
                 cut="tokens" in record and count > 0,
+                shadow_log_probs=record.get("shadow_logprobs"),
             )
             self._digest.update((hash_arrays(*record.values()) + text.text).encode())
             yield place, text, TokenSignals(target, base, record.get("divergence", np.full(count, np.nan)))

@@ -75,11 +75,18 @@ class Tuned:
 
 @dataclass(frozen=True)
 class Goal:
-    """Ends a tuning at the first multiple of `every` steps where it is `met`. `name` must change when `met` does."""
+    """Ends a tuning at the first multiple of `every` steps where it is `met`. `name` must change when `met` does.
+
+    If `only_at` is given, it is tested after those steps alone.
+    """
 
     name: str
     every: int
     met: Callable[[LanguageModel], bool]
+    only_at: frozenset[int] | None = None
+
+    def is_due(self, step: int) -> bool:
+        return step % self.every == 0 and (self.only_at is None or step in self.only_at)
 
 
 @dataclass(frozen=True, eq=False)
@@ -329,7 +336,7 @@ class TuningRun:
             raise self._diverged(math.nan)
 
     def meets_goal(self) -> bool:
-        if self._goal is None or int(self.state.step) % self._goal.every:
+        if self._goal is None or not self._goal.is_due(int(self.state.step)):
             return False
         return self._goal.met(self._tuning.result(self.state, self.seconds).model)
 

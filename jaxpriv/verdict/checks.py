@@ -17,20 +17,22 @@ TOLERATED_SHARE = 0.05
 _SATURATION_TO_MENTION = 0.01
 
 # Reports store these names, so none may change.
-_ForAnyModel = Literal["attacks", "epsilon", "learning", "saturation"]
+_ForAnyModel = Literal["attacks", "epsilon", "learning", "saturation", "shadows"]
 _ForClassifiers = Literal[
-    "canaries", "class_mix", "classes", "copies", "groups", "output_step", "shadows", "start", "target", "useful"
+    "canaries", "class_mix", "classes", "copies", "groups", "output_step", "start", "target", "useful"
 ]
 _ForTexts = Literal[
     "cut", "end_token", "fields", "held_out", "left_out", "near_copies", "prompt", "restored", "scored", "split"
 ]
 _ForWeights = Literal["base", "base_revision", "claim", "in_context", "own_code", "release", "template", "tuned_base"]
+_ForShadowAdapters = Literal["reference"]
 _ForImportedTokens = Literal["alignment", "imported", "padding", "signals"]
 _ForRecovery = Literal["candidates", "control", "pattern", "sample", "values"]
 # A section of the report names its checks in its own file.
 SectionCheckName = NewType("SectionCheckName", str)
 CheckName = (
-    Literal[_ForAnyModel, _ForClassifiers, _ForTexts, _ForWeights, _ForImportedTokens, _ForRecovery] | SectionCheckName
+    Literal[_ForAnyModel, _ForClassifiers, _ForTexts, _ForWeights, _ForShadowAdapters, _ForImportedTokens, _ForRecovery]
+    | SectionCheckName
 )
 
 

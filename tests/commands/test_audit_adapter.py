@@ -40,7 +40,9 @@ def models(tmp_path_factory):
 
 
 def audit(models, adapter, members, non_members, out=None, **options):
-    report = jaxpriv.audit_adapter(models.base, getattr(models, adapter), members, non_members, out, **options)
+    """Without shadows, which `test_shadows.py` covers."""
+    adapter = getattr(models, adapter)
+    report = jaxpriv.audit_adapter(models.base, adapter, members, non_members, out, shadows=0, **options)
     jsonschema.validate(report.to_dict(), SCHEMA)
     return report
 

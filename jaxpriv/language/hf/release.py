@@ -57,6 +57,7 @@ class Release:
         candidates: How many sets of weights were audited on the same records, to choose among.
         instructions: The prompt that instruction records were put in.
         base, files: The SHA-256 of each of the base's files, and of its own.
+        train: The `train` section of a tuning with no defence, which its shadows can repeat.
     """
 
     max_tokens: pydantic.PositiveInt
@@ -65,6 +66,7 @@ class Release:
     dp: Claim | None = None
     base: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
+    train: dict[str, Any] | None = None
 
 
 def same_weights(listed: dict[str, str], hashes: dict[str, str]) -> bool:

@@ -36,10 +36,7 @@ def measure_texts(
     Returns:
         The measurement's arrays, with all texts along their last axis.
     """
-    common = fingerprint(
-        setup.scorer.fingerprint(), setup.tokenizer.hashes, setup.max_tokens, setup.views, measurement.inputs
-    )
-    pieces = [(f"{fingerprint(common, part)}/{name}", part) for part in _in_pieces(texts)]
+    common, pieces = _named_pieces(name, measurement, setup, texts)
     # A key is another hash of the piece's texts. It is never stored, so only someone who has them all can make it.
     keys = {piece: fingerprint("key", common, part) for piece, part in pieces}
     missing = {piece: part for piece, part in pieces if not store.has(piece)}
@@ -51,6 +48,24 @@ def measure_texts(
             store.write(piece, _crypt(measured, measurement.sealed, keys[piece]))
     results = [_crypt(store.read(piece), measurement.sealed, keys[piece]) for piece, _ in pieces]
     return {key: np.concatenate([result[key] for result in results], axis=-1) for key in results[0]}
+
+
+def is_measured(
+    name: str, measurement: TextMeasurement, setup: AnySetup, texts: Sequence[Encoded], store: Store
+) -> bool:
+    """Whether `measure_texts` would only read."""
+    _, pieces = _named_pieces(name, measurement, setup, texts)
+    return all(store.has(piece) for piece, _ in pieces)
+
+
+def _named_pieces(
+    name: str, measurement: TextMeasurement, setup: AnySetup, texts: Sequence[Encoded]
+) -> tuple[str, list[tuple[str, list[Encoded]]]]:
+    """The fingerprint that all pieces share, and each one's name and texts."""
+    common = fingerprint(
+        setup.scorer.fingerprint(), setup.tokenizer.hashes, setup.max_tokens, setup.views, measurement.inputs
+    )
+    return common, [(f"{fingerprint(common, part)}/{name}", part) for part in _in_pieces(texts)]
 
 
 def _crypt(arrays: Mapping[str, np.ndarray], sealed: Collection[str], key: str) -> dict[str, np.ndarray]:

@@ -4,13 +4,15 @@ A text is an array of token ids. One of n + 1 tokens has n predictions, since no
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Protocol, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
 from jaxpriv.progress import Advance
 from jaxpriv.signals.tokens import TokenSignals, concatenate_signals
+
+T = TypeVar("T")
 
 
 class Scorer(Protocol):
@@ -72,13 +74,29 @@ def signals_in_windows(
     A window reads `length` tokens and none before them, as when a trainer splits a long record. Its last prediction is
     the next window's first token, so every token but the text's first is predicted once.
     """
+    return _in_windows(lambda windows: scorer.token_signals(windows, advance), concatenate_signals, texts, length)
+
+
+def log_probs_in_windows(
+    scorer: Scorer, texts: Sequence[np.ndarray], length: int, advance: Advance
+) -> Iterator[tuple[int, np.ndarray]]:
+    """`Scorer.log_probs` in the same windows."""
+    return _in_windows(lambda windows: scorer.log_probs(windows, advance), np.concatenate, texts, length)
+
+
+def _in_windows(
+    score: Callable[[list[np.ndarray]], Iterator[tuple[int, T]]],
+    join: Callable[[list[T]], T],
+    texts: Sequence[np.ndarray],
+    length: int,
+) -> Iterator[tuple[int, T]]:
     starts = [range(0, len(ids) - 1, length) for ids in texts]
     places = [(text, start) for text in range(len(texts)) for start in starts[text]]
     windows = [texts[text][start : start + length + 1] for text, start in places]
-    unfinished: dict[int, dict[int, TokenSignals]] = defaultdict(dict)
-    for window, signals in scorer.token_signals(windows, advance):
+    unfinished: dict[int, dict[int, T]] = defaultdict(dict)
+    for window, result in score(windows):
         text, start = places[window]
-        unfinished[text][start] = signals
+        unfinished[text][start] = result
         if len(unfinished[text]) == len(starts[text]):
             by_start = unfinished.pop(text)
-            yield text, concatenate_signals([by_start[start] for start in starts[text]])
+            yield text, join([by_start[start] for start in starts[text]])
