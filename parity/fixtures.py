@@ -1,8 +1,10 @@
 """Tiny random checkpoints and adapters, with what PyTorch computes on them.
 
 `python -m parity.fixtures tests/hf/fixtures` writes the committed copy, which lets `make test` do without PyTorch.
+With the names of some bases or adapters after the folder, it writes only those.
 """
 
+import copy
 import sys
 import tempfile
 import warnings
@@ -14,7 +16,10 @@ import tokenizers
 import torch
 import transformers
 
+from jaxpriv.language.hf.checkpoint import load_checkpoint
+from jaxpriv.language.hf.export import lora_files
 from parity import oracle
+from tests import tracking
 from tests.language import (
     ADAPTERS,
     BASES,
@@ -22,6 +27,7 @@ from tests.language import (
     MASKED,
     MASKED_TEXT,
     TEXTS,
+    TRACKED,
     VOCABULARY,
     edited_copy,
     made_up_texts,
@@ -33,19 +39,36 @@ def write_fixtures(folder, seed=0):
     warnings.simplefilter("ignore")
     torch.manual_seed(seed)
     _write_tokenizers(folder)
-    for name, (kind, options, saving) in BASES.items():
-        config = transformers.AutoConfig.for_model(kind, **_SMALL | options)
-        model = scrambled(transformers.AutoModelForCausalLM.from_config(config), 0.3)
-        model.to(getattr(torch, saving.get("dtype", "float32")))
-        model.save_pretrained(folder / name, max_shard_size=saving.get("shard", "1GB"))
-        model = oracle.load(folder / name)
-        _save(folder / name, oracle.expected(model, model, TEXTS) | oracle.gradient_lengths(model, TEXTS))
-    for name in ADAPTERS:
-        write_adapter(folder, name)
+    write_models(folder, [*BASES, *ADAPTERS])
     _write_masked_models(folder)
     write_edits(folder)
+
+
+def write_models(folder, names):
+    for name in names:
+        (write_base if name in BASES else write_adapter)(folder, name)
     for stray in (*folder.glob("*/README.md"), *folder.glob("*/generation_config.json")):
         stray.unlink()
+
+
+def write_base(folder, name):
+    kind, options, saving = copy.deepcopy(BASES[name])
+    if "text_config" in options:
+        config = transformers.AutoConfig.for_model(kind, **options | {"text_config": _SMALL | options["text_config"]})
+        model = transformers.AutoModelForImageTextToText.from_config(config)
+    else:
+        model = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model(kind, **_SMALL | options)
+        )
+    scrambled(model, 0.3)
+    with torch.no_grad():
+        for key, rates in model.named_parameters():
+            if key.endswith("A_log"):  # As they start, every head forgets a token at once.
+                rates.copy_(torch.linspace(-5, 1, len(rates)))
+    model.to(getattr(torch, saving.get("dtype", "float32")))
+    model.save_pretrained(folder / name, max_shard_size=saving.get("shard", "1GB"))
+    model = oracle.load(folder / name)
+    _save(folder / name, oracle.expected(model, model, TEXTS) | oracle.gradient_lengths(model, TEXTS))
 
 
 def write_adapter(folder, name):
@@ -58,10 +81,20 @@ def write_adapter(folder, name):
     saved.base_model_name_or_path = None
     saved.save_pretrained(folder / name)
     model = oracle.load(folder / base, folder / name)
-    _save(
-        folder / name,
-        oracle.expected(model, oracle.load(folder / base), TEXTS) | oracle.gradient_lengths(model, TEXTS),
-    )
+    expected = oracle.expected(model, oracle.load(folder / base), TEXTS) | oracle.gradient_lengths(model, TEXTS)
+    if base in TRACKED and name == f"{base}-lora":
+        expected["greedy"] = np.array([oracle.greedy(model, each, tracking.NEW_TOKENS) for each in tracking.PROMPTS])
+        expected["tuning_losses"] = _tuning_losses(folder / base)
+    _save(folder / name, expected)
+
+
+def _tuning_losses(home):
+    """PEFT's, from the very factors that jaxpriv starts with."""
+    base = load_checkpoint(home)
+    tuning = tracking.lora_tuning(base, tracking.random_examples())
+    files = lora_files(tuning.trainable.model(base, tuning.trainable.start, ""), "", **tracking.LORA)
+    with tempfile.TemporaryDirectory() as scratch:
+        return np.array(oracle.tuning_losses(oracle.load(home, tracking.saved(Path(scratch), files)), tuning))
 
 
 def write_edits(folder):
@@ -88,10 +121,11 @@ _SMALL = {
 
 
 def scrambled(model, spread):
-    """Biases, norms and each B start at values that would hide a mistake."""
+    """Biases, norms and each B start at values that would hide a mistake. No text reaches an encoder of images."""
     with torch.no_grad():
-        for weights in (each for each in model.parameters() if each.requires_grad):
-            weights += spread * torch.randn_like(weights)
+        for key, weights in model.named_parameters():
+            if weights.requires_grad and "vision_tower" not in key and "visual" not in key:
+                weights += spread * torch.randn_like(weights)
     return model
 
 
@@ -124,4 +158,9 @@ def _write_masked_models(folder):
 
 
 if __name__ == "__main__":
-    write_fixtures(Path(sys.argv[1]))
+    destination, *chosen = sys.argv[1:]
+    if chosen:
+        torch.manual_seed(0)
+        write_models(Path(destination), chosen)
+    else:
+        write_fixtures(Path(destination))

@@ -53,6 +53,30 @@ def gradient_lengths(model, texts):
     return {"weight_gradient": np.array(by_weights), "target_gradient": np.array(by_embeddings)}
 
 
+def tuning_losses(model, tuning):
+    """Each step's loss, on the batches of one of jaxpriv's tunings."""
+    trained = [each for each in model.parameters() if each.requires_grad]
+    optimizer, losses = torch.optim.AdamW(trained, tuning.settings.learning_rate, weight_decay=0.1), []
+    for step in range(tuning.steps()):
+        batch = [example for (example,) in tuning.units_at(step)]
+        ids = [torch.tensor(each.ids).long() for each in batch]
+        labels = [own.where(torch.tensor([False, *each.counted]), -100) for own, each in zip(ids, batch, strict=True)]
+        padded = torch.nn.utils.rnn.pad_sequence
+        loss = model(input_ids=padded(ids, True), labels=padded(labels, True, -100)).loss
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def greedy(model, prompt, tokens):
+    ids = torch.tensor(prompt[None]).long()
+    options = {"do_sample": False, "max_new_tokens": tokens, "eos_token_id": None, "pad_token_id": 0}
+    return model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options)[0, len(prompt) :].numpy()
+
+
 def alternatives(folder, framed, dropout):
     """A masked model's [n, vocabulary] weights for the tokens inside `framed`, each read with its own dropout."""
     model = load_masked(folder)

@@ -22,12 +22,13 @@ from tests import language
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 # Between them: every family, each type of rotary positions, and a window.
-MODELS = ("gpt2", "opt", "llama", "llama-3", "qwen2", "qwen3", "neox", *language.MASKED)
+MODELS = ("gpt2", "opt", "llama", "llama-3", "qwen2", "qwen3", "neox", *language.TRACKED, *language.MASKED)
 TEXT = language.MASKED_TEXT * 2
 ABSENT = object()
 
 _LLAMA3 = {"rope_type": "llama3", "factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 2.0}
 _ROPES = [{}, {"type": "linear", "factor": 3.0}, _LLAMA3, {"rope_type": "dynamic", "factor": 2.0}]
+_ROPES += [{"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 20}]
 _ROPES += [{"full_attention": {"rope_theta": 9.0}, "sliding_attention": {"rope_theta": 9.0}}]
 _FULL, _SLIDING = "full_attention", "sliding_attention"
 # Keys that decide the model in some family, with values to try in all. Each is also left out, and made null.
@@ -40,12 +41,23 @@ DECISIVE = {
         "max_position_embeddings n_positions original_max_position_embeddings": [12],
         "head_dim sliding_window attention_chunk_size pad_token_id": [4, 5],
         "max_window_layers": [0, 2],
-        "hidden_act activation_function activation": ["gelu", "gelu_fast", "relu", "swish", "quick_gelu"],
+        "no_rope_layer_interval sliding_window_pattern full_attention_interval": [1, 2, 3],
+        "no_rope_layers": [[0, 1], [1]],
+        "query_pre_attn_scalar linear_conv_kernel_dim linear_key_head_dim linear_value_head_dim linear_num_key_heads "
+        "linear_num_value_heads": [1],
+        "attn_logit_softcapping final_logit_softcapping": [1.5],
+        "hidden_act hidden_activation activation_function activation": [
+            "gelu",
+            "gelu_fast",
+            "relu",
+            "swish",
+            "quick_gelu",
+        ],
         "layer_norm_epsilon layer_norm_eps rms_norm_eps partial_rotary_factor rotary_pct": [0.75],
-        "rope_theta rotary_emb_base default_theta": [9.0],
+        "rope_theta rotary_emb_base rope_local_base_freq default_theta": [9.0],
         "tie_word_embeddings attention_bias mlp_bias enable_bias layer_norm_elementwise_affine use_sliding_window "
         "scale_attn_weights scale_attn_by_inverse_layer_idx do_layer_norm_before _remove_final_layer_norm "
-        "use_parallel_residual is_causal is_decoder is_encoder_decoder": [False, True],
+        "use_parallel_residual is_causal is_decoder is_encoder_decoder use_bidirectional_attention": [False, True],
         "rope_parameters rope_scaling": _ROPES,
         "layer_types": [[_SLIDING, _FULL], ["attention"] * 2, ["chunked_attention"] * 2, ["linear_attention"] * 2],
         "_rope_type_labels": [["factor"]],
@@ -68,7 +80,7 @@ DECISIVE = {
 }
 # The same, for keys inside the settings of rotary positions.
 IN_ROPE = {
-    "rope_type": ["default", "linear", "yarn"],
+    "rope_type": ["default", "linear", "yarn", "su"],
     "type": ["linear"],
     "rope_theta": [9.0],
     "factor": [3.0],
@@ -76,6 +88,16 @@ IN_ROPE = {
     "high_freq_factor": [2.0],
     "partial_rotary_factor": [0.25, 0.75, 2.0],
     "original_max_position_embeddings": [12],
+    "attention_factor": [1.5],
+    "beta_fast": [4.0],
+    "beta_slow": [0.25],
+    "truncate": [False],
+    "mscale": [0.5],
+    "mscale_all_dim": [0.5],
+    "short_factor": [[2.0, 1.0, 1.0]],
+    "long_factor": [[2.0, 1.0, 1.0]],
+    "mrope_section": [[1, 1, 0]],
+    "mrope_interleaved": [False],
 }
 # Keys that no value may make jaxpriv refuse, and none may change a score.
 HARMLESS = {

@@ -1,4 +1,4 @@
-"""Tuning, export and generation against PEFT and transformers, on the six families and on distilgpt2."""
+"""Tuning, export and generation against PEFT and transformers, on every family and on distilgpt2."""
 
 import json
 
@@ -13,20 +13,17 @@ from jaxpriv.adapters.inputs import load_tuned
 from jaxpriv.language.generation import generate
 from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.language.hf.export import lora_files, model_files, prompt_files
-from jaxpriv.language.hf.release import Release, write_release
 from jaxpriv.language.sampling import Sampling, chances
-from jaxpriv.tuning import tuner
-from jaxpriv.tuning.examples import Example
-from jaxpriv.tuning.settings import LoraSettings, TuneSettings
+from jaxpriv.tuning.settings import LoraSettings
 from jaxpriv.tuning.trainable import trainable_lora, trainable_model, trainable_prompt
 from jaxpriv.tuning.tuner import Tuning
 from parity import oracle
 from parity.test_published import CASES, SMOL, fetched
 from tests import language
+from tests.tracking import LORA, TRAIN, as_examples, lora_tuning, our_run, random_examples, saved
 
 GPT2 = "distilbert/distilgpt2"
-BASES = ["gpt2", "opt-projected", "llama-3", "qwen2", "qwen3", "neox", GPT2]
-TRAIN = TuneSettings(epochs=4, batch_size=2, accumulation=2, learning_rate=1e-3, weight_decay=0.1)
+BASES = ["gpt2", "opt-projected", "llama-3", "qwen2", "qwen3", "neox", *language.TRACKED, GPT2]
 
 
 def home(name):
@@ -34,86 +31,50 @@ def home(name):
 
 
 def examples(name):
-    """Eighteen, so that each epoch ends in a short batch. The first third of each is its prompt."""
-    random = np.random.default_rng(0)
-    real = np.concatenate([case["token_ids"] for case in CASES])
-    texts = [
-        real[start : start + size] if "/" in name else random.integers(3, language.VOCABULARY, size)
-        for start, size in zip(random.integers(len(real) - 20, size=18), random.integers(5, 20, 18), strict=True)
-    ]
-    return [Example(ids.astype(np.int32), np.arange(len(ids) - 1) >= len(ids) // 3) for ids in texts]
-
-
-def saved(folder, files):
-    write_release(folder, files, Release(64, 1, "alpaca"))
-    return folder
-
-
-def our_run(tuning, monkeypatch):
-    losses, step = [], tuner.take_step
-
-    def recorded(*arguments):
-        state = step(*arguments)
-        losses.append(float(state.loss))
-        return state
-
-    monkeypatch.setattr(tuner, "take_step", recorded)
-    return tuning.run(None).model, losses
-
-
-def their_losses(model, tuning):
-    trained = [each for each in model.parameters() if each.requires_grad]
-    optimizer, losses = torch.optim.AdamW(trained, tuning.settings.learning_rate, weight_decay=0.1), []
-    for step in range(tuning.steps()):
-        batch = [example for (example,) in tuning.units_at(step)]
-        ids = [torch.tensor(each.ids).long() for each in batch]
-        labels = [own.where(torch.tensor([False, *each.counted]), -100) for own, each in zip(ids, batch, strict=True)]
-        padded = torch.nn.utils.rnn.pad_sequence
-        loss = model(input_ids=padded(ids, True), labels=padded(labels, True, -100)).loss
-        optimizer.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        optimizer.step()
-        losses.append(loss.item())
-    return losses
+    if "/" not in name:
+        return random_examples()
+    random, real = np.random.default_rng(0), np.concatenate([case["token_ids"] for case in CASES])
+    starts, sizes = random.integers(len(real) - 20, size=18), random.integers(5, 20, 18)
+    return as_examples(real[start : start + size] for start, size in zip(starts, sizes, strict=True))
 
 
 @pytest.mark.parametrize("name", BASES)
-def test_lora_tracks_peft_for_twenty_steps_and_loads_there(name, tmp_path, monkeypatch):
-    base, options = load_checkpoint(home(name)), {"rank": 4, "alpha": 12.0, "dropout": 0.0}
-    trainable = trainable_lora(base, LoraSettings(**options), np.random.default_rng(0))
-    tuning = Tuning(base, trainable, examples(name), TRAIN, 0)
-    start = saved(tmp_path / "start", lora_files(trainable.model(base, trainable.start, ""), name, **options))
-    tuned, losses = our_run(tuning, monkeypatch)
+def test_lora_tracks_peft_for_twenty_steps_and_loads_there(name, tmp_path):
+    base = load_checkpoint(home(name))
+    tuning = lora_tuning(base, examples(name))
+    trainable = tuning.trainable
+    start = saved(tmp_path / "start", lora_files(trainable.model(base, trainable.start, ""), name, **LORA))
+    tuned, losses = our_run(tuning)
     assert len(losses) == 20
-    np.testing.assert_allclose(losses, their_losses(oracle.load(home(name), start), tuning), rtol=0, atol=1e-3)
+    np.testing.assert_allclose(losses, oracle.tuning_losses(oracle.load(home(name), start), tuning), rtol=0, atol=1e-3)
 
     everything = peft.get_peft_model(oracle.load(home(name)), peft.LoraConfig(target_modules="all-linear"))
-    assert set(oracle.load(home(name), start).targeted_module_names) == set(everything.targeted_module_names)
+    of_texts = {path for path in everything.targeted_module_names if "vision_tower" not in path}
+    assert set(oracle.load(home(name), start).targeted_module_names) == of_texts
     texts, tolerance = [each.ids.tolist() for each in tuning.examples[:4]], 1e-3 if "/" in name else 1e-4
-    adapter = saved(tmp_path / "adapter", lora_files(tuned, name, **options))
+    adapter = saved(tmp_path / "adapter", lora_files(tuned, name, **LORA))
     merged = saved(tmp_path / "merged", model_files(tuned, home(name)))
     for theirs in (oracle.load(home(name), adapter), oracle.load(merged)):
         language.check_tokens(tuned, base, oracle.expected(theirs, oracle.load(home(name)), texts), texts, tolerance)
 
 
 @pytest.mark.parametrize("name", BASES[:-1])
-def test_full_tuning_tracks_pytorch(name, monkeypatch):
+def test_full_tuning_tracks_pytorch(name):
     base = load_checkpoint(home(name))
     tuning = Tuning(base, trainable_model(base), examples(name), TRAIN, 0)
-    theirs = their_losses(oracle.load(home(name)), tuning)
-    np.testing.assert_allclose(our_run(tuning, monkeypatch)[1], theirs, rtol=0, atol=1e-3)
+    theirs = oracle.tuning_losses(oracle.load(home(name)), tuning)
+    np.testing.assert_allclose(our_run(tuning)[1], theirs, rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "opt-projected", "qwen2"])
-def test_a_soft_prompt_tracks_peft_and_loads_both_ways(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["gpt2", "opt-projected", "qwen2", "gemma2", "qwen3.5"])
+def test_a_soft_prompt_tracks_peft_and_loads_both_ways(name, tmp_path):
     base = load_checkpoint(home(name))
     trainable = trainable_prompt(base, 5, np.random.default_rng(0))
     tuning = Tuning(base, trainable, examples(name), TRAIN, 0)
     start = saved(tmp_path / "start", prompt_files(trainable.model(base, trainable.start, ""), str(home(name))))
     theirs = peft.PeftModel.from_pretrained(oracle.load(home(name)), start).eval()
     theirs.prompt_encoder.requires_grad_()
-    np.testing.assert_allclose(our_run(tuning, monkeypatch)[1], their_losses(theirs, tuning), rtol=0, atol=1e-3)
+    np.testing.assert_allclose(our_run(tuning)[1], oracle.tuning_losses(theirs, tuning), rtol=0, atol=1e-3)
 
     theirs.save_pretrained(tmp_path / "theirs")
     ids = language.TEXTS[1]

@@ -50,7 +50,7 @@ def tune(base, texts, folder, *, steps, batch=32):
 
     tensors = {}
     for name, own in factors.items():
-        for layer, (path, *_) in enumerate(GPT2.paths(name, base.architecture.depth)):
+        for layer, (path, *_) in enumerate(GPT2.paths(name, base.architecture)):
             for ours, theirs in (("down", "A"), ("up", "B")):
                 values = own[ours] if name == "head" else own[ours][layer]
                 tensors[f"base_model.model.{path}.lora_{theirs}.weight"] = np.asarray(values)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from safetensors.numpy import load_file, save_file
 
 from jaxpriv.language import lora
@@ -27,6 +28,22 @@ MASKED_TEXT = [17, 45, 9, 88, 101, 63, 30]
 
 _LLAMA = {"intermediate_size": 24, "num_attention_heads": 4, "num_key_value_heads": 2}
 _LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "rope_theta": 50.0}
+_YARN = {"rope_type": "yarn", "factor": 4.0, "rope_theta": 50.0, "original_max_position_embeddings": 40}
+_LONGROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 3.0], "long_factor": [2.0, 4.0, 8.0]}
+_WINDOWED = _LLAMA | {"head_dim": 8, "sliding_window": 6, "pad_token_id": None}
+_GEMMA = _WINDOWED | {"query_pre_attn_scalar": 3}
+_GEMMA3 = _GEMMA | {
+    "sliding_window_pattern": 2,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 500.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+    },
+}
+_QWEN3_5 = _LLAMA | {
+    "head_dim": 8, "partial_rotary_factor": 0.5, "linear_num_key_heads": 2, "linear_key_head_dim": 6,
+    "linear_num_value_heads": 4, "linear_value_head_dim": 5,
+}  # fmt: skip
+_VISION = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 2}
 # By folder: the model_type, its config, and how it is saved.
 BASES = {
     "gpt2": ("gpt2", {}, {}),
@@ -61,12 +78,52 @@ BASES = {
         {"intermediate_size": 24, "use_parallel_residual": False, "attention_bias": False},
         {"dtype": "float16"},
     ),
+    "mistral": ("mistral", _WINDOWED | {"rope_parameters": _YARN}, {"dtype": "bfloat16"}),
+    "phi3": (
+        "phi3",
+        _WINDOWED
+        | {"hidden_size": 32, "partial_rotary_factor": 0.75, "original_max_position_embeddings": 128}
+        | {"rope_parameters": _LONGROPE},
+        {"dtype": "bfloat16"},
+    ),
+    "smollm3": (
+        "smollm3",
+        _WINDOWED | {"no_rope_layer_interval": 2, "use_sliding_window": True, "rope_parameters": _YARN},
+        {"dtype": "bfloat16"},
+    ),
+    # Caps that are small enough to bend these logits.
+    "gemma2": (
+        "gemma2",
+        _GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+        {"dtype": "bfloat16"},
+    ),
+    "gemma3": ("gemma3_text", _GEMMA3, {"dtype": "bfloat16"}),
+    "gemma3-images": (
+        "gemma3",
+        {"text_config": _GEMMA3, "vision_config": _VISION | {"image_size": 4}, "mm_tokens_per_image": 4},
+        {"dtype": "bfloat16"},
+    ),
+    "qwen3.5": (
+        "qwen3_5_text",
+        _QWEN3_5 | {"num_hidden_layers": 4, "full_attention_interval": 2},
+        {"dtype": "bfloat16"},
+    ),
+    "qwen3.5-images": (
+        "qwen3_5",
+        {
+            "text_config": _QWEN3_5 | {"num_hidden_layers": 6, "full_attention_interval": 3},
+            "vision_config": _VISION | {"out_hidden_size": 16, "num_position_embeddings": 4},
+        },
+        {"dtype": "bfloat16"},
+    ),
 }
+# Their fixtures with a LoRA also hold PyTorch's tuning and generation, which `tests/hf/test_families.py` compares.
+TRACKED = ("mistral", "phi3", "smollm3", "gemma2", "gemma3", "gemma3-images", "qwen3.5", "qwen3.5-images")
 # By folder: the base, and PEFT's options.
 ADAPTERS = {
     **{
         f"{base}-lora": (base, {"target_modules": "all-linear"})
-        for base in ("gpt2", "opt-projected", "llama", "qwen2", "qwen3", "neox")
+        for base in ("gpt2", "opt-projected", "llama", "qwen2", "qwen3", "neox", *TRACKED)
     },
     "patterns": (
         "llama",
@@ -87,6 +144,8 @@ ADAPTERS = {
     "saved-table": ("qwen2", {"modules_to_save": ["embed_tokens", "input_layernorm"]}),
     "saved-tied": ("qwen2", {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
     "embedding": ("gpt2", {"target_modules": ["wte", "wpe", "c_fc"]}),
+    "scaled-embedding": ("gemma2", {"target_modules": ["embed_tokens", "lm_head"]}),
+    "one-delta-layer": ("qwen3.5", {"target_modules": ["in_proj_a", "up_proj"], "layers_to_transform": [2]}),
     "tied-embedding": ("qwen2", {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
     "tokens": ("qwen2", {"trainable_token_indices": TEXTS[1][:3]}),
     "tokens-untied": ("llama", {"trainable_token_indices": {"embed_tokens": TEXTS[1][:3], "lm_head": TEXTS[2][4:6]}}),
@@ -101,6 +160,13 @@ EDITS = {
     "partial rope": ("llama", {"rope_parameters": {"rope_type": "default", "partial_rotary_factor": 0.5}}, {}, None),
     "original context on top": ("llama-3", {"original_max_position_embeddings": 12}, {}, None),
     "no original context": ("llama-3", {"rope_parameters": _LLAMA3}, {}, None),
+    "yarn in neox": ("neox", {"rope_scaling": _YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}}, {}, None),
+    "yarn unrounded": (
+        "qwen3",
+        {"rope_scaling": _YARN | {"truncate": False, "beta_fast": 4.0, "factor": None}},
+        {},
+        None,
+    ),
     "alias in gpt2": ("gpt2", {"num_attention_heads": 4}, {}, None),
     "alias in distilbert": ("distilbert", {"num_attention_heads": 4}, {}, None),
     "epsilon that distilbert ignores": ("distilbert", {"layer_norm_eps": 0.5}, {}, None),
@@ -129,6 +195,11 @@ def made_up_texts(count, seed=0, topic=0):
         return f"{name}@example.com asks about {words} {random.integers(10**5)}"
 
     return [ticket() for _ in range(count)]
+
+
+def slow_unless(names, *quick):
+    """The cases of a test, of which `make test` runs only some."""
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
 
 
 def masked_dropout():
@@ -169,7 +240,7 @@ def _log_probs(architecture, variables, ids):
     params, places = variables["params"], np.arange(ids.size)[None]
     hidden = Transformer(architecture).apply(variables, ids, places, 0 * places)
     weight, bias = params.get("head", params["embed"])["weight"], params.get("head_bias", {}).get("bias")
-    return jax.nn.log_softmax(lora.linear(hidden, weight, bias, variables["lora"].get("head")))
+    return jax.nn.log_softmax(architecture.logit_map(lora.linear(hidden, weight, bias, variables["lora"].get("head"))))
 
 
 def check_tokens(target, base, expected, texts=TEXTS, tolerance=1e-4):

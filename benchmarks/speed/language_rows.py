@@ -89,7 +89,7 @@ def lay_out_tuning(folder: Path, arguments: Namespace) -> tuple[dict, float]:
     downs = {
         paths[0]: factors["down"][layer] if is_stacked(module) else factors["down"]
         for module, factors in sorted(start.items())
-        for layer, paths in enumerate(base.family.paths(module, base.architecture.depth))
+        for layer, paths in enumerate(base.family.paths(module, base.architecture))
     }
     np.savez(folder / "tuning.npz", ids=ids, **downs)
     return options, options["steps"] * ids[:, 1:].size * 2 * sum(token_operations(home))

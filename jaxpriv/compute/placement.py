@@ -16,7 +16,7 @@ from jaxpriv import hosts
 from jaxpriv.compute.model import PyTree
 
 # Split by their inputs, these take what the modules before them leave on each device (Shoeybi et al., 2019).
-_BY_INPUTS = ("out", "down")
+_BY_INPUTS = ("out", "delta_out", "down")
 
 
 def split_of(path: Sequence[str], shape: Sequence[int], devices: int) -> P:

@@ -15,10 +15,12 @@ from jaxpriv.compute import devices
 from jaxpriv.compute.workers import Workers
 from jaxpriv.errors import require
 from jaxpriv.language import lora
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.checkpoint import LanguageModel
+from jaxpriv.language.past import Past
 from jaxpriv.language.sampling import GREEDY, Sampling, pick
 from jaxpriv.language.scoring.packing import padded_length
-from jaxpriv.language.transformer import Architecture, Past, Transformer
+from jaxpriv.language.transformer import Transformer
 from jaxpriv.progress import Advance
 
 # As a token id, and as a position.
@@ -128,14 +130,20 @@ def batch_rows(architecture: Architecture, prompts: int, tokens: int) -> int:
         cache_bytes, most_rows, fewest_to_share = _CPU_CACHE_BYTES, 128, 64
     else:
         cache_bytes, most_rows, fewest_to_share = devices.free_device_bytes() // 4, 1024, 16
-    # A key and a value in float32.
-    row_bytes = 8 * architecture.depth * architecture.key_heads * architecture.head_width * tokens
-    batches = math.ceil(prompts / np.clip(cache_bytes // row_bytes, 1, most_rows))
+    batches = math.ceil(prompts / np.clip(cache_bytes // _row_bytes(architecture, tokens), 1, most_rows))
     # Every batch reads all weights at each step, and one batch alone can use all of a CPU's cores.
     workers = Workers.count()
     if prompts >= fewest_to_share * workers:
         batches = workers * math.ceil(batches / workers)
     return max(math.ceil(prompts / max(batches, 1)), 1)
+
+
+def _row_bytes(architecture: Architecture, tokens: int) -> int:
+    """Of one row's cache, in float32."""
+    entries = 2 * architecture.key_heads * architecture.head_width * tokens
+    if sizes := architecture.delta_net:  # A step holds the old states and the new.
+        entries += 2 * sizes.in_a_row * sizes.value_heads * sizes.key_width * sizes.value_width
+    return 4 * architecture.blocks * entries
 
 
 def _padded(ids: Sequence[int] | np.ndarray, length: int) -> np.ndarray:
@@ -188,6 +196,9 @@ def _read_opening(model: Transformer, variables: lora.Variables, opening: np.nda
         vectors = variables["prompt"]["vectors"]
         x = jnp.concatenate([vectors, x])
         is_token = jnp.pad(is_token, (len(vectors), 0), constant_values=True)
+        # A text's tokens must lie side by side, so the opening's padding moves before the prompt.
+        order = jnp.argsort(is_token, stable=True)
+        x, is_token = x[order], is_token[order]
     shared = [_read(model, variables, x, _positions(is_token[None], 0), [])[1]] if len(x) else []
     return shared, is_token.sum()
 

@@ -9,6 +9,11 @@ import jax.numpy as jnp
 from jaxpriv.language import lora
 
 
+def soft_cap(logits: jax.Array, cap: float | None) -> jax.Array:
+    """Bends them smoothly, so that they stay between -cap and cap."""
+    return logits if cap is None else cap * jnp.tanh(logits / cap)
+
+
 @dataclass(frozen=True, kw_only=True)
 class LogitMap:
     """What a family does to each logit after the head's product. By default, nothing.
@@ -18,12 +23,14 @@ class LogitMap:
 
     Attributes:
         scale: Multiplies every logit.
+        cap: The size at which it is then soft-capped.
     """
 
     scale: float = 1.0
+    cap: float | None = None
 
     def __call__(self, products: jax.Array) -> jax.Array:
-        return products * self.scale
+        return soft_cap(products * self.scale, self.cap)
 
 
 @jax.tree_util.register_dataclass

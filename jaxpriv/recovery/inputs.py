@@ -14,13 +14,13 @@ from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.compute.trees import by_path
 from jaxpriv.errors import listing, located, require
 from jaxpriv.inputs.texts.records import read_records
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.generation import Frame, batch_rows
 from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
 from jaxpriv.language.hf.own_code import check_own_code
 from jaxpriv.language.hf.revision import base_revision, check_revision
 from jaxpriv.language.hf.sizing import choose_devices
 from jaxpriv.language.hf.tokenizer import Tokenizer, has_tokenizer, load_tokenizer
-from jaxpriv.language.transformer import Architecture
 from jaxpriv.recovery import general_text, steps
 from jaxpriv.recovery.config import RecoverConfig
 from jaxpriv.recovery.general_text import GeneralText

@@ -11,8 +11,9 @@ from jax.sharding import Mesh
 from jaxpriv.compute import devices
 from jaxpriv.defenses.catalog import Defense
 from jaxpriv.language import lora
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.scoring.vocabulary import predict, token_losses
-from jaxpriv.language.transformer import Architecture, Transformer
+from jaxpriv.language.transformer import Transformer
 from jaxpriv.tuning.batches import MicroBatches
 
 

@@ -9,13 +9,20 @@ from flax import traverse_util
 from jaxpriv.compute.model import PyTree
 from jaxpriv.errors import listing, require
 from jaxpriv.language import lora
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.checkpoint import LanguageModel, is_stacked
 from jaxpriv.language.hf.families.family import Family
 from jaxpriv.language.hf.prompts import embeddings
-from jaxpriv.language.transformer import Architecture, parameter_shapes
+from jaxpriv.language.transformer import parameter_shapes
 from jaxpriv.tuning.settings import LoraSettings
 
-_KINDS_BY_BLOCK = {"attention": ("qkv", "query", "key", "value", "out"), "mlp": ("up", "gate", "down")}
+_DELTA_NET = ("delta_qkv", "delta_gate", "delta_step", "delta_strength", "delta_out")
+_KINDS_BY_NAME = {
+    "attention": ("qkv", "query", "key", "value", "out", *_DELTA_NET),
+    "mlp": ("up", "gate", "gate_up", "down"),
+    "up": ("up", "gate_up"),
+    "gate": ("gate", "gate_up"),
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ def adapted_modules(family: Family, architecture: Architecture, settings: LoraSe
     linear = [
         module
         for module, leaves in lora.modules(parameter_shapes(architecture)).items()
-        if module.startswith("project_") or (is_stacked(module) and leaves["weight"].ndim == 3)
+        if module.startswith("project_") or (is_stacked(module) and "weight" in leaves and leaves["weight"].ndim == 3)
     ]
 
     def kind(module: str) -> str:
@@ -82,13 +89,13 @@ def adapted_modules(family: Family, architecture: Architecture, settings: LoraSe
     def matching(key: str, names: Sequence[str]) -> set[str]:
         modules: set[str] = set()
         for name in names:
-            kinds = _KINDS_BY_BLOCK.get(name, (name,))
+            kinds = _KINDS_BY_NAME.get(name, (name,))
             matches = {
                 module
                 for module in linear
-                if name == "all-linear" or kind(module) in kinds or f".{family.names[module]}".endswith(f".{name}")
+                if name == "all-linear" or kind(module) in kinds or f".{family.pattern(module)}".endswith(f".{name}")
             }
-            choices = (f"{kind(module)} ({family.tail(module)})" for module in linear)
+            choices = dict.fromkeys(f"{kind(module)} ({family.tail(module)})" for module in linear)
             # Only some families have a gate, and `up` and `gate` are one remedy for all.
             require(
                 matches or (name == "gate" and "up" in names),

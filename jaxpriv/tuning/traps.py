@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from etils import epath
 
+from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.settings import TrapSettings, TuneSettings
@@ -26,5 +27,9 @@ def prepare_trap(
     warmed = Tuning(base, trainable_model(base), auxiliary, settings, seed).run(folder, label=label).model
     if trap.variant == "warm_up":
         return warmed
-    weakened = {"layers": {"out": {"weight": trap.scale * warmed.variables["params"]["layers"]["out"]["weight"]}}}
-    return replace(warmed, variables=merge_variables(warmed.variables, {"params": weakened}))
+    weakened = {
+        module: {"weight": trap.scale * leaves["weight"]}
+        for module, leaves in lora.modules(warmed.variables["params"]).items()
+        if module.endswith(("/out", "/delta_out"))
+    }
+    return replace(warmed, variables=merge_variables(warmed.variables, {"params": lora.nested(weakened)}))

@@ -5,17 +5,18 @@ import pytest
 
 from jaxpriv import InputError
 from jaxpriv.language import lora
-from tests.language import ADAPTERS, FIXTURES, check_gradients, check_tokens, copy_of, load
+from tests.language import ADAPTERS, FIXTURES, check_gradients, check_tokens, copy_of, load, slow_unless
 
 QUERY = "base_model.model.model.layers.1.self_attn.q_proj"
 LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+SLOW = {"gemma3-lora", "qwen3.5-images-lora", "scaled-embedding", "one-delta-layer"}
 
 
 def fixture(name):
     return *load(FIXTURES / ADAPTERS[name][0], FIXTURES / name), np.load(FIXTURES / name / "expected.npz")
 
 
-@pytest.mark.parametrize("name", ADAPTERS)
+@pytest.mark.parametrize("name", slow_unless(ADAPTERS, *ADAPTERS.keys() - SLOW))
 def test_predictions_match_peft(name):
     check_tokens(*fixture(name))
 

@@ -8,14 +8,15 @@ from jaxpriv import InputError
 from jaxpriv.language.hf import tensors
 from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.language.hf.families.catalog import DECODERS
-from tests.language import BASES, FIXTURES, check_gradients, check_tokens, copy_of, load
+from tests.language import BASES, FIXTURES, TRACKED, check_gradients, check_tokens, copy_of, load, slow_unless
 
 
 def expected(name):
     return np.load(FIXTURES / name / "expected.npz")
 
 
-@pytest.mark.parametrize("name", BASES)
+# The tests of adapters score the tracked bases too.
+@pytest.mark.parametrize("name", slow_unless(BASES, *BASES.keys() - TRACKED))
 @pytest.mark.optimised
 def test_predictions_match_transformers(name):
     check_tokens(*load(FIXTURES / name), expected(name))
@@ -25,7 +26,7 @@ def test_every_family_has_a_fixture():
     assert {kind for kind, _, _ in BASES.values()} == set(DECODERS)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama-3"])
+@pytest.mark.parametrize("name", ["gpt2", "llama-3", *slow_unless(["gemma2", "qwen3.5"])])
 def test_a_whole_models_gradients_match_pytorch(name):
     check_gradients(*load(FIXTURES / name), expected(name))
 
@@ -76,7 +77,7 @@ def test_older_spellings_of_a_config_give_the_same_model(name, config, tmp_path)
     [
         ({"model_type": "mamba"}, None, "model_type is 'mamba'"),
         ({"quantization_config": {"bits": 4}}, None, "quantization_config"),
-        ({"rope_scaling": {"rope_type": "yarn"}}, None, "'yarn'"),
+        ({"rope_scaling": {"rope_type": "proportional"}}, None, "'proportional'"),
         ({"hidden_act": "xielu"}, None, "'hidden_act' is 'xielu'"),
         ({"hidden_size": "16"}, None, "'hidden_size' must be a whole number"),
         ({"intermediate_size": 32}, None, r"has the shape \(\d+, \d+\), and config.json implies"),

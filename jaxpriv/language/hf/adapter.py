@@ -11,7 +11,7 @@ import numpy as np
 from jaxpriv.errors import located, require
 from jaxpriv.language import lora
 from jaxpriv.language.hf.adapter_config import AdapterConfig
-from jaxpriv.language.hf.adapter_file import PREFIX, UNTIE_THE_BASE, AdapterFile, Site, sites_of
+from jaxpriv.language.hf.adapter_file import PREFIX, UNTIE_THE_BASE, AdapterFile, Site, as_named_in, sites_of
 from jaxpriv.language.hf.adapter_saved import replace_tensors
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.hub import file_hashes
@@ -36,7 +36,6 @@ def apply_adapter(base: LanguageModel, folder: Path, config: AdapterConfig) -> L
         InputError: If a tensor is missing, left over or of another shape, or if the adapter changes nothing.
     """
     path = folder / "adapter_model.safetensors"
-    config = config.spelt_out(base.family, tied=base.tied_in_config)
     with located(folder):
         require(
             path.exists(),
@@ -44,13 +43,16 @@ def apply_adapter(base: LanguageModel, folder: Path, config: AdapterConfig) -> L
             "with save_pretrained.",
         )
         file = AdapterFile(Tensors([path]))
-        sites = sites_of(base)
+        file.skip_other_parts(base.family)
+        family = as_named_in(file.tensors.names(), base.family)
+        config = config.spelt_out(family, tied=base.tied_in_config)
+        sites = sites_of(replace(base, family=family))
         adapted = [_take_factors(file, site, config) for site in sites if _is_adapted(file, site, config)]
         params, saved = replace_tensors(base, file, sites, config, adapted=[site for site, _ in adapted])
         file.check_all_taken()
         if config.shares_factors:
             _check_shared_factors(adapted)
-        adapter = _stack(adapted, params, base.architecture.depth)
+        adapter = _stack(adapted, params, base.architecture.blocks)
         require(
             saved or any(map(_has_effect, adapter.values())),
             "the adapter changes nothing: every lora_B, or every lora_A, is zero. Give the weights from after tuning.",
@@ -66,7 +68,7 @@ def apply_adapter(base: LanguageModel, folder: Path, config: AdapterConfig) -> L
 
 def _is_adapted(file: AdapterFile, site: Site, config: AdapterConfig) -> bool:
     """Whether the config targets a module. One that it does not target must have no factors in the file."""
-    if len(site.shapes["weight"]) != 2:
+    if len(site.shapes.get("weight", ())) != 2:
         return False
     linear = site.module not in (*_TABLES, "head")
     if any(config.targets(path, linear=linear) for path in site.paths):
@@ -122,7 +124,7 @@ def _check_shared_factors(adapted: list[_Adapted]) -> None:
     )
 
 
-def _stack(adapted: list[_Adapted], params: dict[str, dict[str, Any]], depth: int) -> dict[str, dict[str, np.ndarray]]:
+def _stack(adapted: list[_Adapted], params: dict[str, dict[str, Any]], blocks: int) -> dict[str, dict[str, np.ndarray]]:
     """Pads each module's factors to its largest rank, and stacks its layers."""
     adapter: dict[str, dict[str, np.ndarray]] = {}
     # The largest rank comes first, and sets the module's shapes.
@@ -136,7 +138,7 @@ def _stack(adapted: list[_Adapted], params: dict[str, dict[str, Any]], depth: in
             adapter[site.module] = factors
             continue
         if site.module not in adapter:
-            adapter[site.module] = {name: np.zeros((depth, *each.shape), np.float32) for name, each in factors.items()}
+            adapter[site.module] = {name: np.zeros((blocks, *each.shape), np.float32) for name, each in factors.items()}
         for name, values in factors.items():
             corner: Any = site.layer, *map(slice, values.shape)
             adapter[site.module][name][corner] = values

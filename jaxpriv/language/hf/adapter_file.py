@@ -1,5 +1,6 @@
 """An adapter's tensors, by the module of the base that each belongs to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 from jaxpriv.errors import listing, require
 from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel, is_stacked
+from jaxpriv.language.hf.families.family import Family
 from jaxpriv.language.hf.tensors import Tensors
+from jaxpriv.language.hf.unsupported import SCORE_ELSEWHERE
 
 PREFIX = "base_model.model."
 WRONG_BASE = "Give the base that the adapter was tuned on."
@@ -17,7 +20,10 @@ UNTIE_THE_BASE = "If they were tuned apart, give a base whose head is not tied. 
 
 @dataclass(frozen=True)
 class Site:
-    """One module of the base, in one layer. `shapes` are those of its parameters, matrices as [out, in]."""
+    """One module of the base, in one layer.
+
+    `layer` is its place in the module's stacked tensors. `shapes` are those of its parameters, matrices as [out, in].
+    """
 
     module: str
     layer: int | None
@@ -59,6 +65,17 @@ class AdapterFile:
         )
         return self.tensors.read(key)
 
+    def skip_other_parts(self, family: Family) -> None:
+        """A tuning on texts may adapt the encoder of images too, by the same names, but never changes it."""
+        for key in [key for key in self.unused if family.is_other_part(key.removeprefix(PREFIX))]:
+            at_its_start = ".lora_" in key and not (".lora_B." in key and self.tensors.read(key).any())
+            require(
+                at_its_start,
+                f"the tensor {key} was tuned, and lies outside the language model, which is not supported. "
+                f"{SCORE_ELSEWHERE}",
+            )
+            del self.unused[key]
+
     def check_all_taken(self) -> None:
         faults = []
         if self.unused:
@@ -66,6 +83,12 @@ class AdapterFile:
         if self.missing:
             faults.append(f"these are missing: {listing(self.missing)}")
         require(not faults, f"the adapter does not fit the base, or its own config: {'; '.join(faults)}. {WRONG_BASE}")
+
+
+def as_named_in(keys: Sequence[str], family: Family) -> Family:
+    """The family with the paths that an adapter's keys use, which depend on the class that its base was loaded as."""
+    used = (prefix for prefix in family.other_prefixes if any(key.startswith(PREFIX + prefix) for key in keys))
+    return family.under(next(used, family.prefix))
 
 
 def sites_of(base: LanguageModel) -> list[Site]:
@@ -76,7 +99,7 @@ def sites_of(base: LanguageModel) -> list[Site]:
     for module, leaves in params.items():
         stacked = is_stacked(module)
         shapes = {name: leaf.shape[1:] if stacked else leaf.shape for name, leaf in leaves.items()}
-        for layer, paths in enumerate(base.family.paths(module, base.architecture.depth)):
+        for layer, paths in enumerate(base.family.paths(module, base.architecture)):
             peft_paths = base.family.heads if module == "head" else paths[:1]
             sites.append(Site(module, layer if stacked else None, peft_paths, shapes))
     return sites

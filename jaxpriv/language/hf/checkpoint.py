@@ -13,12 +13,13 @@ from jax.sharding import NamedSharding
 from jaxpriv.compute.placement import devices_of, local_copies, split_of
 from jaxpriv.errors import InputError, blamed_on, listing, located, require
 from jaxpriv.language import lora
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.families.catalog import DECODERS
 from jaxpriv.language.hf.families.family import Config, Family
 from jaxpriv.language.hf.hub import file_hashes, read_settings
 from jaxpriv.language.hf.tensors import Tensors, open_checkpoint
 from jaxpriv.language.hf.unsupported import check_config, check_folder
-from jaxpriv.language.transformer import Architecture, parameter_shapes
+from jaxpriv.language.transformer import parameter_shapes
 
 # Early BERT checkpoints kept TensorFlow's names, which transformers renames only in a module called LayerNorm.
 _OLD_NAMES = {"weight": "gamma", "bias": "beta"}
@@ -64,12 +65,16 @@ def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -
     config = Config(read_settings(path))
     with located(path), blamed_on("it is malformed", "Save the model again."):
         kind = str(config.get("model_type"))
-        require(kind in families, f"its model_type is '{kind}'. Supported are: {listing(families, 12)}.")
+        require(kind in families, f"its model_type is '{kind}'. Supported are: {listing(families, len(families))}.")
+        family = families[kind]
+        if family.text_config:
+            check_config({**config.values, "text_config": None}, folder, masked=False)
+            config = family.text_config(config)
         check_config(config.values, folder, masked=kind not in DECODERS)
-        architecture = families[kind].architecture(config)
+        architecture = family.architecture(config)
         grouped = architecture.heads % architecture.key_heads == 0
         require(grouped, "its heads are no multiple of its key and value heads.")
-        return families[kind], architecture
+        return family, architecture
 
 
 def load_checkpoint(
@@ -140,7 +145,7 @@ def find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> d
         if ("head", "weight") in keys:
             keys["embed", "weight"] = keys.pop(("head", "weight"))
         missing = [key for key, module in module_of_missing.items() if module not in ("embed", "head")]
-    strays = [key for key in unused if not re.fullmatch(family.ignored, key)]
+    strays = [key for key in unused if not (re.fullmatch(family.ignored, key) or family.is_other_part(key))]
     faults = []
     if missing:
         faults.append(f"these tensors are missing: {listing(missing)}")
@@ -162,7 +167,7 @@ def _stored_shapes(family: Family, architecture: Architecture) -> dict[tuple[str
 
 def _possible_keys(family: Family, architecture: Architecture, module: str, name: str) -> list[list[str]]:
     """For each layer, the keys from which transformers would fill a parameter. The first that is stored wins."""
-    layers = family.paths(module, architecture.depth)
+    layers = family.paths(module, architecture)
     if module == "head_bias":  # A masked model uses its head's own bias, which is only tied to this one.
         layers = [family.heads + layers[0] if architecture.tied else family.heads]
     options = []

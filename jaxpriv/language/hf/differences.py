@@ -70,7 +70,7 @@ def compare_tensors(base: Path, trusted: Path) -> Iterator[TensorChange]:
         f"{base} and {trusted} differ in their tensors' shapes. Give two copies of one model.",
     )
     for (module, name), keys in suspect_copy.keys.items():
-        kind = f"{module.removeprefix('layers/')} {name}"
+        kind = f"{module.rpartition('/')[2]} {name}"
         for key, trusted_key in zip(keys, trusted_copy.keys[module, name], strict=True):
             yield _compare(key, kind, suspect_copy.read(key), trusted_copy.read(trusted_key))
 

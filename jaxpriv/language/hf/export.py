@@ -1,7 +1,9 @@
 """Tuned weights as the files that PEFT and transformers load."""
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from safetensors.numpy import save
 from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel, is_stacked, is_transposed
 from jaxpriv.language.hf.hub import NAMED_TEMPLATES, TOKENIZER_FILES, read_settings
+from jaxpriv.language.hf.tensors import open_checkpoint
 
 Files = Iterator[tuple[str, bytes]]
 
@@ -19,11 +22,9 @@ _SHARD_BYTES = 2**30
 
 
 class _Tensor(NamedTuple):
-    """Where one tensor of a checkpoint lies among the parameters, and its size in float32."""
+    """One tensor of a checkpoint, which is worked out only when it is written."""
 
-    module: str
-    name: str
-    layer: int
+    values: Callable[[], np.ndarray]
     size_in_bytes: int
 
 
@@ -34,7 +35,7 @@ def lora_files(
     adapted = lora.modules(model.variables["lora"])
     tensors = {}
     for module, factors in adapted.items():
-        for layer, paths in enumerate(model.family.paths(module, model.architecture.depth)):
+        for layer, paths in enumerate(model.family.paths(module, model.architecture)):
             for ours, theirs in (("down", "lora_A"), ("up", "lora_B")):
                 values = np.asarray(factors[ours])
                 tensors[f"base_model.model.{paths[0]}.{theirs}.weight"] = _of_layer(values, module, layer)
@@ -47,6 +48,8 @@ def lora_files(
         "fan_in_fan_out": model.family.transposed,
         "bias": "none",
     }
+    if "language_model" in model.family.prefix:  # The encoder of images beside it has modules of the same names.
+        options["exclude_modules"] = model.family.other_parts
     return _adapter_files(tensors, base_name, revision, options)
 
 
@@ -66,24 +69,25 @@ def prompt_files(model: LanguageModel, base_name: str, *, revision: str | None =
 
 def model_files(model: LanguageModel, base_folder: Path, tokenizer_folder: Path | None = None) -> Files:
     """With any adapter merged, and a tokenizer. In float32, since 16 bits would round a small change away."""
-    yield from _weight_files(model)
+    yield from _weight_files(_list_tensors(model) | _other_parts(model, base_folder))
     home = tokenizer_folder or base_folder
     for pattern in (*TOKENIZER_FILES, NAMED_TEMPLATES):
         for path in sorted(home.glob(pattern)):
             yield path.relative_to(home).as_posix(), path.read_bytes()
     outdated = ("torch_dtype", "transformers_weights")
     config = {key: value for key, value in read_settings(base_folder / "config.json").items() if key not in outdated}
-    tied = "head" not in model.variables["params"]
-    yield "config.json", json_bytes(config | {"dtype": "float32", "tie_word_embeddings": tied})
+    as_saved = {"dtype": "float32", "tie_word_embeddings": "head" not in model.variables["params"]}
+    if model.family.text_config:
+        config["text_config"] |= as_saved
+    yield "config.json", json_bytes(config | as_saved)
 
 
 def json_bytes(content: dict[str, Any]) -> bytes:
     return (json.dumps(content, indent=2) + "\n").encode()
 
 
-def _weight_files(model: LanguageModel) -> Files:
+def _weight_files(tensors: dict[str, _Tensor]) -> Files:
     """Only one shard's tensors are in the host's memory at a time."""
-    tensors = _list_tensors(model)
     split = split_state_dict_into_shards_factory(
         tensors,
         get_storage_size=lambda tensor: tensor.size_in_bytes,
@@ -91,7 +95,7 @@ def _weight_files(model: LanguageModel) -> Files:
         max_shard_size=_SHARD_BYTES,
     )
     for name, keys in split.filename_to_tensors.items():
-        yield name, _safetensors({key: _merged_values(model, tensors[key]) for key in keys})
+        yield name, _safetensors({key: tensors[key].values() for key in keys})
     if split.is_sharded:
         index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
         yield "model.safetensors.index.json", json_bytes(index)
@@ -101,16 +105,29 @@ def _list_tensors(model: LanguageModel) -> dict[str, _Tensor]:
     """By their keys in the checkpoint."""
     tensors = {}
     for module, leaves in lora.modules(model.variables["params"]).items():
-        layers = model.family.paths(module, model.architecture.depth)
+        layers = model.family.paths(module, model.architecture)
         for layer, paths in enumerate(layers):
-            path = model.family.heads[-1] if module == "head" else paths[0]
+            path = model.family.heads[-1] if module == "head" else paths[1 if model.family.other_parts else 0]
             for name, leaf in leaves.items():
-                tensors[f"{path}.{name}"] = _Tensor(module, name, layer, 4 * leaf.size // len(layers))
+                values = partial(_merged_values, model, module, name, layer)
+                tensors[f"{path}.{name}"] = _Tensor(values, 4 * leaf.size // len(layers))
     return tensors
 
 
-def _merged_values(model: LanguageModel, tensor: _Tensor) -> np.ndarray:
-    module, name, layer, _ = tensor
+def _other_parts(model: LanguageModel, base_folder: Path) -> dict[str, _Tensor]:
+    """The base's tensors outside its language model, which transformers would fill at random if they were missing."""
+    if not model.family.other_parts:
+        return {}
+    stored = open_checkpoint(base_folder)
+
+    def read(key: str) -> np.ndarray:
+        return stored.read(key).astype(np.float32)
+
+    keys = filter(model.family.is_other_part, stored.names())
+    return {key: _Tensor(partial(read, key), 4 * math.prod(stored.shape(key))) for key in keys}
+
+
+def _merged_values(model: LanguageModel, module: str, name: str, layer: int) -> np.ndarray:
     values = _of_layer(lora.modules(model.variables["params"])[module][name], module, layer)
     factors = lora.modules(model.variables["lora"]).get(module)
     if factors and name == "weight":
@@ -139,6 +156,7 @@ def _safetensors(tensors: dict[str, np.ndarray]) -> bytes:
 
 def _short_names(model: LanguageModel, adapted: list[str]) -> list[str]:
     """The last part of each path, which servers expect, unless that would name an unadapted module too."""
-    last = {module: path.rpartition(".")[2] for module, path in model.family.names.items()}
-    others = {name for module, name in last.items() if module not in adapted}
-    return sorted({model.family.tail(module) if last[module] in others else last[module] for module in adapted})
+    family = model.family
+    others = {path.rpartition(".")[2] for path in set(family.names.values()) - set(map(family.pattern, adapted))}
+    last = {module: family.pattern(module).rpartition(".")[2] for module in adapted}
+    return sorted({family.tail(module) if last[module] in others else last[module] for module in adapted})

@@ -55,7 +55,7 @@ def with_examples(base: LanguageModel, examples: Sequence[Encoded], tokenizer: T
 
 
 def embeddings(base: LanguageModel, ids: np.ndarray) -> jax.Array:
-    return base.variables["params"]["embed"]["weight"][ids].astype(jnp.float32)
+    return base.variables["params"]["embed"]["weight"][ids].astype(jnp.float32) * base.architecture.embedding_scale
 
 
 def check_room(prompt_tokens: int, longest: int, context: int) -> None:

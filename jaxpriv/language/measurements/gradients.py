@@ -13,11 +13,12 @@ from flax import traverse_util
 from jaxpriv.compute.gradients import per_example_grads
 from jaxpriv.compute.workers import Workers
 from jaxpriv.language import lora
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.measurements.setup import JaxSetup, Role, TextMeasurement
 from jaxpriv.language.scoring.packing import padded_length, tokens_per_batch
 from jaxpriv.language.scoring.vocabulary import predict
-from jaxpriv.language.transformer import Architecture, Transformer
+from jaxpriv.language.transformer import Transformer
 from jaxpriv.progress import Advance
 from jaxpriv.texts.tokens import Encoded
 

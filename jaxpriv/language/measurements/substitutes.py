@@ -11,10 +11,11 @@ import numpy as np
 
 from jaxpriv.compute.workers import Workers
 from jaxpriv.language import lora
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.tokenizer import Tokenizer
 from jaxpriv.language.scoring.packing import Batch, Rows, pack, padded_length
-from jaxpriv.language.transformer import Architecture, Transformer
+from jaxpriv.language.transformer import Transformer
 from jaxpriv.texts.passages import Span
 
 _DROPOUT = 0.7

@@ -7,9 +7,10 @@ import optax
 from jaxpriv.compute.fingerprint import fingerprint, fingerprint_operations
 from jaxpriv.compute.model import PyTree
 from jaxpriv.language import lora
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.scoring.vocabulary import predict
-from jaxpriv.language.transformer import Architecture, Transformer
+from jaxpriv.language.transformer import Transformer
 
 # One size stands for all: the operations are the same for any row and tile.
 _ROW = jax.ShapeDtypeStruct((1, 8), np.int32)

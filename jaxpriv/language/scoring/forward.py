@@ -10,10 +10,11 @@ from jaxpriv.compute import devices
 from jaxpriv.compute.model import PyTree
 from jaxpriv.compute.workers import Workers
 from jaxpriv.language import lora
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.scoring.packing import Batch, Rows, pack
 from jaxpriv.language.scoring.vocabulary import Statistics, predict
-from jaxpriv.language.transformer import Architecture, Transformer
+from jaxpriv.language.transformer import Transformer
 from jaxpriv.progress import Advance
 from jaxpriv.signals.tokens import Predictions, TokenSignals
 

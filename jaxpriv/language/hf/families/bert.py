@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.families.family import Config, Family, in_layers
-from jaxpriv.language.transformer import Architecture
 
 _IGNORED = r".*(pooler\..*|seq_relationship\..*|position_ids|predictions\.bias)|lm_head\.bias"
 

@@ -1,15 +1,15 @@
 """What describes a family, and the parts of a config that several share."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from jaxpriv.errors import require, shortened
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.unsupported import SCORE_ELSEWHERE
-from jaxpriv.language.transformer import Architecture
+
+FULL, SLIDING = "full_attention", "sliding_attention"
 
 _ACTIVATIONS = {
     "gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_fast": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh",
@@ -36,6 +36,10 @@ class Config:
         value = self.get(key, default)
         require(type(value) in (int, float) and value > 0, f"'{key}' must be a number above 0, and is {value}.")
         return float(value)
+
+    def with_defaults(self, **defaults: Any) -> "Config":
+        """For keys that are missing. A null stays, since it often turns off what the default would turn on."""
+        return Config({**defaults, **self.values})
 
     def aliased(self, **aliases: str) -> "Config":
         """Maps each alias to the key that it stands for. As in transformers, an alias wins over that key."""
@@ -65,6 +69,10 @@ class Family:
         transposed: Whether the layers' matrices are stored as [in, out].
         usual_targets: The modules that PEFT adapts if an adapter's config names none.
         cache_windows: The keys that make transformers' cache forget early tokens, though one pass attends to them.
+        other_prefixes: What a checkpoint or an adapter may have in place of `prefix`.
+        other_parts: For a model that also reads images, matches the paths and keys of all but its language model.
+            Such a model is saved under the first of `other_prefixes`.
+        text_config: For such a model, gives the language model's config from the whole one.
     """
 
     architecture: Callable[[Config], Architecture]
@@ -75,19 +83,35 @@ class Family:
     transposed: bool = False
     usual_targets: tuple[str, ...] = ("q_proj", "v_proj")
     cache_windows: tuple[str, ...] = ("sliding_window", "attention_chunk_size")
+    other_prefixes: tuple[str, ...] = ()
+    other_parts: str | None = None
+    text_config: Callable[[Config], Config] | None = None
 
-    def paths(self, module: str, depth: int) -> list[tuple[str, ...]]:
+    def pattern(self, module: str) -> str:
+        """A module's entry in `names`, whatever its place in a block."""
+        return self.names[re.sub(r"/\d+/", "/", module)]
+
+    def paths(self, module: str, architecture: Architecture) -> list[tuple[str, ...]]:
         """For each layer of a module, or for the one that it is, the paths that it may go by."""
         if module == "head":
             return [(*self.heads, f"{self.prefix}{self.heads[0]}")]
-        pattern = self.names[module]
-        paths = [pattern.format(layer) for layer in range(depth)] if "{}" in pattern else [pattern]
-        return [(path, path.removeprefix(self.prefix)) for path in paths]
+        pattern = self.pattern(module)
+        paths = [pattern.format(layer) for layer in architecture.layers_of(module)] if "{}" in pattern else [pattern]
+        prefixes = self.other_prefixes if self.other_parts else (*self.other_prefixes, "")
+        return [(path, *(prefix + path.removeprefix(self.prefix) for prefix in prefixes)) for path in paths]
 
     def tail(self, module: str) -> str:
         """The end of a module's path that is the same in every layer, such as `attn.c_proj`."""
-        pattern = self.names[module]
+        pattern = self.pattern(module)
         return pattern.rpartition("{}." if "{}" in pattern else ".")[2]
+
+    def is_other_part(self, key: str) -> bool:
+        return self.other_parts is not None and re.fullmatch(self.other_parts, key) is not None
+
+    def under(self, prefix: str) -> "Family":
+        """With its modules' paths beginning so."""
+        names = {module: prefix + path.removeprefix(self.prefix) for module, path in self.names.items()}
+        return replace(self, names=names, prefix=prefix)
 
 
 def in_layers(container: str, **names: str) -> dict[str, str]:
@@ -104,36 +128,15 @@ def check_layer_types(config: Config, *supported: str) -> None:
         )
 
 
-def rope_of(config: Config) -> Config:
-    """The settings of the rotary positions. The older key wins."""
-    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    require(
-        not any(key.endswith("attention") for key in rope),
-        f"its 'rope_parameters' are given for each type of layer, which is not supported. {SCORE_ELSEWHERE}",
-    )
-    return Config(rope)
+def layer_types(config: Config, usual: Sequence[str], *supported: str) -> list[str]:
+    """One for each layer. `usual` applies if the config lists none."""
+    check_layer_types(config, *supported)
+    kinds = config.get("layer_types") or usual
+    require(len(kinds) >= len(usual), f"'layer_types' must name {len(usual)} layers, and names {len(kinds)}.")
+    return [FULL if kind == "attention" else kind for kind in kinds[: len(usual)]]
 
 
-def rope_type(rope: Config) -> str:
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    require(
-        kind in ("default", "linear", "llama3"),
-        f"its rotary positions are of the unsupported type '{kind}'. {SCORE_ELSEWHERE}",
-    )
-    return kind
-
-
-def rotary_frequencies(config: Config, rotated: int, *, theta: float) -> tuple[float, ...]:
-    """For the first `rotated` entries of a head. `theta` applies unless the rope's own settings give one."""
-    rope = rope_of(config)
-    frequencies = rope.number("rope_theta", theta) ** -(np.arange(0, rotated, 2) / rotated)
-    if rope_type(rope) == "linear":
-        frequencies /= rope.number("factor")
-    if rope_type(rope) == "llama3":
-        low, high = rope.number("low_freq_factor"), rope.number("high_freq_factor")
-        require(low < high, "'low_freq_factor' must be below 'high_freq_factor'.")
-        key = "original_max_position_embeddings"  # Unlike the other keys, it wins at the top level.
-        original = config.number(key, rope.number(key, config.size("max_position_embeddings")))
-        kept = np.clip((original * frequencies / (2 * math.pi) - low) / (high - low), 0, 1)
-        frequencies *= kept + (1 - kept) / rope.number("factor")
-    return tuple(frequencies.tolist())
+def with_windows(architecture: Architecture, config: Config, kinds: Sequence[str]) -> Architecture:
+    """With the config's window on the layers that `kinds` call sliding."""
+    windows = tuple(config.size("sliding_window") if kind == SLIDING else architecture.context for kind in kinds)
+    return replace(architecture, windows=windows)

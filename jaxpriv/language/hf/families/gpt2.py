@@ -1,7 +1,7 @@
 """GPT-2."""
 
+from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.families.family import Config, Family, check_layer_types, in_layers
-from jaxpriv.language.transformer import Architecture
 
 
 def _architecture(config: Config) -> Architecture:

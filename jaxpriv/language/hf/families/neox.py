@@ -1,15 +1,9 @@
 """GPT-NeoX, which Pythia uses."""
 
 from jaxpriv.errors import require
-from jaxpriv.language.hf.families.family import (
-    Config,
-    Family,
-    check_layer_types,
-    in_layers,
-    rope_of,
-    rotary_frequencies,
-)
-from jaxpriv.language.transformer import Architecture
+from jaxpriv.language.architecture import Architecture
+from jaxpriv.language.hf.families.family import Config, Family, check_layer_types, in_layers
+from jaxpriv.language.hf.families.rope import read_rotation, rope_of, with_rotations
 
 
 def _architecture(config: Config) -> Architecture:
@@ -23,7 +17,7 @@ def _architecture(config: Config) -> Architecture:
         f"its rotary positions turn {rotated} entries of a head of {width // heads}. Check 'head_dim' and "
         "'partial_rotary_factor' or 'rotary_pct'.",
     )
-    return Architecture(
+    architecture = Architecture(
         vocabulary=config.size("vocab_size"),
         width=width,
         embedding_width=width,
@@ -39,8 +33,9 @@ def _architecture(config: Config) -> Architecture:
         biased=frozenset({"up", "down", "qkv", "out"} if config.get("attention_bias", True) else {"up", "down"}),
         fused="heads",
         order="parallel" if config.get("use_parallel_residual", True) else "pre",
-        frequencies=rotary_frequencies(config, rotated, theta=config.number("rotary_emb_base", 10_000)),
     )
+    rotation = read_rotation(config, rope_of(config), rotated, theta=config.number("rotary_emb_base", 10_000))
+    return with_rotations(architecture, [rotation])
 
 
 NEOX = Family(
