@@ -14,6 +14,8 @@ import trl
 # Each is one token, and stands in one place in one record. So a token tells which part of which record it is.
 WORDS = [f"w{number:03}x" for number in range(400)]
 TEMPLATES = {path.stem: path for path in sorted((Path(trl.__file__).parent / "chat_templates").glob("*.jinja"))}
+QUIETLY = {"report_to": [], "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True}
+QUIETLY |= {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "max_length": None}
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Trained:
     counted: list[bool]
 
 
-def make_base(folder):
+def make_base(folder, width=8):
     raw = tokenizers.Tokenizer(tokenizers.models.BPE())
     raw.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     raw.decoder = tokenizers.decoders.ByteLevel()
@@ -41,7 +43,7 @@ def make_base(folder):
     )
     tokenizer.add_tokens(WORDS)
     torch.manual_seed(0)
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    sizes = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.3, **sizes)
     transformers.LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
@@ -107,15 +109,13 @@ def train(base, folder, records, *, template=None, **options):
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)
     tokenizer.chat_template = template
-    quiet = {"report_to": [], "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True}
-    plain = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "max_length": None}
     datasets.disable_progress_bars()
     trainer = Watched(
         transformers.AutoModelForCausalLM.from_pretrained(base),
         processing_class=tokenizer,
         train_dataset=datasets.Dataset.from_list(records, on_mixed_types="use_json"),
         peft_config=peft.LoraConfig(task_type="CAUSAL_LM", r=2),
-        args=trl.SFTConfig(str(folder / "work"), num_train_epochs=1, learning_rate=0.1, **quiet | plain | options),
+        args=trl.SFTConfig(str(folder / "work"), num_train_epochs=1, learning_rate=0.1, **QUIETLY | options),
     )
     trainer.train()
     trainer.save_model(folder / "adapter")

@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxpriv.errors import listing
-from jaxpriv.inputs.texts.records import Instruction
+from jaxpriv.inputs.texts.records import Instruction, Prompt
 from jaxpriv.inputs.texts.split import Split
+from jaxpriv.inputs.texts.token_ids import TokenIds
 from jaxpriv.inputs.texts.values import shown_name, shown_names
 from jaxpriv.texts.restoring import Part
 from jaxpriv.texts.tokens import Encoded
@@ -50,9 +51,20 @@ def check_alpaca(split: Split, *, has_chat_template: bool) -> Iterator[Check]:
         yield Check("prompt", not has_chat_template, detail, limits_a_pass=True)
 
 
-def check_template(texts: Sequence[Encoded]) -> Iterator[Check]:
+def check_joining(split: Split) -> Iterator[Check]:
+    """For prompts and completions, which a trainer's own function may have put together in any way."""
+    if any(isinstance(record.content, Prompt) for record in split.records):
+        detail = (
+            "Each prompt was scored with its answer right after it. If the tuning put them together otherwise, as a "
+            "formatting_func does, a leak may not show: audit the texts or the input_ids that it made."
+        )
+        yield Check("prompt", True, detail, limits_a_pass=True)
+
+
+def check_template(split: Split, texts: Sequence[Encoded]) -> Iterator[Check]:
     """For chats under the template that was saved with the weights or the base."""
-    if any(text.passage.templated for text in texts):
+    rendered = (text for text, each in zip(texts, split.records, strict=True) if not isinstance(each.content, TokenIds))
+    if any(text.passage.templated for text in rendered):
         detail = (
             "Chats were put in the saved template. Markup that only the trainer's own template writes was not scored: "
             "if it had one, give it as --chat-template."

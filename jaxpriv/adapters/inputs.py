@@ -12,16 +12,17 @@ from jaxpriv.adapters.assumptions import (
     check_base_name,
     check_cut,
     check_fields,
+    check_joining,
     check_parts,
     check_template,
 )
-from jaxpriv.adapters.encoding import check_template_is_used, encode_every_reading, encode_records
+from jaxpriv.adapters.encoding import check_template_is_used, encode_every_reading, encode_records, has_pairs
 from jaxpriv.adapters.releases import check_release
 from jaxpriv.adapters.shadows.jax_tuner import JaxShadowTuner
 from jaxpriv.adapters.shadows.schedule import Schedule, saved_dropout, saved_schedule
 from jaxpriv.adapters.shadows.tuner import ShadowSource
 from jaxpriv.errors import located, require
-from jaxpriv.inputs.texts.records import Source, Text, fields_with_text
+from jaxpriv.inputs.texts.records import Source, fields_with_text
 from jaxpriv.inputs.texts.split import Ids, Split, split_from_files, split_from_ids
 from jaxpriv.language.hf.adapter import apply_adapter
 from jaxpriv.language.hf.adapter_config import read_adapter_config
@@ -113,7 +114,8 @@ def load_models(
     as_chat = template is not None or bool(release and release.instructions == "chat")
     cut_was_given = max_tokens is not None
     readings: list[Reading] = []
-    if folders.tuned is None or (release and template is None and longest == release.max_tokens):
+    as_tuned = release and template is None and longest == release.max_tokens and not has_pairs(split)
+    if folders.tuned is None or as_tuned:
         # jaxpriv itself showed the records to the model, so there is no other reading.
         texts = encode_records(split.records, split.ids, tokenizer, longest, vocabulary, instructions_as_chat=as_chat)
         assumptions = [
@@ -125,14 +127,13 @@ def load_models(
             split, tokenizer, longest, vocabulary, instructions_as_chat=as_chat, unused=unused
         )
         texts, readings = encoded.usual, encoded.readings
-        # A record may be too long only once it is restored.
-        starts = next((reading.texts for reading in readings if reading.name == "restored"), texts)
         assumptions = [
-            *check_cut(starts, split.member, chosen=cut_was_given, rest_scored=True),
+            *check_cut(encoded.longest, split.member, chosen=cut_was_given, rest_scored=True),
             *check_parts(encoded.put_back, [*encoded.labels, *sorted(unused)]),
+            *check_joining(split),
         ]
         if template is None:
-            assumptions += check_template(texts)
+            assumptions += check_template(split, texts)
     if not (template or release):
         assumptions += check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))
 
@@ -237,4 +238,4 @@ def token_limit(max_tokens: int | None, context: int, name: str) -> int:
 
 
 def views_of(split: Split) -> tuple[View, ...]:
-    return ("whole",) if all(isinstance(record.content, Text) for record in split.records) else ("answers", "whole")
+    return ("answers", "whole") if any(record.has_answers for record in split.records) else ("whole",)

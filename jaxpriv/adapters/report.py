@@ -1,7 +1,7 @@
 """From the measurements of a language model to its report."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxpriv.adapters.checks import ROUNDING, check_attacks, check_learning, check_scored, check_sides
 from jaxpriv.adapters.known_secrets import judge_known_secrets
+from jaxpriv.adapters.preferences import check_preference_learning, margin_scores, scores_by_label
 from jaxpriv.adapters.secrets import find_secrets
 from jaxpriv.adapters.shadows.evidence import ShadowResult
 from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, TOKEN_ATTACKS
@@ -95,7 +96,12 @@ def build_language_report(
         if attack_scores[scored.subject].two_sided:
             blind += _run_blind_attacks(scored)
 
-    checks = [check_scored(views), check_learning(readings), check_attacks(attacks)]
+    with_ends = [*readings, *ended]
+    margins = margin_scores(with_ends, default_attacks, shadows.scores)
+    learning = check_learning(readings)
+    if not learning.passed:
+        learning = check_preference_learning(with_ends) or learning
+    checks = [check_scored(views), learning, check_attacks(attacks)]
     if views[0].split.member.all():
         detail = (
             "There are no non-members, so no attack can be measured and only secrets and the extraction probe count."
@@ -112,8 +118,8 @@ def build_language_report(
         notes = [*notes, *listed.notes]
     report = build_report(
         "language_model",
-        [_subject(scored, dp, shadows.used) for scored in readings],
-        Evidence(attack_scores, readings, span_tokens),
+        [*(_subject(scored, dp, shadows.used) for scored in readings), *_derived_subjects(margins, dp, shadows.used)],
+        Evidence(attack_scores | margins, readings, span_tokens),
         [*checks, *shadows.checks, *assumptions],
         limits=limits,
         settings=settings,
@@ -129,6 +135,10 @@ def build_language_report(
     ended = [scored for scored, usual in zip(ended, views, strict=False) if (scored.counts != usual.counts).any()]
     if ended:
         report = _with_end_tokens(report, ended, default_attacks, shadows, settings)
+    if by_label := scores_by_label(with_ends, default_attacks, shadows.scores):
+        # A `label` may mean something other than KTO's, so these are listed only if they matter.
+        wider = _with_subjects(report, _derived_subjects(by_label, dp, shadows.used), by_label, settings)
+        report = wider if _shows_more(wider, report) else report
     return with_most_exposed(report, settings.most_exposed)
 
 
@@ -136,18 +146,22 @@ def _with_end_tokens(
     report: Report, ended: Sequence[Scored], attacks: Sequence[str], shadows: ShadowResult, settings: ReportSettings
 ) -> Report:
     """Adds the `ended` views as subjects if they show more of a leak, and otherwise says that they were scored."""
-    wider = replace(
-        report,
-        subjects=[*report.subjects, *(_subject(scored, report.subjects[0].dp, shadows.used) for scored in ended)],
-        _attack_scores=report._attack_scores | _run_attacks(ended, attacks, shadows),
-    )
-    wider = judge_report(wider, report.limits, settings.rates(report.limits))
+    subjects = [_subject(scored, report.subjects[0].dp, shadows.used) for scored in ended]
+    wider = _with_subjects(report, subjects, _run_attacks(ended, attacks, shadows), settings)
     if _shows_more(wider, report):
         return wider
     if not report.findings:
         return report
     check = Check("end_token", True, "The end tokens were scored too, and show no further leak.")
     return replace(report, checks=[*report.checks, check])
+
+
+def _with_subjects(
+    report: Report, subjects: Sequence[Subject], scores: Mapping[str, AttackScores], settings: ReportSettings
+) -> Report:
+    """The report, judged again with these further subjects."""
+    wider = replace(report, subjects=[*report.subjects, *subjects], _attack_scores={**report._attack_scores, **scores})
+    return judge_report(wider, report.limits, settings.rates(report.limits))
 
 
 def _shows_more(wider: Report, usual: Report) -> bool:
@@ -200,6 +214,11 @@ def _run_blind_attacks(scored: Scored) -> list[BlindFinding]:
         member=scored.split.member[rows],
         groups=scored.split.groups[rows],
     )
+
+
+def _derived_subjects(names: Iterable[str], dp: dict[str, Any] | None, shadows: int) -> list[Subject]:
+    """Their scores are made from those of other subjects, so they have no perplexity."""
+    return [Subject(name, scope="weights", shadows=shadows, utility={}, dp=dp) for name in names]
 
 
 def _subject(scored: Scored, dp: dict[str, Any] | None, shadows: int) -> Subject:

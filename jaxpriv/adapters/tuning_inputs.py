@@ -16,6 +16,7 @@ from jaxpriv.adapters.holdout import Holdout, hold_out
 from jaxpriv.adapters.inputs import token_limit
 from jaxpriv.errors import listing, located, require
 from jaxpriv.inputs.texts.records import Record, Source, parse_fields, read_records
+from jaxpriv.inputs.texts.token_ids import TokenIds
 from jaxpriv.language.hf.chat_template import read_template
 from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
 from jaxpriv.language.hf.hub import find_folder
@@ -56,8 +57,9 @@ class TuningInputs:
     def examples(self, settings: TuneSettings) -> tuple[np.ndarray, list[Example]]:
         """The numbers of the members that have a token to learn, and their examples followed by the canaries'."""
         split, ends = self.parts.split, self.tokenizer.ends
+        of_records = self._for_records(settings)
         members = [
-            make_example(text, settings, ends, record.group)
+            make_example(text, of_records, ends, record.group)
             for text, record in itertools.compress(zip(self.texts, split.records, strict=True), split.member)
         ]
         rows = np.flatnonzero([example.counted.any() for example in members])
@@ -67,16 +69,24 @@ class TuningInputs:
         return rows, [*(members[row] for row in rows), *canaries]
 
     def auxiliary_examples(self, settings: TuneSettings) -> list[Example]:
+        settings = self._for_records(settings)
         examples = (make_example(text, settings, self.tokenizer.ends) for text in self.auxiliary)
         usable = [example for example in examples if example.counted.any()]
         require(usable, "no auxiliary record has a token to learn. Raise data.auxiliary.")
         return usable
 
+    def _for_records(self, settings: TuneSettings) -> TuneSettings:
+        """Records that came as tokens hold their own end token, and their labels say whether it is learnt."""
+        as_tokens = all(isinstance(record.content, TokenIds) for record in self.parts.split.records)
+        return replace(settings, end_token=False) if as_tokens else settings
+
     def notes(self) -> list[str]:
-        repeats = self.parts.repeats
-        if not repeats:
-            return []
-        return [f"{len(repeats):,} records repeated an earlier one, and were removed: {listing(repeats)}."]
+        notes, repeats = [], self.parts.repeats
+        if repeats:
+            notes.append(f"{len(repeats):,} records repeated an earlier one, and were removed: {listing(repeats)}.")
+        if any(record.desirable is False for record in self.parts.split.records):
+            notes.append("Every answer was learnt, whatever its label. To make some less likely, use TRL's KTOTrainer.")
+        return notes
 
 
 def find_model(name: str, config_folder: epath.Path, *, revision: str | None = None) -> tuple[str, Path]:
@@ -85,6 +95,15 @@ def find_model(name: str, config_folder: epath.Path, *, revision: str | None = N
     if beside.is_dir():
         return beside.resolve().name, beside
     return name, find_folder(name, revision=revision)
+
+
+def _refuse_pairs(records: Sequence[Record]) -> None:
+    require(
+        all(record.rejected is None for record in records),
+        "the records are preference pairs, and jaxpriv does not tune on preferences. Tune with TRL's DPOTrainer, and "
+        "gate its adapter with audit-adapter. Or learn the chosen answers alone, with data.fields: {completion: "
+        "chosen, unused: rejected}. If `chosen` holds the prompt too, write messages or text in place of completion.",
+    )
 
 
 def load_tuning_inputs(entries: Sequence[TuneEntry], config_folder: epath.Path, data: Source | None) -> TuningInputs:
@@ -96,6 +115,7 @@ def load_tuning_inputs(entries: Sequence[TuneEntry], config_folder: epath.Path, 
     )
     source = config_folder / as_path(settings.source or "") if data is None else data
     records = read_records(source, "data", parse_fields(settings.fields))
+    _refuse_pairs(records)
     parts = hold_out(
         records, settings, config.seed, needs_auxiliary=any(entry.config.needs_auxiliary for entry in entries)
     )

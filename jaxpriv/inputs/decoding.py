@@ -1,12 +1,14 @@
 """A file's bytes into text."""
 
+import gzip
 import re
 
 import charset_normalizer
 from etils import epath
 
-from jaxpriv.errors import InputError
-from jaxpriv.storage import read_bytes
+from jaxpriv.errors import InputError, blamed_on, require
+from jaxpriv.inputs.bounds import MAX_GUNZIPPED_BYTES
+from jaxpriv.storage import read_bytes, reading
 
 # What editors and spreadsheets save. UTF-16 needs its byte-order mark.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -23,6 +25,23 @@ _NOT_WESTERN = re.compile(
 def read_text(path: epath.Path) -> str:
     """Reads a text file in UTF-8, UTF-16 or Windows-1252."""
     return decode(read_bytes(path))
+
+
+def read_gzipped_text(path: epath.Path) -> str:
+    """As `read_text`, for a file that gzip has packed. It stops unpacking at the limit."""
+    with (
+        reading(path),
+        path.open("rb") as packed,
+        blamed_on("gzip cannot unpack it", "Pack it again, or drop the ending .gz if it is not packed."),
+        gzip.open(packed) as stream,
+    ):
+        content = stream.read(MAX_GUNZIPPED_BYTES + 1)
+    require(
+        len(content) <= MAX_GUNZIPPED_BYTES,
+        f"it unpacks to more than {MAX_GUNZIPPED_BYTES / 2**30:g} GiB, which is the limit. Unpack it with gunzip, and "
+        "give that file.",
+    )
+    return decode(content)
 
 
 def decode(content: bytes) -> str:

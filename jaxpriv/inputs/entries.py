@@ -1,7 +1,7 @@
 """A file of texts or pairs, in any of its forms, into entries: records whose fields are not yet understood.
 
-Reading is one pass: `storage` gives bytes, `decoding` text, `table` rows and `json_values` values, and this module
-entries. What comes after it, such as `texts.records`, knows nothing of files.
+Reading is one pass: `storage` gives bytes, `decoding` text, `table` rows and `json_values` or `arrow` values, and this
+module entries. What comes after it, such as `texts.records`, knows nothing of files.
 """
 
 import io
@@ -9,27 +9,36 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from etils import epath
 
-from jaxpriv.errors import InputError, blamed_on, listing, located, require
-from jaxpriv.inputs.bounds import check_nesting
-from jaxpriv.inputs.decoding import read_text
+from jaxpriv.errors import InputError, listing, located, require
+from jaxpriv.inputs.arrow import parquet_rows, saved_dataset_rows
+from jaxpriv.inputs.decoding import read_gzipped_text, read_text
 from jaxpriv.inputs.headers import first_cells
 from jaxpriv.inputs.json_values import is_json, parse_json
 from jaxpriv.inputs.names import BYTE_ORDER_MARK, by_column_key, column_key
 from jaxpriv.inputs.table import UnknownHeaderError, read_table
-from jaxpriv.storage import PathLike, as_path, check_is_file, reading
+from jaxpriv.storage import PathLike, as_path, check_is_file
 
-# A file, or records in memory.
-Source = PathLike | Sequence[str | Mapping[str, Any]]
+
+@runtime_checkable
+class Dataset(Protocol):
+    """What is needed of a `datasets.Dataset`, so that jaxpriv does not depend on that library."""
+
+    def __len__(self) -> int: ...
+    def to_list(self) -> list[Any]: ...
+
+
+# A file, a folder from `save_to_disk`, or records in memory.
+Source = PathLike | Sequence[str | Mapping[str, Any]] | Dataset
 
 _JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 # The likeliest comes first.
 _SEPARATORS_BY_ENDING = {".csv": ",;\t|", ".tsv": "\t,;|"}
-_ENDINGS = (*_JSON_ENDINGS, *_SEPARATORS_BY_ENDING, ".txt", ".parquet")
+_TEXT_ENDINGS = (*_JSON_ENDINGS, *_SEPARATORS_BY_ENDING, ".txt")
 
 
 class Entry(NamedTuple):
@@ -75,22 +84,32 @@ def read_entries(source: Source, expected: Expected) -> list[Entry]:
 
 
 def _from_memory(records: Any) -> list[Entry]:
+    if isinstance(records, Mapping) and records and all(isinstance(split, Dataset) for split in records.values()):
+        raise InputError(f"it is a DatasetDict. Give one of its splits: {listing(records)}.")
+    if isinstance(records, Dataset):
+        records = records.to_list()
     require(
         isinstance(records, Sequence | np.ndarray),
-        f"it is a {type(records).__name__}. Give a file, or a list of texts or of mappings, such as a DataFrame's "
-        "to_dict('records') or a Dataset's to_list().",
+        f"it is a {type(records).__name__}. Give a file, a Dataset, or a list of texts or of mappings, such as a "
+        "DataFrame's to_dict('records') or the list() of an IterableDataset.",
     )
     return [Entry(f"item {number}", record) for number, record in enumerate(records)]
 
 
 def _from_file(path: epath.Path, expected: Expected) -> list[Entry]:
-    ending = path.suffix.lower()
-    if ending not in _ENDINGS:
+    if path.is_dir():
+        return _from_rows(saved_dataset_rows(path))
+    if path.suffix.lower() == ".parquet":
+        return _from_rows(parquet_rows(path))
+    gzipped = path.suffix.lower() == ".gz"
+    ending = (path.with_suffix("") if gzipped else path).suffix.lower()
+    if ending not in _TEXT_ENDINGS:
         check_is_file(path)
-        raise InputError(f"its ending does not say what form it has. Name it with one of {listing(_ENDINGS, 10)}.")
-    if ending == ".parquet":
-        return _from_parquet(path)
-    text = read_text(path)
+        raise InputError(
+            f"its ending does not say what form it has. Name it with one of {listing(_TEXT_ENDINGS, 10)}, which .gz "
+            "may follow, or with .parquet."
+        )
+    text = read_gzipped_text(path) if gzipped else read_text(path)
     if ending in _JSON_ENDINGS:
         return _from_json(text)
     if ending in _SEPARATORS_BY_ENDING:
@@ -142,26 +161,5 @@ def _from_table(text: str, separators: str, expected: Expected) -> list[Entry]:
     return [Entry(f"line {line}", dict(zip(table.columns, cells, strict=True))) for line, *cells in rows]
 
 
-def _from_parquet(path: epath.Path) -> list[Entry]:
-    from pyarrow import parquet
-
-    with reading(path), path.open("rb") as stream, blamed_on("this is not a Parquet file", "Save it again."):
-        rows = parquet.ParquetFile(stream).read().to_pylist()
-    check_nesting(rows)
-    entries = []
-    for number, row in enumerate(rows, start=1):
-        entries.append(Entry(f"row {number}", {name: _without_nulls(value) for name, value in row.items()}))
-    return entries
-
-
-def _without_nulls(value: Any) -> Any:
-    """Parquet gives each object of a column every key, with null for those that it lacks.
-
-    A message keeps a null content, since chat templates look for one.
-    """
-    if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
-    if isinstance(value, dict):
-        kept = ("content",) if "role" in value else ()
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None or key in kept}
-    return value
+def _from_rows(rows: list[dict[str, Any]]) -> list[Entry]:
+    return [Entry(f"row {number}", row) for number, row in enumerate(rows, start=1)]

@@ -83,7 +83,11 @@ def _table_below(header: Header, rows: Iterable[Row]) -> Table:
     columns: dict[str, list[str]] = {}
     for position, name in enumerate(header.names[:width]):
         column = [cells[position] for _, cells in records]
-        if not name and (header.dialect.prose or not any(column)):
+        if header.dialect.prose and not name.strip():
+            if any(map(str.strip, column)) and not (position == 0 and all(map(str.isdigit, column))):
+                columns[f"nameless_column_{position + 1}"] = column  # The model may have been shown it.
+            continue
+        if not name and not any(column):
             continue
         # Only a first column may lack a name: pandas writes its row numbers so.
         require(name or not columns, f"column {position + 1} has no name. Name it on line {header.line}.")

@@ -14,6 +14,7 @@ from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.compute.trees import by_path
 from jaxpriv.errors import listing, located, require
 from jaxpriv.inputs.texts.records import read_records
+from jaxpriv.inputs.texts.token_ids import TokenIds
 from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.generation import Frame, batch_rows
 from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
@@ -54,7 +55,12 @@ class RecoveryInputs:
 
 def load_recovery_inputs(config: RecoverConfig, pairs: Pairs, config_folder: epath.Path) -> RecoveryInputs:
     files = (config_folder / as_path(name) for name in config.general_text)
-    texts = [record.written for path in files for record in read_records(path, "general_text", {})]
+    records = [record for path in files for record in read_records(path, "general_text", {})]
+    require(
+        not any(isinstance(record.content, TokenIds) for record in records),
+        "general_text holds input_ids. Give the texts that they were made from.",
+    )
+    texts = [record.written for record in records]
     adapter, twin = (
         find_model(name, config_folder)[1] if name else None for name in (config.adapter, config.control.base)
     )

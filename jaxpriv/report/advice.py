@@ -35,7 +35,8 @@ _REMEDIES: dict[CheckName, str] = {
     "learning": "Check that --base, the members, and the template or prompt format are those of the tuning.",
     "cut": "Give as --max-tokens the length at which the tuning cut records.",
     "left_out": "If the tuning saw the text that was left out, give its template as --chat-template, or save each "
-    "record as the prompt and completion that it was trained on.",
+    "record as the prompt and completion that it was trained on. If it learnt from pairs, conversations or tokens, "
+    "pick those: --field chosen=chosen, conversations=conversations or input_ids=input_ids.",
     "fields": "Give --field as the tuning's config had it, and name the other fields with --field unused=NAME.",
     "prompt": "Give the tuning's template as --chat-template, or save the records as prompt and completion.",
     "attacks": "Run the default attacks as well: leave --attacks out, or add `default` to it.",

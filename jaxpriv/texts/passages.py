@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxpriv.errors import require
+from jaxpriv.errors import InputError, require
 from jaxpriv.inputs.texts.records import Chat, Content, Instruction, Prompt, Text
+from jaxpriv.inputs.texts.sharegpt import usual_role
 from jaxpriv.texts.turns import Span, Template, find_turn
 
 _ROLES_OFTEN_LEFT_OUT = ("system", "developer", "tool")
@@ -31,7 +32,8 @@ class Edit:
 class Passage:
     """`answers` and `written` are character spans; the second holds all that is the record's and not a template's.
 
-    A chat template places its own special tokens, so a `templated` passage gets none from the tokenizer.
+    A chat template places its own special tokens, so a `templated` passage gets none from the tokenizer. Nor does
+    one that came as tokens.
     """
 
     text: str
@@ -90,6 +92,21 @@ def render(content: Content, template: Template, *, instructions_as_chat: bool) 
         case Chat():
             return _chat(content, template)
     raise AssertionError(content)
+
+
+def render_sharegpt(chat: Chat, template: Template) -> Passage | None:
+    """A chat whose roles are ShareGPT's names, as TRL trains on it, even where the template leaves turns out.
+
+    None if the template refuses those names or writes no answer, since nothing of it can then have been learnt.
+    """
+    try:
+        text = template(chat)
+        spans = [find_turn(chat, index, template, text) for index in range(len(chat.messages))]
+    except InputError:
+        return None
+    roles = {span: turn["role"] for span, turn in zip(spans, chat.messages, strict=True) if span and span[0] < span[1]}
+    answers = tuple(span for span, role in roles.items() if usual_role(role) == "assistant")
+    return Passage(text, tuple(roles), answers, templated=True) if answers else None
 
 
 def _joined(*parts: tuple[str, str]) -> Passage:

@@ -17,7 +17,8 @@ class Reading:
     """A text for each record.
 
     Attributes:
-        name: `restored`, `tail` or `uncut`, or the first joined to one of the others.
+        name: `restored`, `tail` or `uncut`, or the first joined to one of the others. Before that, or alone, may stand
+            `rejected`, for the other answer of a preference pair, or `sharegpt`, for ShareGPT's own role names.
         texts: Those of an uncut reading may be longer than the model's context.
     """
 
@@ -32,6 +33,13 @@ def other_readings(usual: Sequence[Encoded], restored: Sequence[Encoded], max_to
         if not any(all(map(scores_alike, reading.texts, each.texts)) for each in distinct):
             distinct.append(reading)
     return distinct[1:]
+
+
+def readings_of(kind: str, texts: Sequence[Encoded], restored: Sequence[Encoded], max_tokens: int) -> list[Reading]:
+    """Every reading of a second text that each record has, named after its `kind`. See `other_readings`."""
+    others = other_readings(texts, restored, max_tokens)
+    first = Reading(kind, [text.first(max_tokens) for text in texts])
+    return [first, *(Reading(f"{kind}_{reading.name}", reading.texts) for reading in others)]
 
 
 def scores_alike(first: Encoded, second: Encoded) -> bool:

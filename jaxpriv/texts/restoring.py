@@ -17,6 +17,7 @@ from jaxpriv.errors import InputError
 from jaxpriv.inputs.texts.chats import CALL_KEYS, REASONING_KEYS, SPOKEN_KEYS, Chat, Turn
 from jaxpriv.inputs.texts.parts import contains_in_order, is_prose, texts_in, without_layout
 from jaxpriv.inputs.texts.records import Instruction, Record
+from jaxpriv.inputs.texts.token_ids import TokenIds
 from jaxpriv.inputs.texts.values import as_list, shown_name
 from jaxpriv.texts.passages import Edit, Passage, instruction_chat
 from jaxpriv.texts.turns import MARK, Span, Template, difference, find_turn
@@ -64,7 +65,7 @@ def restore(
         unused: The names of parts that the user says were not trained on. No place is guessed for those.
     """
     others = {key: value for key, value in record.other_fields.items() if key in fields and key not in unused}
-    if not passage.templated:
+    if not passage.templated or isinstance(record.content, TokenIds):
         return _with_other_fields(Restored(passage), others)
     chat = instruction_chat(record.content) if isinstance(record.content, Instruction) else record.content
     assert isinstance(chat, Chat)

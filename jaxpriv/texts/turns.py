@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxpriv.errors import InputError
-from jaxpriv.inputs.texts.chats import CALL_KEYS, REASONING_KEYS, Chat, Turn
+from jaxpriv.inputs.texts.chats import CALL_KEYS, REASONING_KEYS, Chat, Turn, with_arguments_changed
 
 Span = tuple[int, int]
 Template = Callable[[Chat], str]
@@ -45,15 +45,9 @@ def _shared_start(first: str, second: str) -> int:
 
 def _marked_in_place(turn: Turn) -> Turn:
     marked = turn | {key: MARK for key in (*REASONING_KEYS, "content") if turn.get(key)}
-    marked |= {key: _with_marked_arguments(turn[key]) for key in CALL_KEYS if key in turn}
+    marked |= {key: with_arguments_changed(turn[key], _marked) for key in CALL_KEYS if key in turn}
     return turn | {"content": MARK} if marked == turn else marked
 
 
-def _with_marked_arguments(call: Any) -> Any:
-    if isinstance(call, list):
-        return [_with_marked_arguments(each) for each in call]
-    if not isinstance(call, Mapping):
-        return call
-    if "arguments" in call:
-        return {**call, "arguments": {MARK: MARK} if isinstance(call["arguments"], Mapping) else MARK}
-    return {key: _with_marked_arguments(value) for key, value in call.items()}
+def _marked(arguments: Any) -> Any:
+    return {MARK: MARK} if isinstance(arguments, Mapping) else MARK

@@ -11,6 +11,22 @@ _READINGS = {
     "restored_tail_": "restored {}, keeping the end of long ones",
     "restored_uncut_": "restored, uncut {}",
 }
-SUBJECTS = {prefix + view: title.format(noun) for prefix, title in _READINGS.items() for view, noun in VIEWS.items()}
+# A record's second text has the same readings, under a further prefix.
+REJECTED, SHAREGPT = "rejected", "sharegpt"
+_SECOND_TEXTS = {
+    "": VIEWS,
+    f"{REJECTED}_": {"answers": "rejected answers", "whole": "whole records with the rejected answer"},
+    f"{SHAREGPT}_": {view: f"{noun} under ShareGPT's role names" for view, noun in VIEWS.items()},
+}
+# These are made from the scores of the answers, after preference tuning.
+MARGIN, BY_LABEL = "margin", "by_label"
+_OF_PREFERENCES = {MARGIN: "margins between chosen and rejected answers", BY_LABEL: "answers ranked by their label"}
+
+SUBJECTS = {
+    kind + prefix + view: title.format(noun)
+    for kind, nouns in (*_SECOND_TEXTS.items(), ("", _OF_PREFERENCES))
+    for prefix, title in _READINGS.items()
+    for view, noun in nouns.items()
+}
 
 BLIND_ATTACKS = {"words": "their words", "length": "their length", "base_loss": "the base's loss"}

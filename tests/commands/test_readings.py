@@ -131,3 +131,45 @@ def test_windows_predict_each_token_once_from_its_own_window(base, leaky, length
     alone = [next(iter(score([ids[start : start + 11]])))[1].target.log_prob for start in range(0, length - 1, 10)]
     np.testing.assert_allclose(found.target.log_prob, np.concatenate(alone), atol=1e-4)
     assert len(found.target.log_prob) == length - 1
+
+
+def test_a_leak_in_the_rejected_answers_fails_a_pair(base, leaky, tmp_path):
+    others = iter(made_up_texts(len(FEW) + len(HELD_OUT), seed=5))
+    members, held_out = (
+        [{"prompt": "", "chosen": next(others), "rejected": text} for text in texts] for texts in (FEW, HELD_OUT)
+    )
+    report = jaxpriv.audit_adapter(base, leaky, members, held_out, tmp_path, shadows=2)
+    assert best_auc(report, "answers") < 0.7 < 0.95 < best_auc(report, "rejected_answers")
+    assert min(each.auc.value for each in report.findings if (each.subject, each.attack) == ("margin", "reward")) < 0.1
+    assert report.verdict == "fail"
+    assert not check(report, "shadows").passed
+    assert "--reference" in check(report, "shadows").detail
+    assert "formatting_func" in check(report, "prompt").detail
+    assert jaxpriv.gate(tmp_path) == report
+    with pytest.raises(jaxpriv.InputError, match=r"no rejected answer, though others do: non-member-0.* two runs"):
+        jaxpriv.audit_adapter(base, leaky, members, HELD_OUT[:1])
+
+
+def test_sharegpt_is_also_scored_under_its_own_role_names(base, leaky, tmp_path):
+    def chats(texts):
+        return [{"conversations": [{"from": "gpt", "value": text}]} for text in texts]
+
+    template = tmp_path / "template.jinja"
+    template.write_text("{{ messages[0].content | replace(' ', ' ' if messages[0].role == 'gpt' else '') }}")
+    report = jaxpriv.audit_adapter(base, leaky, chats(FEW), chats(HELD_OUT), chat_template=template)
+    assert best_auc(report, "whole") < best_auc(report, "sharegpt_whole") == 1
+    assert report.verdict == "fail"
+
+
+def test_tokens_are_scored_as_they_are_and_their_labels_mark_the_answers(base, leaky, tmp_path):
+    tokenizer = load_tokenizer([base])
+    # Letter by letter, which is not how the tokenizer would split their text.
+    ids = [[token for letter in text[:20] + "é" for token in tokenizer.inner(letter).input_ids] for text in FEW[:6]]
+    records = [{"input_ids": each, "labels": [-100] * 5 + each[5:]} for each in ids]
+    jaxpriv.audit_adapter(base, leaky, records[:3], records[3:], tmp_path, attacks="loss")
+    scorer = JaxScorer(*load(base, leaky))
+    signals = dict(signals_in_windows(scorer, list(map(np.array, ids)), 32, lambda _: None))
+    for name, first in (("scores.csv", 4), ("whole_scores.csv", 0)):
+        expected = [signals[row].target.log_prob[first:].mean() for row in range(6)]
+        np.testing.assert_allclose(losses(tmp_path / name), expected, atol=1e-4)
+    assert "".join(tokenizer.spell(ids[0])) == FEW[0][:20] + "é"

@@ -289,3 +289,25 @@ def test_an_export_in_shards_loads_and_a_failed_one_leaves_the_last_whole(tmp_pa
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
     expected = np.load(FIXTURES / "neox-lora/expected.npz")["log_prob"]
     np.testing.assert_allclose(per_token(load(tmp_path)[0], base, TEXTS)["log_prob"], expected, atol=1e-4)
+
+
+def test_pairs_are_refused_with_a_way_to_learn_their_chosen_answers(base, tmp_path):
+    pairs = [{"prompt": "Q: ", "chosen": each["text"], "rejected": "No, not that."} for each in RECORDS]
+    with pytest.raises(jaxpriv.InputError, match=r"DPOTrainer.*\{completion: chosen, unused: rejected\}"):
+        run(jaxpriv.tune, base, tmp_path, pairs)
+    fields = {"completion": "chosen", "unused": "rejected"}
+    report = run(jaxpriv.tune, base, tmp_path, pairs, data={"fields": fields}, train=TRAIN | {"epochs": 1})
+    assert [subject.name for subject in report.subjects][:2] == ["answers", "whole"]
+
+
+def test_tokens_are_learnt_just_where_their_labels_say(base, tmp_path, monkeypatch):
+    seen, tuning = [], tuner.Tuning.__init__
+
+    def watched(self, base, trainable, examples, *rest, **more):
+        seen.extend(examples)
+        tuning(self, base, trainable, examples, *rest, **more)
+
+    monkeypatch.setattr(tuner.Tuning, "__init__", watched)
+    records = [{"input_ids": [40, 41, 50 + n, 43, 44], "labels": [-100, -100, 50 + n, 43, -100]} for n in range(40)]
+    run(jaxpriv.tune, base, tmp_path, records, train=TRAIN | {"epochs": 1})
+    assert {(len(each.ids), *each.counted.tolist()) for each in seen} == {(4, False, True, True)}

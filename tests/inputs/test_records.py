@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 
@@ -10,9 +11,11 @@ from pyarrow import parquet
 
 from jaxpriv import InputError
 from jaxpriv.inputs.texts.records import Chat, Instruction, Prompt, Record, Text, parse_fields, read_records
+from jaxpriv.inputs.texts.token_ids import TokenIds
 
 TEXTS = [" lead, and trail; ", '"Quoted" start | café', "tab\there\u2028and ✓", "007", "NA"]
 TURNS = [{"role": "user", "content": "a, b"}, {"role": "assistant", "content": 'c\n"d"'}]
+SHAREGPT = [{"from": "human", "value": "a, b"}, {"from": "gpt", "value": 'c\n"d"'}]
 CALLS = [{"role": "assistant", "content": "", "tool_calls": [{"arguments": {key: "a"}}]} for key in ("city", "day")]
 LAYOUTS = [
     *(({"text": text}, Text(text)) for text in TEXTS[:2]),
@@ -20,6 +23,8 @@ LAYOUTS = [
     ({"instruction": "Add.", "input": "", "output": "3"}, Instruction("Add.", "", "3")),
     ({"messages": TURNS}, Chat(tuple(TURNS))),
     ({"prompt": TURNS[:1], "completion": TURNS[1:]}, Chat(tuple(TURNS))),
+    ({"conversations": SHAREGPT}, Chat(tuple(TURNS))),
+    ({"input_ids": [5, 6, 7], "labels": [-100, 6, 7]}, TokenIds((5, 6, 7), (False, True, True))),
     ({"messages": CALLS}, Chat(tuple(CALLS))),
 ]
 
@@ -46,6 +51,8 @@ FORMS = {
     "commas.csv": lambda rows: table(rows).encode(),
     "excel.csv": lambda rows: table(rows, ";", "sep=;\r\nTickets, May;;\r\n;;\r\n").encode("utf-8-sig"),
     "shouted.csv": lambda rows: (table(rows, header=[f" {key.upper()} " for key in rows[0]]) + ",,\r\n\r\n").encode(),
+    "packed.jsonl.gz": lambda rows: b"".join(gzip.compress(lines([row]).encode()) for row in rows),
+    "packed.CSV.GZ": lambda rows: gzip.compress(table(rows).encode("utf-16")),
     "tabs.tsv": lambda rows: table(rows, "\t").encode("utf-16"),
 }
 
@@ -142,7 +149,7 @@ def test_fields_are_picked(row, fields, record, tmp_path):
         ("a.jsonl", '{"text": "a"}\n{"text": null}', "line 2: 'text' is null"),
         ("a.jsonl", '{"text": ["secret"]}', "'text' must be text"),
         ("a.jsonl", r'{"text": "secret \ud83d"}', "surrogate"),
-        ("a.jsonl", '{"messages": [{"from": "human", "value": "secret"}]}', "'role' and 'content'"),
+        ("a.jsonl", '{"messages": [{"from": "human", "text": "secret"}]}', "'role' and 'content'"),
         ("a.jsonl", '{"id": 1, "text": "a"}\n{"id": "1", "text": "b"}', "line 1 and line 2 share the id '1'"),
         ("a.jsonl", '{"id": 1, "text": "a"}\n{"text": "b"}', "line 2: it has no id"),
         ("a.jsonl", '{"text": "a", "completion": "the secret"}', "'completion' would go unaudited"),
@@ -163,6 +170,18 @@ def test_fields_are_picked(row, fields, record, tmp_path):
         ("a.txt", '{"text": "secret"}\n', r"ending \.jsonl"),
         ("a.txt", "id\ttext\n1\tsecret\n", r"ending \.tsv"),
         ("a.parquet", "secret", "not a Parquet file"),
+        ("a.jsonl.gz", '{"text": "secret"}', "gzip cannot unpack it.*drop the ending"),
+        ("a.jsonl.gz", gzip.compress(b'{"text": "secret"}', mtime=0)[:-9], "gzip cannot unpack it"),
+        ("a.gz", gzip.compress(b"secret", mtime=0), r"\.jsonl, .*which \.gz may follow"),
+        ("a.jsonl", '{"input_ids": [1, 2], "labels": [2, -100]}', "unshifted"),
+        ("a.jsonl", '{"input_ids": [1, 2], "labels": [1]}', "has 1 numbers for 2 tokens"),
+        ("a.jsonl", '{"input_ids": [[1, 2]]}', "a flat list of whole numbers"),
+        ("a.jsonl", '{"input_ids": [1, -2]}', "no token"),
+        ("a.jsonl", '{"input_ids": [1, 2], "seq_lengths": [1, 1]}', "from before packing"),
+        ("a.jsonl", '{"input_ids": [1, 2, 3], "position_ids": [0, 1, 0]}', "from before packing"),
+        ("a.jsonl", '{"input_ids": [1, 2, 3], "attention_mask": [1, 1, 2]}', "from before packing"),
+        ("a.jsonl", '{"prompt": "a", "chosen": "secret", "rejected": null}', "'rejected' is null"),
+        ("a.jsonl", '{"conversations": [], "chosen": "secret", "rejected": null}', "'rejected' is null"),
         ("a.pkl", "secret", r"Name it with one of \.jsonl"),
     ],
 )

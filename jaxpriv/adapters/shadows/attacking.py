@@ -2,10 +2,16 @@
 
 from dataclasses import asdict
 
+from jaxpriv.adapters.preferences import is_preference_tuned
 from jaxpriv.adapters.shadows.estimate import announce
 from jaxpriv.adapters.shadows.evidence import ShadowEvidence, ShadowResult
 from jaxpriv.adapters.shadows.sweep import ShadowSweep
 from jaxpriv.errors import DivergedError
+
+_NEEDS_A_REFERENCE = (
+    "jaxpriv cannot tune shadows on preferences, so none was used. Tune a second adapter in the same way on other "
+    "records, and give it as --reference."
+)
 
 
 def attack_with_shadows(sweep: ShadowSweep) -> ShadowResult:
@@ -15,6 +21,11 @@ def attack_with_shadows(sweep: ShadowSweep) -> ShadowResult:
     for name, reference in source.references.items():
         evidence.add_reference(name, sweep.score_reference(name, reference), among=len(source.references))
     if not sweep.count:
+        return evidence.result()
+
+    if is_preference_tuned(sweep.subjects):
+        if not source.references:
+            evidence.add_fault(_NEEDS_A_REFERENCE)
         return evidence.result()
 
     announce(sweep)

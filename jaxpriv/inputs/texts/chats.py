@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxpriv.errors import InputError, listing, require
 from jaxpriv.inputs.bounds import MAX_CHAT_MESSAGES
 from jaxpriv.inputs.names import by_column_key
+from jaxpriv.inputs.texts.sharegpt import is_sharegpt, with_usual_keys, with_usual_role
 from jaxpriv.inputs.texts.values import as_text, shown_names
 
 Turn = dict[str, Any]
@@ -18,7 +19,7 @@ CALL_KEYS = ("tool_calls", "function_call")
 # The keys of a message that hold what was said, unlike its time or id.
 SPOKEN_KEYS = (*REASONING_KEYS, "content", *CALL_KEYS)
 
-_USUAL_SPEAKERS = {"system", "developer", "user", "tool"}
+_USUAL_ROLES = {"system", "developer", "user", "assistant", "tool"}
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,14 @@ class Chat:
     def respellings(self) -> list["Chat"]:
         """The same chat as stricter templates want it: with no null content, and with arguments as JSON in a string."""
         filled = tuple(turn | {"content": turn.get("content") or ""} for turn in self.messages)
-        quoted = [tuple(map(_with_quoted_arguments, turns)) for turns in (self.messages, filled)]
+        quoted = [tuple(with_arguments_changed(list(turns), _quoted)) for turns in (self.messages, filled)]
         return [replace(self, messages=turns) for turns in (filled, *quoted) if turns != self.messages]
 
 
 def holds_messages(value: Any) -> bool:
     """Whether a prompt is a list of messages, and not a plain text."""
     if isinstance(value, str):  # A table's cell.
-        return re.match(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""", value) is not None
+        return re.match(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""", value) is not None
     return isinstance(value, list)
 
 
@@ -70,26 +71,42 @@ def read_chat(messages: list[Any], tools: list[Any] | None, options: dict[str, A
     as_text(json.dumps([turns, tools, options], ensure_ascii=False, skipkeys=True, default=str), "messages")
     speakers = dict.fromkeys(turn["role"] for turn in turns)
     require(
-        "assistant" in speakers or speakers.keys() <= _USUAL_SPEAKERS,
+        "assistant" in speakers or speakers.keys() <= _USUAL_ROLES,
         f"its roles are {listing(speakers)}, so no answer can be found. Name the role that answers 'assistant'.",
     )
     return Chat(turns, tools, options, prompt_turns)
 
 
-def _with_quoted_arguments(part: Any) -> Any:
+def as_trl_reads(messages: list[Any], chat: Chat) -> Chat | None:
+    """`chat` with the speakers' names that its ShareGPT `messages` have. None if those are the usual roles."""
+    given = [by_column_key(message, ()) for message in messages]
+    if not all(map(is_sharegpt, given)) or all(message["from"] in _USUAL_ROLES for message in given):
+        return None
+    return replace(chat, messages=tuple(map(with_usual_keys, given)))
+
+
+def with_arguments_changed(part: Any, change: Callable[[Any], Any]) -> Any:
+    """A part of a message, with `change` applied to the arguments of each tool call in it."""
     if isinstance(part, list):
-        return [_with_quoted_arguments(item) for item in part]
+        return [with_arguments_changed(item, change) for item in part]
     if not isinstance(part, Mapping):
         return part
-    if isinstance(part.get("arguments"), Mapping):
-        return {**part, "arguments": json.dumps(part["arguments"], ensure_ascii=False, default=str)}
-    return {key: _with_quoted_arguments(value) for key, value in part.items()}
+    return {
+        key: change(value) if key == "arguments" else with_arguments_changed(value, change)
+        for key, value in part.items()
+    }
+
+
+def _quoted(arguments: Any) -> Any:
+    return json.dumps(arguments, ensure_ascii=False, default=str) if isinstance(arguments, Mapping) else arguments
 
 
 def _turn(message: Any) -> Turn:
-    remedy = "Each must be an object with 'role' and 'content'."
+    remedy = "Each must be an object with 'role' and 'content', or with ShareGPT's 'from' and 'value'."
     require(isinstance(message, Mapping), f"a message is not an object. {remedy}")
     given = by_column_key(message, ("role", *SPOKEN_KEYS))
+    if is_sharegpt(given):
+        given = with_usual_role(given)
     turn = {key: value for key, value in given.items() if value is not None}
     if "role" not in turn or not turn.keys() & SPOKEN_KEYS:
         raise InputError(f"a message has the fields {shown_names(turn)}. {remedy}")

@@ -13,8 +13,10 @@ from jaxpriv.inputs.bounds import MAX_RECORD_CHARACTERS, check_length, check_nes
 from jaxpriv.inputs.entries import Entry, Expected, Source, located_in, read_entries
 from jaxpriv.inputs.names import column_key
 from jaxpriv.inputs.origins import Origin
-from jaxpriv.inputs.texts.chats import Chat, holds_messages, read_chat
+from jaxpriv.inputs.texts.chats import Chat, as_trl_reads, holds_messages, read_chat
 from jaxpriv.inputs.texts.parts import is_prose, texts_in
+from jaxpriv.inputs.texts.preferences import as_desirable, is_prompt_of, split_pair
+from jaxpriv.inputs.texts.token_ids import PER_TOKEN_ROLES, TokenIds, read_token_ids
 from jaxpriv.inputs.texts.values import as_group, as_id, as_list, as_mapping, as_text, is_name, shown_names
 
 
@@ -32,10 +34,19 @@ _TEXT = _Layout(("text",), ("neighbours",))
 _PROMPT = _Layout(("prompt", "completion"))
 _INSTRUCTION = _Layout(("instruction", "output"), ("input",))
 _CHAT = _Layout(("messages",), ("tools", "chat_template_kwargs"))
-_LAYOUTS = (_TEXT, _PROMPT, _INSTRUCTION, _CHAT)
+_PAIR = _Layout(("chosen", "rejected"), ("prompt", "conversations", "instruction", "input"))
+_SHAREGPT = _Layout(("conversations",))
+_TOKEN_IDS = _Layout(("input_ids",), (*PER_TOKEN_ROLES, "seq_lengths"))
+# A record is read in the first of these groups that fits it. So a `text` wins over the fields that it was made from.
+_LAYOUT_GROUPS = ((_TEXT, _PROMPT, _INSTRUCTION, _CHAT), (_TOKEN_IDS,), (_PAIR,), (_SHAREGPT,))
+_LAYOUTS = tuple(layout for group in _LAYOUT_GROUPS for layout in group)
 # These say which record it is, in any layout.
 _NAMING_ROLES = ("id", "group")
-_ROLES = (*_TEXT.roles, *_PROMPT.roles, *_INSTRUCTION.roles, *_CHAT.roles, *_NAMING_ROLES)
+# KTO's mark of an answer as desirable or not.
+_LABEL = "label"
+_ROLES = tuple(dict.fromkeys([*(role for layout in _LAYOUTS for role in layout.roles), _LABEL, *_NAMING_ROLES]))
+# These are common names of other things, so they do not show which row of a table is its header.
+_NOT_IN_HEADERS = (*_NAMING_ROLES, _LABEL, *_TOKEN_IDS.optional)
 _ANSWER_FIELDS = ("completion", "output", "response", "answer")
 # Not a part of a record: it names the fields that the tuning never saw.
 _UNUSED = "unused"
@@ -68,7 +79,7 @@ class Instruction:
     output: str
 
 
-Content = Text | Prompt | Instruction | Chat
+Content = Text | Prompt | Instruction | Chat | TokenIds
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,10 @@ class Record:
     Attributes:
         id: Its name in the file, if it has one.
         group: The person whom it is about, if the file says.
-        content: What the model was shown.
+        content: What the model was shown. For a preference pair, that is the prompt with the chosen answer.
+        rejected: For a preference pair, the prompt with the rejected answer.
+        desirable: KTO's label: whether the answer was to become likelier, or less likely.
+        sharegpt: For a ShareGPT chat, the same with its speakers' own names as the roles.
         other_fields: The fields outside its layout that say something which `content` does not.
         minor_fields: The names of the rest, which hold a fraction or a boolean, or repeat a part of `content`.
         origin: Its file and line.
@@ -87,6 +101,9 @@ class Record:
     id: str | None
     group: str | None
     content: Content
+    rejected: Content | None = None
+    desirable: bool | None = field(default=None, compare=False)
+    sharegpt: Chat | None = field(default=None, compare=False)
     other_fields: dict[str, Any] = field(default_factory=dict, compare=False)
     minor_fields: tuple[str, ...] = field(default=(), compare=False)
     origin: Origin = field(default=Origin(), compare=False)
@@ -94,15 +111,28 @@ class Record:
     @property
     def written(self) -> str:
         """All that the record says, without any template."""
-        match self.content:
-            case Text(text):
-                return text
-            case Prompt(prompt, completion):
-                return prompt + completion
-            case Instruction(instruction, given, output):
-                return "\n".join((instruction, given, output))
-            case Chat():
-                return self.content.spoken
+        return "\n".join(_written(content) for content in (self.content, self.rejected) if content is not None)
+
+    @property
+    def has_answers(self) -> bool:
+        """Whether it tells an answer from what comes before it."""
+        if isinstance(self.content, TokenIds):
+            return self.content.learnt is not None
+        return not isinstance(self.content, Text)
+
+
+def _written(content: Content) -> str:
+    match content:
+        case Text(text):
+            return text
+        case Prompt(prompt, completion):
+            return prompt + completion
+        case Instruction(instruction, given, output):
+            return "\n".join((instruction, given, output))
+        case Chat():
+            return content.spoken
+        case TokenIds(ids):
+            return " ".join(map(str, ids))
 
 
 def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
@@ -163,7 +193,7 @@ class _FieldNames:
     @property
     def picked_content(self) -> set[str]:
         """The picked roles that belong to a layout."""
-        return self.picked.difference(_NAMING_ROLES)
+        return self.picked.difference(_NAMING_ROLES, [_LABEL])
 
 
 def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[Record]:
@@ -180,7 +210,7 @@ def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[R
     picked = {role: key for role, key in fields.items() if role != _UNUSED}
     by_role = {role: role for role in _ROLES if role not in picked.values()} | picked
     names = _FieldNames(by_role, set(picked), unused_fields(fields))
-    header_fields = {key for role, key in by_role.items() if role not in _NAMING_ROLES}
+    header_fields = {key for role, key in by_role.items() if role not in _NOT_IN_HEADERS}
     with located_in(source, name):
         entries = read_entries(source, Expected(set(by_role.values()), header_fields, _explain_header))
         require(entries, "there are no records in it.")
@@ -197,39 +227,50 @@ def _record(given: Any, names: _FieldNames) -> Record:
     if isinstance(given, str):
         return Record(None, None, Text(as_text(given, "text")))
     require(isinstance(given, Mapping), "a record must be a text, or an object with fields such as 'text'.")
-    for role in _NAMING_ROLES:
+    for role in (*_NAMING_ROLES, _LABEL):
         if role in names.picked and names.by_role[role] not in given:
             key = names.by_role[role]
             raise InputError(f"it has no field '{key}'. {suggest(key, filter(is_name, given))}")
     values = {role: given[key] for role, key in names.by_role.items() if given.get(key) is not None}
     layout = _find_layout(values.keys(), given, names)
-    group = as_group(values.get("group"))
-    record = Record(as_id(values.get("id")), group, _content(layout, values))
+    record = Record(as_id(values.get("id")), as_group(values.get("group")), *_contents(layout, values))
+    if layout is _SHAREGPT or layout is _CHAT:
+        assert isinstance(record.content, Chat)
+        record = replace(record, sharegpt=as_trl_reads(as_list(values[layout.needed[0]], "messages"), record.content))
+    if layout in (_PROMPT, _INSTRUCTION, _CHAT, _SHAREGPT) and names.by_role.get(_LABEL) not in names.unused:
+        record = replace(record, desirable=as_desirable(values.get(_LABEL)))
     written = record.written
     check_length(len(written), MAX_RECORD_CHARACTERS, "the record")
 
-    used_roles = [*layout.roles, *_NAMING_ROLES]
+    # A pair may have several fields that could be its prompt. One that it did not use counts as another field.
+    used_roles = [*(layout.needed if layout is _PAIR else layout.roles), *_NAMING_ROLES]
+    if layout is _PAIR:
+        used_roles += _pair_prompt_roles(values)
     if isinstance(record.content, Chat):
         used_roles += _CHAT.optional
     skipped = names.unused | {names.by_role[role] for role in used_roles if role in names.by_role}
-    others = {key: value for key, value in given.items() if key not in skipped and _says_more(value, written)}
+    rest = {key: value for key, value in given.items() if key not in skipped and value is not None}
+    # A trainer that is given tokens reads no other field.
+    others = {key: value for key, value in rest.items() if layout is not _TOKEN_IDS and _says_more(value, written)}
     if layout is _TEXT and not names.picked_content:
         _refuse_unread_answer(others)
-    minor = tuple(key for key, value in given.items() if key not in skipped and key not in others and value is not None)
-    return replace(record, other_fields=others, minor_fields=minor)
+    return replace(record, other_fields=others, minor_fields=tuple(key for key in rest if key not in others))
 
 
 def _find_layout(filled: Collection[str], given: Mapping[str, Any], names: _FieldNames) -> _Layout:
     """The one layout whose needed roles are `filled`, and which has all that the user picked."""
-    layouts = [
-        layout
-        for layout in _LAYOUTS
-        if all(role in filled for role in layout.needed) and names.picked_content.issubset(layout.roles)
-    ]
-    if not layouts:
+
+    def fits(layout: _Layout) -> bool:
+        for_chats = _CHAT.optional if layout in (_PAIR, _SHAREGPT) else ()
+        return all(role in filled for role in layout.needed) and names.picked_content <= {*layout.roles, *for_chats}
+
+    layouts = next(filter(None, ([layout for layout in group if fits(layout)] for group in _LAYOUT_GROUPS)), [])
+    # Half a pair, beside ShareGPT's `conversations`, is no chat.
+    if not layouts or (layouts == [_SHAREGPT] and ("chosen" in filled or "rejected" in filled)):
         for key in names.by_role.values():
             if key in given and given[key] is None:
                 raise InputError(f"'{key}' is null. Fill it in, or remove the record.")
+    if not layouts:
         raise InputError(_explain_fields(given or ["none"]))
     if len(layouts) > 1:
         first_roles = [layout.needed[0] for layout in layouts]
@@ -241,23 +282,53 @@ def _find_layout(filled: Collection[str], given: Mapping[str, Any], names: _Fiel
     return layouts[0]
 
 
+def _contents(layout: _Layout, values: Mapping[str, Any]) -> tuple[Content, Content | None]:
+    """A record's content, and that with the rejected answer if it is a pair."""
+    if layout is not _PAIR:
+        return _content(layout, values), None
+    roles = _pair_prompt_roles(values)
+    if "instruction" in roles:
+        chosen, rejected = ({**values, "output": as_text(values[role], role)} for role in _PAIR.needed)
+        return _content(_INSTRUCTION, chosen), _content(_INSTRUCTION, rejected)
+    first, second = split_pair(values[roles[0]] if roles else None, values["chosen"], values["rejected"])
+    return _prompt_and_answer(values, *first), _prompt_and_answer(values, *second)
+
+
+def _pair_prompt_roles(values: Mapping[str, Any]) -> tuple[str, ...]:
+    """The roles that hold a pair's prompt. There are none if both of its answers begin with it."""
+    if "prompt" in values:
+        return ("prompt",) if is_prompt_of(values["prompt"], values["chosen"], values["rejected"]) else ()
+    return next((roles for roles in (("conversations",), ("instruction", "input")) if roles[0] in values), ())
+
+
 def _content(layout: _Layout, values: Mapping[str, Any]) -> Content:
-    tools = as_list(values["tools"], "tools") if values.get("tools") else None
-    options = {}
-    if values.get("chat_template_kwargs"):
-        options = as_mapping(values["chat_template_kwargs"], "chat_template_kwargs")
     if layout is _TEXT:
         neighbours = as_list(values["neighbours"], "neighbours") if values.get("neighbours") else []
         return Text(as_text(values["text"], "text"), tuple(as_text(text, "neighbours") for text in neighbours))
     if layout is _INSTRUCTION:
         return Instruction(*(as_text(values.get(role, ""), role) for role in ("instruction", "input", "output")))
-    if layout is _CHAT:
-        return read_chat(as_list(values["messages"], "messages"), tools, options)
-    if holds_messages(values["prompt"]):
-        prompt = as_list(values["prompt"], "prompt")
-        completion = as_list(values["completion"], "completion")
-        return read_chat(prompt + completion, tools, options, prompt_turns=len(prompt))
-    return Prompt(as_text(values["prompt"], "prompt"), as_text(values["completion"], "completion"))
+    if layout is _TOKEN_IDS:
+        return read_token_ids(values)
+    if layout is _PROMPT:
+        return _prompt_and_answer(values, values["prompt"], values["completion"])
+    (role,) = layout.needed
+    return _chat(as_list(values[role], role), values)
+
+
+def _prompt_and_answer(values: Mapping[str, Any], prompt: Any, answer: Any) -> Prompt | Chat:
+    if not holds_messages(prompt):
+        return Prompt(as_text(prompt, "prompt"), as_text(answer, "completion"))
+    opening = as_list(prompt, "prompt")
+    ending = [answer] if isinstance(answer, Mapping) else as_list(answer, "completion")
+    return _chat(opening + ending, values, prompt_turns=len(opening))
+
+
+def _chat(messages: list[Any], values: Mapping[str, Any], *, prompt_turns: int = 0) -> Chat:
+    tools = as_list(values["tools"], "tools") if values.get("tools") else None
+    options = {}
+    if values.get("chat_template_kwargs"):
+        options = as_mapping(values["chat_template_kwargs"], "chat_template_kwargs")
+    return read_chat(messages, tools, options, prompt_turns=prompt_turns)
 
 
 def _says_more(value: Any, written: str) -> bool:
@@ -303,6 +374,6 @@ def _explain_header(first_row: Sequence[str]) -> str:
 def _explain_fields(names: Collection[str]) -> str:
     return (
         f"its fields ({shown_names(names)}) are no known layout: text; prompt and completion; instruction, input and "
-        "output; or messages. Say which field holds each part of one, as in --field text=NAME, --field messages=NAME, "
-        "or --field prompt=NAME --field completion=NAME."
+        "output; messages; conversations; chosen and rejected; or input_ids. Say which field holds each part of one, "
+        "as in --field text=NAME, --field messages=NAME, or --field prompt=NAME --field completion=NAME."
     )

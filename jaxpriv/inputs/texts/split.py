@@ -51,8 +51,9 @@ class Split:
         """Of what one side's records say, in their order, whatever form the file had."""
         digest = hashlib.sha256()
         for index in np.flatnonzero(self.member == side):
-            content = asdict(self.records[index].content)
-            # A chat without these keeps the hash that stored reports give it.
+            record = self.records[index]
+            content = asdict(record.content) | {"rejected": asdict(record.rejected) if record.rejected else {}}
+            # A record without these keeps the hash that stored reports give it.
             said = {key: value for key, value in content.items() if key != "prompt_turns" and value != {}}
             digest.update(json.dumps(said, sort_keys=True, default=str).encode())
         return digest.hexdigest()

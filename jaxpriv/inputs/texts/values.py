@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.inputs.bounds import MAX_NAME_CHARACTERS, MAX_RECORD_CHARACTERS, check_length, check_nesting
 from jaxpriv.inputs.json_values import parse_json
@@ -50,8 +52,8 @@ def as_group(value: Any) -> str | None:
 
 
 def as_list(value: Any, role: str) -> list[Any]:
-    """A list, from one or from JSON in a table's cell."""
-    value = _nested_value(value, role)
+    """A list, from one, from an array as pandas gives it, or from JSON in a table's cell."""
+    value = _nested_value(value.tolist() if isinstance(value, np.ndarray) else value, role)
     require(isinstance(value, list | tuple), f"'{role}' must be a list.")
     return list(value)
 

@@ -76,13 +76,27 @@ class Tokenizer:
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         return self.inner.decode(list(map(int, ids)), skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
+    def spell(self, ids: Sequence[int]) -> Iterator[str]:
+        """The characters that each token completes, special tokens included."""
+        from tokenizers.decoders import DecodeStream
+
+        stream = DecodeStream(skip_special_tokens=False)
+        for token in ids:
+            try:
+                piece = stream.step(self.inner.backend_tokenizer, token)
+            except Exception:  # The tokens before it stop in the middle of a character, as after a cut.
+                stream = DecodeStream(skip_special_tokens=False)
+                piece = stream.step(self.inner.backend_tokenizer, token)
+            yield piece or ""
+
     def chat(self, chat: Chat) -> str:
         """The text that its chat template makes of a chat."""
         require(
             self.inner.chat_template,
             "it is a chat, and the tokenizer has no chat template. Give the one of the tuning with --chat-template.",
         )
-        options = {"tools": chat.tools} | chat.options | {"tokenize": False}
+        # Given an empty list of tools, Llama's template writes its instructions for them. TRL passes none.
+        options = {"tools": chat.tools or None} | chat.options | {"tokenize": False}
         with blamed_on("the chat template fails on it", "Check its roles, or give --chat-template."):
             try:
                 return self.inner.apply_chat_template(list(chat.messages), **options)
