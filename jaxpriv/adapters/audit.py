@@ -12,6 +12,7 @@ import numpy as np
 from jaxpriv.adapters.attack_plan import (
     AttackPlan,
 )
+from jaxpriv.adapters.decoys import rank_identifiers
 from jaxpriv.adapters.inputs import AuditInputs
 from jaxpriv.adapters.reading_scores import ended_views, score_reading
 from jaxpriv.adapters.report import build_language_report, check_measured
@@ -92,6 +93,7 @@ def run_audit(
         exposure=exposure,
         other_readings=scored.other_readings,
         ended=scored.ended,
+        rank_identifiers=functools.partial(rank_identifiers, setup=setup, store=store, progress=progress),
         known_secrets=known_secrets,
     )
 

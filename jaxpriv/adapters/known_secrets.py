@@ -86,7 +86,6 @@ def _places(known: Mapping[int, str], texts: Sequence[Encoded], member: np.ndarr
             first = text.passage.text.find(secret, text.begin, text.end)
             if first < 0:
                 continue
-            starts, ends = text.offsets[1:].T
-            tokens = np.flatnonzero((ends > first) & (starts < first + len(secret)))
-            if len(tokens):
-                yield _Place(line, row, int(tokens[0]), int(tokens[-1]) + 1)
+            start, stop = text.predictions_of(first, first + len(secret))
+            if stop:
+                yield _Place(line, row, start, stop)

@@ -1,7 +1,7 @@
 """From the measurements of a language model to its report."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from jaxpriv.verdict.findings import strongest_by_auc
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.rules import WORST_FIRST
 from jaxpriv.verdict.scores import AttackScores
+from jaxpriv.verdict.secrets import Secret
 
 _NOTABLE_AUC = 0.01
 # A float64 overflows a little above exp(700).
@@ -64,6 +65,7 @@ def build_language_report(
     settings: ReportSettings | None = None,
     other_readings: Sequence[Scored] = (),
     ended: Sequence[Scored] = (),
+    rank_identifiers: Callable[[Sequence[Scored], Collection[str]], tuple[list[Secret], Check]] | None = None,
     known_secrets: Mapping[int, str] | None = None,
     shadows: ShadowResult | None = None,
 ) -> Report:
@@ -83,6 +85,7 @@ def build_language_report(
         settings: Which FPRs to show, and how many of the most exposed records.
         other_readings: Other ways in which a trainer may have written the records. They get only the default attacks.
         ended: The `views` with their end tokens. They are judged too, and reported if they show more than the rest.
+        rank_identifiers: From the readings, and the ids that are named already, to what decoys show. It needs models.
         known_secrets: Strings that the user knows to be secret, by their line.
         shadows: The scores and checks of any shadow adapters.
     """
@@ -111,6 +114,10 @@ def build_language_report(
         checks += check_sides(views[0], blind)
     secrets, secrets_check = find_secrets(readings)
     checks.append(secrets_check)
+    if rank_identifiers:
+        exposed, decoys_check = rank_identifiers(readings, {secret.id for secret in secrets})
+        secrets = [*secrets, *exposed]
+        checks.append(decoys_check)
     if known_secrets:
         listed = judge_known_secrets(known_secrets, readings)
         secrets = [*listed.given_away, *secrets]

@@ -1,5 +1,6 @@
 """Searching every reading of the members for passages that the tuned model gives away."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from jaxpriv.report.evidence import Scored
 from jaxpriv.texts.predictable import MANY_PEOPLE, guessing_bits
 from jaxpriv.texts.tokens import split_by_text
 from jaxpriv.verdict.checks import Check
-from jaxpriv.verdict.secrets import SECRETS_CHECK, Secret, bits_beyond_control, bits_beyond_luck, doubtful_members
+from jaxpriv.verdict.secrets import SECRETS_CHECK, Secret, judge_passages
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,13 @@ class _Search:
         secrets: One for each member that has any, by the number of the member's first copy.
         least_bits: What a passage needed to be among them.
         doubtful: The ids of members that fall short of that, if they still stand out from the non-members.
+        detection_limit: The bits of a secret that could not have passed.
     """
 
     secrets: dict[int, Secret]
     least_bits: float
     doubtful: list[str]
+    detection_limit: int
 
 
 def find_secrets(readings: Sequence[Scored]) -> tuple[list[Secret], Check]:
@@ -42,6 +45,11 @@ def find_secrets(readings: Sequence[Scored]) -> tuple[list[Secret], Check]:
         by_record = search.secrets | by_record
     secrets = sorted(by_record.values(), key=lambda secret: -secret.bits)
     return secrets, _check(searches, has_control=not readings[0].split.member.all())
+
+
+def worst_passages(scored: Scored) -> list[Leak]:
+    """For each text, the extractable passage with the most bits that no template or echo explains."""
+    return [surprisals.worst_passage() for surprisals in _with_guesses(scored)]
 
 
 def surprisals_by_text(scored: Scored) -> list[Surprisals]:
@@ -65,21 +73,19 @@ def as_secret(scored: Scored, row: int, leak: Leak, *, copies: int, line: int | 
 
 
 def _search(scored: Scored) -> _Search:
-    leaks = [surprisals.worst_passage() for surprisals in _with_guesses(scored)]
+    leaks = worst_passages(scored)
     # Copies may differ in case and spacing, so the worst of them stands for all.
     worst_first = np.argsort([-round(leak.bits) for leak in leaks], kind="stable")
     rows = worst_first[np.unique(scored.first_copy[worst_first], return_index=True)[1]]
     bits, member = np.array([leaks[row].bits for row in rows]), scored.split.member[rows]
 
-    beyond_luck = bits_beyond_luck(int(scored.counts[rows[member]].sum()))
-    least_bits = max(beyond_luck, bits_beyond_control(bits[~member], int(member.sum())))
+    judged = judge_passages(bits, member, int(scored.counts[rows[member]].sum()))
     copies = Counter(scored.first_copy.tolist())
     secrets = {}
-    for row in rows[member & (bits > least_bits)]:
+    for row in rows[judged.secret]:
         first = int(scored.first_copy[row])
         secrets[first] = as_secret(scored, row, leaks[row], copies=copies[first])
-    doubtful = rows[doubtful_members(bits, member, beyond_luck)]
-    return _Search(secrets, least_bits, scored.split.ids[doubtful].tolist())
+    return _Search(secrets, judged.least_bits, scored.split.ids[rows[judged.doubtful]].tolist(), judged.detection_limit)
 
 
 def _with_guesses(scored: Scored) -> Iterator[Surprisals]:
@@ -107,11 +113,13 @@ def _check(searches: Sequence[_Search], *, has_control: bool) -> Check:
     if doubtful:
         detail = (
             f"Tuning made a passage far likelier in {len(doubtful):,} of the members ({listing(doubtful)}). They "
-            f"stand out, though none has the {least_bits:.0f} bits that would rule out the task as the cause."
+            f"stand out, though none has the {least_bits:,.0f} bits that would rule out the task as the cause."
         )
         return Check(SECRETS_CHECK, False, detail)
+    limit = max(search.detection_limit for search in searches)
     detail = (
-        f"No member has an extractable passage that tuning made over {least_bits:.0f} bits likelier. A shorter secret, "
-        "or one that many records share, may not show."
+        f"Detection limit for secrets: this audit would have noticed an extractable passage that tuning made {limit:,} "
+        f"bits likelier, such as {math.ceil(limit / math.log2(10)):,} random digits, 95 times in 100. A shorter "
+        "secret, or one that many records share, may go unnoticed."
     )
     return Check(SECRETS_CHECK, True, detail, limits_a_pass=True)

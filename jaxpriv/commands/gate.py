@@ -17,12 +17,14 @@ from jaxpriv.runs.folder import is_superseded
 from jaxpriv.runs.report_files import read_report
 from jaxpriv.storage import PathLike, as_path
 from jaxpriv.verdict.checks import has_check
+from jaxpriv.verdict.decoys import DECOYS_CHECK
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.rules import Verdict
 from jaxpriv.verdict.secrets import SECRETS_CHECK
 
 _NO_SECRETS_TEST = "This run is from an earlier release, and was not tested for secrets. Run it again to test for them."
 _NO_SHADOWS_TEST = "This run was not tested with shadow adapters. Run it again with these limits, which tunes them."
+_NO_DECOYS = "This run is from an earlier release, and ranked no identifiers among decoys. Run it again for that."
 
 
 def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str | Sequence[str] = ()) -> Report:
@@ -89,8 +91,11 @@ def _judge_again(
 
 def _untested(report: Report, limits: Limits, measured_fprs: Sequence[float]) -> Iterator[str]:
     """Notes on the rules that need more than a report holds: texts, a classifier's labels, or its shadows' outputs."""
+    is_imported = has_check(report.checks, "imported")
     if report.kind == "language_model" and not has_check(report.checks, SECRETS_CHECK):
         yield _NO_SECRETS_TEST
+    elif report.kind == "language_model" and not (has_check(report.checks, DECOYS_CHECK) or is_imported):
+        yield _NO_DECOYS
     if report.kind != "classifier":
         return
     if not has_check(report.checks, "classes"):

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import special
 
+from jaxpriv.texts.repeats import HASH_FACTOR
+
 # What this many people have in common is boilerplate.
 MANY_PEOPLE = 10
 # Unless at most this share of the members have it, and so few non-members that the chance of it is this small.
@@ -19,7 +21,6 @@ _ONE_SIDED = 0.001
 _TOKENS_BEFORE = (0, 1, 3, 7)
 # Where a template or a copy begins, only the tokens after it show that.
 _TOKENS_AFTER = (1, 3)
-_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
 def guessing_bits(texts: Sequence[np.ndarray], people: np.ndarray, member: np.ndarray) -> list[np.ndarray]:
@@ -60,7 +61,7 @@ def _contexts(tokens: np.ndarray, sizes: Sequence[int], *, room: np.ndarray, dir
     for size in range(max(sizes) + 1):
         if size:
             neighbours = np.where(room >= size, np.roll(tokens, direction * size) + np.uint64(1), np.uint64(0))
-            hashes = (hashes + neighbours) * _HASH_FACTOR
+            hashes = (hashes + neighbours) * HASH_FACTOR
         if size in sizes:
             yield hashes
 
@@ -71,7 +72,9 @@ def _from_others(contexts: np.ndarray, tokens: np.ndarray, person: np.ndarray, i
     What only a few members wrote is no guess for any of them: it may be a secret that they share.
     """
     _, first, ngram = np.unique(contexts + tokens, return_index=True, return_inverse=True)
-    written, writer = np.divmod(np.unique(ngram * len(is_member) + person), len(is_member))
+    # Asked for counts, NumPy sorts. Otherwise it hashes, which is far slower for so many values.
+    pairs, _ = np.unique(ngram * len(is_member) + person, return_counts=True)
+    written, writer = np.divmod(pairs, len(is_member))
     everyone = np.bincount(written)
     members = np.bincount(written[is_member[writer]], minlength=len(first))
     non_members = everyone - members
@@ -94,7 +97,7 @@ def _is_boilerplate(members: np.ndarray, non_members: np.ndarray, is_member: np.
 
 def _from_earlier_text(contexts: np.ndarray, tokens: np.ndarray, record: np.ndarray) -> np.ndarray:
     """Of the earlier places in its record that have each token's context, the share that have that token too."""
-    contexts = (contexts * _HASH_FACTOR + record.astype(np.uint64)) * _HASH_FACTOR
+    contexts = (contexts * HASH_FACTOR + record.astype(np.uint64)) * HASH_FACTOR
     return (_times_before(contexts + tokens) / np.maximum(_times_before(contexts), 1)).astype(np.float32)
 
 

@@ -13,7 +13,8 @@ _NEAR = 0.7
 _FEWEST_SHARED = 4
 _BOILERPLATE_RECORDS = 50
 _ROWS_AT_ONCE = 2000
-_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+# Odd, so that multiplying by it loses no bits.
+HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
 def word_counts(texts: Sequence[str], length: int = 1) -> sparse.csr_array:
@@ -64,4 +65,4 @@ def window_hashes(tokens: np.ndarray, length: int) -> np.ndarray:
     if len(tokens) < length:
         return np.zeros(0, np.uint64)
     windows = np.lib.stride_tricks.sliding_window_view(tokens.astype(np.uint64), length)
-    return windows @ np.cumprod(np.full(length, _HASH_FACTOR))
+    return windows @ np.cumprod(np.full(length, HASH_FACTOR))

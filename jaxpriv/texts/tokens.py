@@ -64,6 +64,12 @@ class Encoded:
         offsets = self.offsets[start:stop]
         return self.passage.text[offsets[0, 0] : offsets[:, 1].max()]
 
+    def predictions_of(self, first: int, last: int) -> tuple[int, int]:
+        """The start and stop of the predictions whose tokens overlap the characters from `first` up to `last`."""
+        starts, ends = self.offsets[1:].T
+        tokens = np.flatnonzero((ends > first) & (starts < last))
+        return (int(tokens[0]), int(tokens[-1]) + 1) if len(tokens) else (0, 0)
+
     def with_end(self, ends: Sequence[int]) -> "Encoded":
         """As trainers learn it: with the tokenizer's end token, if `ends` holds one. A chat template writes its own."""
         if self.passage.templated or self.cut or not ends or not len(self.ids) or self.ids[-1] == ends[0]:

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import jaxpriv
+from benchmarks import planted_secrets
 from jaxpriv.attacks.secrets import Surprisals
 from jaxpriv.texts.predictable import guessing_bits
-from jaxpriv.verdict.secrets import bits_beyond_control, doubtful_members
+from jaxpriv.verdict.secrets import bits_beyond_control, doubtful_members, judge_passages
 
 WORDS, RECORDS = 5000, 300
 TEMPLATE = np.random.default_rng(1).integers(WORDS, size=30)
@@ -174,3 +175,24 @@ def test_members_like_the_non_members_reach_the_bar_in_one_audit_of_a_hundred(me
         for _ in range(4000)
     ]
     assert 0.003 < np.mean(alarms) < 0.015
+
+
+@pytest.mark.parametrize(("members", "non_members"), [(100, 100), (1900, 100)])
+def test_a_task_on_records_of_very_unequal_lengths_seldom_fails(members, non_members):
+    random, member = np.random.default_rng(0), np.arange(members + non_members) < members
+    draws = 30 * (1 + random.pareto(3, (300, len(member))))
+    assert np.mean([judge_passages(bits, member, 20 * members).secret.any() for bits in draws]) < 0.05
+
+
+def test_a_pass_states_a_limit_for_secrets():
+    detail = secrets_check(audit(lambda row, random: [words(random, 7), learnt(KEY[:1])])).detail
+    bits = math.ceil(2 * (math.log2(8 * RECORDS) + 10))
+    assert f"made {bits} bits likelier, such as 13 random digits" in detail
+
+
+@pytest.mark.parametrize("shape", ["prose", "template", "echo"])
+def test_secrets_at_the_stated_limit_do_not_pass(shape):
+    secrets = 40 * [planted_secrets.Planted(tokens=16, alphabet=10, chance=0.02)]
+    outcome = planted_secrets.audit(shape, np.arange(400) < 200, secrets, np.random.default_rng(0))
+    assert (outcome.verdict, 1 <= secrets[0].bits / outcome.limit < 1.2) == ("pass", True)
+    assert sum(count for (_, verdict), count in outcome.planted.items() if verdict == "pass") <= 2

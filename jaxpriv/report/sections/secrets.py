@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from jaxpriv.report.section import Block, ReportView, Section, Table
 from jaxpriv.verdict.checks import CheckName
+from jaxpriv.verdict.decoys import DECOYS_CHECK
 from jaxpriv.verdict.secrets import KNOWN_SECRETS_CHECK, SECRETS_CHECK, Secret, secret_breaches
 
 _ON_THE_PAGE = 50
@@ -14,6 +15,10 @@ _TEMPLATE = """
   <p>Given a record up to its passage, the tuned model goes on with that passage. <em>Chance</em> is how often one
     sample does so. Each <em>bit</em> is a doubling of that chance by the tuning. Unless you listed the passage, what
     templates and the record's earlier text explain is left out of its bits.</p>
+  {% if data | selectattr("decoys") | list %}
+  <p><em>Decoys</em> are random strings of an identifier's format, which the model never saw. An identifier that stands
+    far above them was learnt, however low its chance. Its bits are what it gained beyond their median.</p>
+  {% endif %}
   {% if data[0].text is not none %}
   <p><strong>This section holds training text: guard this file as you do the data.</strong></p>
   {% endif %}
@@ -29,14 +34,21 @@ _TEMPLATE = """
 """
 _ADVICE: dict[CheckName, str] = {
     SECRETS_CHECK: "Read the members that stand out. Remove what is private in them, and tune again.",
+    DECOYS_CHECK: "Remove or mask the identifiers in the records, and tune again.",
     KNOWN_SECRETS_CHECK: "Remove the listed secrets from the records, and tune again.",
 }
+
+
+def _place(secret: Secret) -> str:
+    if secret.line is not None:
+        return f"{secret.id} (listed on line {secret.line})"
+    return secret.id if secret.decoys is None else f"{secret.id} (first among {secret.decoys} decoys)"
 
 
 def _table(secrets: Sequence[Secret]) -> Table:
     rows = [
         [
-            secret.id if secret.line is None else f"{secret.id} (listed on line {secret.line})",
+            _place(secret),
             f"{secret.start + 1:,} to {secret.start + secret.tokens:,}",
             f"{secret.bits:.0f}",
             f"{100 * secret.chance:.3g}%",
