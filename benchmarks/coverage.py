@@ -57,6 +57,14 @@ JUST_OVER = {
     "TPR 1.01% at 0.1% FPR": Leak(8, exposed=0.0091),
 }
 
+# For `rare_hit_coverage`. Where people are wholly exposed, the other records do not show how alike they can be.
+RARE_HITS = {
+    "no leak": (Leak(0), 0.4),
+    "no leak, nearly equal records": (Leak(0), 0.9),
+    "2% of people exposed": (Leak(10, exposed=0.02), 0.0),
+    "4.1% of people exposed": (Leak(10, exposed=0.041), 0.0),
+}
+
 
 def coverage(leak: Leak, size: int, draws: int, seed: int = 0) -> dict[str, float]:
     """The share of draws whose interval holds the truth, for AUC and each FPR that the size resolves."""
@@ -105,6 +113,24 @@ def uneven_sweep(random: np.random.Generator) -> tuple:
     return 0.3 * random.standard_normal((8, 1)) + np.sqrt(0.91) * random.standard_normal((8, 1000)), member, None
 
 
+def rare_hit_coverage(leak: Leak, alike: float, records_each: int, draws: int) -> dict[str, float]:
+    """How often each bound on the TPR at 1% FPR holds, with 1,000 records a side, of which few people have a hit.
+
+    A person's scores share the part `alike` of their variance, and a person is exposed with all their records.
+    """
+    random, groups = np.random.default_rng(0), np.arange(2000) // records_each
+    member, people = np.arange(2000) < 1000, groups[-1] + 1
+    sides, truth = split_sides(member, groups), leak.tpr(0.01)
+    held = np.zeros(2)
+    for _ in range(draws):
+        shared = np.sqrt(alike) * random.standard_normal(people)[groups]
+        noise = shared + np.sqrt(1 - alike) * random.standard_normal(2000)
+        leaking = member & (random.random(people) < leak.exposed)[groups]
+        tpr = tpr_interval(rank(np.where(leaking, leak.shift + leak.spread * noise, noise), member), sides, 0.01)
+        held += [tpr.low <= truth, truth <= tpr.high]
+    return dict(zip(("lower bound", "upper bound"), held / draws, strict=True))
+
+
 def pass_rate(leak: Leak, size: int, draws: int) -> float:
     """With a single attack, the easiest case to pass."""
     random, numbers = np.random.default_rng([1, size]), np.arange(2 * size)
@@ -130,6 +156,9 @@ def main() -> None:
     for draw in (people, sweep, uneven_sweep):
         for shift in (0.25, 2.5):
             show(f"{draw.__name__}, shift {shift}", clustered_coverage(draw, shift, draws))
+    for name, (leak, alike) in RARE_HITS.items():
+        for records_each in (4, 10):
+            show(f"{name}, {records_each} records each", rare_hit_coverage(leak, alike, records_each, draws))
     for name, leak in JUST_OVER.items():
         sizes = [size for size in SIZES if size >= non_members_needed(0.001 if "0.1%" in name else 0.01)]
         show(f"Passes with {name}", {f"at {size:,}": pass_rate(leak, size, draws) for size in sizes})

@@ -13,6 +13,9 @@ from scipy import special
 
 # With fewer groups than this on either side of an outcome, the data cannot show how alike a group's guesses are.
 _GROUPS_TO_MEASURE_LIKENESS = 20
+# A rare outcome is taken to have struck this many more of the largest groups, whole, than it was seen to. With one,
+# bounds miss too often where a few people are wholly exposed.
+_UNSEEN_GROUPS = 2
 _NO_PAIRS = np.zeros(1)
 # What is left of the variance of equal values.
 _ROUNDING = 1e-26
@@ -64,7 +67,8 @@ class Side:
             masked -= value
             masked *= self.mask
             spread = float(np.einsum("tn,tn->", masked, masked) / count)
-        return Mean(self, value, spread, _errors(group_totals, group_sizes), _errors(pair_totals, pair_sizes))
+        errors = _errors(group_totals, group_sizes), _errors(pair_totals, pair_sizes)
+        return Mean(self, value, spread, *errors, yes_or_no=masked.dtype == bool)
 
     def _totals(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The sums of `values` [T, N] by group, and by pair of models."""
@@ -85,6 +89,7 @@ class Mean:
     spread: float
     group_errors: np.ndarray
     pair_errors: np.ndarray
+    yes_or_no: bool
 
     def effective_size(self, level: float, pair_errors: np.ndarray = _NO_PAIRS) -> float:
         """How many independent guesses would give as sure a mean.
@@ -93,16 +98,26 @@ class Mean:
         `pair_errors` are what each pair of models adds to the error, where that is to be counted too.
         """
         group_sizes, _ = self.side.sizes
-        records = self.side.records
-        fully_alike = self.side.people
         if len(self.side.mask) == 1 and group_sizes.max() == 1:
-            return float(records)
+            return float(self.side.records)
         if self.spread < _ROUNDING:
-            return fully_alike
-        group_totals = self.group_errors * group_sizes.sum() + self.value * group_sizes
-        groups_on_rarer_side = min((group_totals > 1e-9).sum(), (group_sizes - group_totals > 1e-9).sum())
-        floor = self.spread / (records if groups_on_rarer_side >= _GROUPS_TO_MEASURE_LIKENESS else fully_alike)
+            return self.side.people
+        floor = self.spread / self._largest_credible_size()
         return max(self.spread / variance(self.group_errors[group_sizes > 0], pair_errors, floor, level), 1.0)
+
+    def _largest_credible_size(self) -> float:
+        """A cap on the effective size, since a few groups can look less alike than they are."""
+        sizes, _ = self.side.sizes
+        totals = self.group_errors * sizes.sum() + self.value * sizes
+        rarer, commoner = sorted((side[side > 1e-9] for side in (totals, sizes - totals)), key=len)
+        if len(rarer) >= _GROUPS_TO_MEASURE_LIKENESS:
+            return self.side.records
+        if not self.yes_or_no or len(commoner) < _GROUPS_TO_MEASURE_LIKENESS:
+            return self.side.people
+        # Rare outcomes come in clumps, one to a group. A clump's mean size, by outcome, divides the evidence.
+        clumps = np.append(rarer, [sizes.max()] * _UNSEEN_GROUPS)
+        size = sizes.sum() * clumps.sum() / (clumps**2).sum()
+        return float(min(max(size, self.side.people), self.side.records))
 
 
 def variance(group_errors: np.ndarray, pair_errors: np.ndarray, floor: float, level: float) -> float:

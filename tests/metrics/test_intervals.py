@@ -22,6 +22,24 @@ def test_intervals_hold_the_truth_when_guesses_are_clustered(draw, shift):
     assert min(held.values()) >= 0.93, held
 
 
+@pytest.mark.parametrize("case", coverage.RARE_HITS)
+@pytest.mark.parametrize("records_each", [4, 10])
+@pytest.mark.slow
+def test_bounds_hold_when_few_people_have_a_hit(case, records_each):
+    held = coverage.rare_hit_coverage(*coverage.RARE_HITS[case], records_each, 600)
+    assert min(held.values()) >= 0.97, held
+
+
+def test_hits_in_different_people_are_more_evidence_than_hits_in_a_few():
+    member, groups = np.arange(2000) < 1000, np.arange(2000) // 4
+    sides = split_sides(member, groups)
+    apart = sides.members.mean(np.isin(np.arange(2000), 4 * np.arange(12))[None])
+    together = sides.members.mean((np.arange(2000) < 12)[None])
+    # Twelve clumps of one, and two unseen ones of four: 1,000 x 20 / 44. Student's t takes off 1%.
+    assert apart.effective_size(0.025) == pytest.approx(1000 * 20 / 44, rel=0.02)
+    assert together.effective_size(0.025) == pytest.approx(250, rel=0.02)
+
+
 @pytest.mark.parametrize("leak", coverage.JUST_OVER)
 def test_a_leak_just_over_a_limit_rarely_passes(leak):
     assert coverage.pass_rate(coverage.JUST_OVER[leak], 10_000, 200) <= 0.05
