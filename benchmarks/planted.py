@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize
 
 from jaxpriv.metrics.roc import rank
-from jaxpriv.verdict.classes import measure_classes
+from jaxpriv.verdict.classes import measure_classes, measure_subgroups
 from jaxpriv.verdict.detection import DetectionLimit
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.rules import Judgement, judge
@@ -25,19 +25,22 @@ ATTACKS = 4
 SWEEP_MODELS = 8
 # Class 0 is the smallest, and gets the leak.
 CLASS_SHARES = (0.05, 0.1, 0.15, 0.3, 0.4)
+# Two ways to divide the people. Subgroup 0 of the first is the smallest, and gets the leak.
+SUBGROUP_SHARES = ((0.1, 0.3, 0.6), (0.5, 0.5))
 FPRS = (0.01, 0.001)
 EVEN_AUCS = (0.55, 0.58)
 
 
 @dataclass(frozen=True)
 class Audit:
-    """`latent` is [attacks, targets, N], and has a variance of 1. `member` is [targets, N], and the rest are [N]."""
+    """`latent` is [attacks, targets, N], and has a variance of 1. `member` is [targets, N], the rest [N, ...]."""
 
     shape: str
     latent: np.ndarray
     member: np.ndarray
     groups: np.ndarray
     labels: np.ndarray
+    subgroups: np.ndarray
 
     def shifted(self, records: np.ndarray, shift: float) -> "Audit":
         """Every attack scores those `records` [N] higher, under the targets that trained on them."""
@@ -68,15 +71,20 @@ def draw(shape: str, records: int, random: np.random.Generator) -> Audit:
     )
     if shape == "heavy tails":  # Student's t with three degrees of freedom.
         latent /= np.sqrt(random.chisquare(3, records))
-    return Audit(shape, latent, member, groups, random.choice(len(CLASS_SHARES), records, p=CLASS_SHARES))
+    labels = random.choice(len(CLASS_SHARES), records, p=CLASS_SHARES)
+    ways = [
+        random.choice(len(shares), people, p=shares)[groups] + 10 * way for way, shares in enumerate(SUBGROUP_SHARES)
+    ]
+    return Audit(shape, latent, member, groups, labels, np.stack(ways, axis=1).astype("U2"))
 
 
 def verdict_on(audit: Audit, scores: np.ndarray) -> Judgement:
     by_attack = {f"attack {number}": values for number, values in enumerate(scores)}
     numbers = np.arange(len(audit.groups))
-    records = AttackScores(by_attack, audit.member, numbers, audit.groups, numbers < 0)
+    records = AttackScores(by_attack, audit.member, numbers, audit.groups, numbers < 0, audit.subgroups)
     class_tests = measure_classes("target", records, audit.labels, [str(share) for share in CLASS_SHARES], FPRS)
-    return judge({"target": records}, [], Limits(), FPRS, class_tests=class_tests)
+    subgroup_tests, check = measure_subgroups({"target": records}, FPRS)
+    return judge({"target": records}, [check], Limits(), FPRS, class_tests=class_tests, subgroup_tests=subgroup_tests)
 
 
 def some_members(audit: Audit, count: int, random: np.random.Generator) -> np.ndarray:
@@ -115,14 +123,19 @@ def leaks(audit: Audit, limit: DetectionLimit, random: np.random.Generator) -> I
         yield f"every member, to an AUC of {auc}", audit.shifted(everyone, shift_for(audit.shape, auc)).scores()
     assert limit.exposed
     assert limit.class_auc
+    assert limit.subgroup_auc
     yield "the limit's number, just past every non-member", barely_exposed(audit, limit.exposed, random)
     yield "half that number, just past", barely_exposed(audit, limit.exposed // 2, random)
     for times, shift in ((1, 10), (1, 5), (4, 3)):
         exposed = some_members(audit, times * limit.exposed, random)
         yield f"{times} x the limit's number, by {shift} standard deviations", audit.shifted(exposed, shift).scores()
-    halfway = round((Limits().max_auc + limit.class_auc) / 2, 2)
-    for name, auc in (("the limit's AUC", limit.class_auc), ("halfway from 0.6 to that", halfway)):
-        yield f"the smallest class, {name}", audit.shifted(audit.labels == 0, shift_for(audit.shape, auc)).scores()
+    for noun, records, stated in (
+        ("class", audit.labels == 0, limit.class_auc),
+        ("subgroup", audit.subgroups[:, 0] == "0", limit.subgroup_auc),
+    ):
+        halfway = round((Limits().max_auc + stated) / 2, 2)
+        for name, auc in (("the limit's AUC", stated), ("halfway from 0.6 to that", halfway)):
+            yield f"the smallest {noun}, {name}", audit.shifted(records, shift_for(audit.shape, auc)).scores()
 
 
 def run(records: int, draws: int) -> None:
@@ -142,7 +155,9 @@ def run(records: int, draws: int) -> None:
                 verdicts[name][verdict_on(audit, scores).verdict] += 1
         exposed = np.median([limit.exposed for limit in limits])
         class_auc = np.median([limit.class_auc for limit in limits])
-        print(f"  {shape}: median limits {exposed:g} and {class_auc:.2f}; with no leak {shares(sound)}", flush=True)
+        subgroup_auc = np.median([limit.subgroup_auc for limit in limits])
+        medians = f"{exposed:g}, {class_auc:.2f} and {subgroup_auc:.2f}"
+        print(f"  {shape}: median limits {medians}; with no leak {shares(sound)}", flush=True)
     for name, counts in verdicts.items():
         print(f"  {name}: {shares(counts)}")
 

@@ -92,3 +92,11 @@ def command(*arguments, cwd=None, **environment):
         timeout=300,
         check=False,
     )
+
+
+def token_outputs(member, gains=0.0, tokens=8):
+    """Arrays for `attack` on a language model, whose tuning raised each record's log-probabilities by its gain."""
+    random = np.random.default_rng(0)
+    base = -6 + 0.1 * random.standard_normal((len(member), tokens))
+    target = base + 0.5 + 0.1 * random.standard_normal(base.shape) + np.reshape(gains, (-1, 1))
+    return {"member": member, "base_logprobs": base, "target_logprobs": target, "mask": np.ones(base.shape, bool)}

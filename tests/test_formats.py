@@ -30,6 +30,7 @@ from tests.language import made_up_texts
 SAMPLES = ROOT / "tests/report"
 # By the constant that holds a version: a sample, and the key of the version in it.
 FORMATS = {
+    "AT_RISK_FORMAT": ("format-1-at-risk/at_risk.csv", "format_version"),
     "CHECKPOINT_FORMAT": ("format-1-defend/models/dp/checkpoint.json", "jaxpriv_checkpoint_format"),
     "ATTACK_SCORES_FORMAT": ("format-1/guesses.npz", "format_version"),
     "OUTPUTS_FORMAT": ("format-1-outputs/outputs.npz", "format_version"),
@@ -76,8 +77,11 @@ def test_every_format_has_a_sample_and_a_place_in_the_manual():
     assert versions.keys() == FORMATS.keys()
     for constant, (pattern, key) in FORMATS.items():
         path = sample(pattern)
-        content = dict(np.load(path)) if path.suffix == ".npz" else json.loads(path.read_text())
-        assert content[key] == int(versions[constant]), constant
+        if path.suffix == ".csv":
+            content = table(pattern)[0]
+        else:
+            content = dict(np.load(path)) if path.suffix == ".npz" else json.loads(path.read_text())
+        assert int(content[key]) == int(versions[constant]), constant
         assert f"`{key}`: {versions[constant]}" in manual
 
 

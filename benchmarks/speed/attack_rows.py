@@ -15,6 +15,7 @@ from benchmarks.speed.race import Row, Side
 from jaxpriv.attacks.choosing import choose_classifier_attacks
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.classifiers.report import Records, build_classifier_report, run_attacks
+from jaxpriv.inputs.origins import origins_in_files
 from jaxpriv.runs.folder import RunFolder
 from jaxpriv.runs.store import FolderStore
 from jaxpriv.signals.table import collect_signals
@@ -54,7 +55,10 @@ def read(folder: Path) -> Callable:
 
 def attack(folder: Path) -> Callable:
     labels, member, population = np.load(folder / "truth.npz").values()
-    records = Records(np.arange(RECORDS).astype(str), labels, None, np.zeros(RECORDS, bool), list("0123456789"))
+    origins = origins_in_files([("", np.arange(RECORDS))], "item")
+    records = Records(
+        np.arange(RECORDS).astype(str), labels, None, np.zeros(RECORDS, bool), list("0123456789"), origins
+    )
 
     def run() -> np.ndarray:
         measured = {"gradnorm": np.stack([*_pieces(folder, len(member), "gradnorm")])}

@@ -161,11 +161,10 @@ def _score(
     setup = loaded.setup
     measured: dict[str, np.ndarray] = {}
     texts = list(itertools.compress(loaded.texts, kept))
+    audited = records.setting_aside(~kept, "it or its group is a prompt of recall or spv")
     for name, measurement in measurements.items():
         measured |= measure_texts(name, measurement, setup, texts, store, progress=progress)
-        views = [
-            Scored(view, records.subset(kept), texts, of_view(measured, row)) for row, view in enumerate(setup.views)
-        ]
+        views = [Scored(view, audited, texts, of_view(measured, row)) for row, view in enumerate(setup.views)]
         # Here, so that useless weights are refused before the costly attacks start.
         check_measured(views)
 

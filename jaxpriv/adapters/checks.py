@@ -27,9 +27,10 @@ def check_scored(views: Sequence[Scored]) -> Check:
         return Check("scored", True, "Every record has a score.")
     what = "no token of an answer" if len(views) > 1 else "no token"
     detail = f"{unscored.sum():,} of {len(unscored):,} records have {what} to score ({listing(split.ids[unscored])})"
+    ids = tuple(split.ids[unscored].tolist())
     if few_on_each_side(unscored, split.member):
-        return Check("scored", True, f"{detail}.", limits_a_pass=True)
-    return Check("scored", False, f"{detail}, which is over 5% of a side.", limits_a_pass=True)
+        return Check("scored", True, f"{detail}.", limits_a_pass=True, ids=ids)
+    return Check("scored", False, f"{detail}, which is over 5% of a side.", limits_a_pass=True, ids=ids)
 
 
 def check_learning(views: Sequence[Scored]) -> Check:
@@ -83,6 +84,7 @@ def _check_near_copies(scored: Scored) -> Check:
         f"{(near & split.member).sum():,} members and {(near & ~split.member).sum():,} non-members{which} have a near "
         "copy on the other side."
     )
+    ids = tuple(split.ids[near].tolist())
     if few_on_each_side(near, split.member):
-        return Check("near_copies", True, detail)
-    return Check("near_copies", False, f"{detail} That is over 5% of a side, and hides a leak.")
+        return Check("near_copies", True, detail, ids=ids)
+    return Check("near_copies", False, f"{detail} That is over 5% of a side, and hides a leak.", ids=ids)

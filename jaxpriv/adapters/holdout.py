@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxpriv.errors import require
 from jaxpriv.inputs.texts.records import Record
-from jaxpriv.inputs.texts.split import Split, first_alike, join_sides, normalised
+from jaxpriv.inputs.texts.split import SetAside, Split, first_alike, join_sides, normalised
 from jaxpriv.seeds import Purpose, generator
 
 _USUAL_AUXILIARY = 0.1
@@ -51,8 +51,12 @@ class Holdout:
 def hold_out(records: list[Record], settings: TextSettings, seed: int, *, needs_auxiliary: bool) -> Holdout:
     """A group stays whole. Records without ids go by their number from 0."""
     records = [replace(record, id=record.id or str(row)) for row, record in enumerate(records)]
-    fresh = first_alike([normalised(record.written) for record in records]) == np.arange(len(records))
-    repeats = [str(records[row].id) for row in np.flatnonzero(~fresh)]
+    first = first_alike([normalised(record.written) for record in records])
+    fresh = first == np.arange(len(records))
+    repeats = tuple(
+        SetAside(str(records[row].id), records[row].origin, False, f"removed as a repeat of {records[first[row]].id}")
+        for row in np.flatnonzero(~fresh)
+    )
     records = [records[row] for row in np.flatnonzero(fresh)]
 
     groups = first_alike([record.group for record in records])
@@ -73,4 +77,5 @@ def hold_out(records: list[Record], settings: TextSettings, seed: int, *, needs_
         f"{len(others):,} non-members. Add records, or change data.holdout.",
     )
     require(aside or not needs_auxiliary, "cwrf and precurious need records of their own. Raise data.auxiliary.")
-    return Holdout(join_sides(members, others, [record.id for record in members + others]), aside, repeats)
+    split = join_sides(members, others, [record.id for record in members + others])
+    return Holdout(replace(split, set_aside=repeats), aside, [repeat.id for repeat in repeats])

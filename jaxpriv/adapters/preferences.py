@@ -37,7 +37,7 @@ def margin_scores(readings: Sequence[Scored], attacks: Sequence[str], shadowed: 
     for subject, chosen, rejected in _pairs(readings):
         first, second = (_scores(side, attacks, shadowed) for side in (chosen, rejected))
         scores = {name: first[name] - second[name] for name in first if name in second}
-        by_subject[subject] = _as_attack_scores(chosen, scores, (chosen.counts > 0) & (rejected.counts > 0))
+        by_subject[subject] = chosen.attack_scores(scores, (chosen.counts > 0) & (rejected.counts > 0))
     return by_subject
 
 
@@ -57,7 +57,7 @@ def scores_by_label(readings: Sequence[Scored], attacks: Sequence[str], shadowed
         for rows, direction in ((scored & desirable, 1), (scored & ~desirable, -1)):
             for attack, values in scores.items():
                 ranks[attack][rows] = (stats.rankdata(direction * values[rows]) - 0.5) / max(rows.sum(), 1)
-        by_subject[f"{name}_{BY_LABEL}" if name else BY_LABEL] = _as_attack_scores(answers, ranks, scored)
+        by_subject[f"{name}_{BY_LABEL}" if name else BY_LABEL] = answers.attack_scores(ranks, scored)
     return by_subject
 
 
@@ -134,9 +134,3 @@ def _scores(scored: Scored, attacks: Sequence[str], shadowed: _Scores) -> dict[s
 def _reward(scored: Scored) -> np.ndarray:
     """[N], by how many nats tuning made each answer likelier."""
     return (scored.measured["base_loss"] - scored.measured["target_loss"]) * scored.counts
-
-
-def _as_attack_scores(scored: Scored, scores: Mapping[str, np.ndarray], kept: np.ndarray) -> AttackScores:
-    split = scored.split
-    one_target = {name: values[None] for name, values in scores.items()}
-    return AttackScores(one_target, split.member[None], split.ids, split.groups, np.zeros(len(kept), bool)).select(kept)

@@ -14,8 +14,9 @@ from jaxpriv.adapters.secrets import find_secrets
 from jaxpriv.adapters.shadows.evidence import ShadowResult
 from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS, TOKEN_ATTACKS
 from jaxpriv.errors import DivergedError, listing, require
-from jaxpriv.report.building import build_report, judge_report, with_most_exposed
+from jaxpriv.report.building import build_report, judge_report, with_most_exposed, with_subgroup_tests
 from jaxpriv.report.evidence import Evidence, Scored
+from jaxpriv.report.record_index import RecordIndex
 from jaxpriv.report.report import Report
 from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.blind import BlindFinding, blind_findings
@@ -126,7 +127,7 @@ def build_language_report(
     report = build_report(
         "language_model",
         [*(_subject(scored, dp, shadows.used) for scored in readings), *_derived_subjects(margins, dp, shadows.used)],
-        Evidence(attack_scores | margins, readings, span_tokens),
+        Evidence(attack_scores | margins, _record_index(views[-1]), readings, span_tokens),
         [*checks, *shadows.checks, *assumptions],
         limits=limits,
         settings=settings,
@@ -168,7 +169,8 @@ def _with_subjects(
 ) -> Report:
     """The report, judged again with these further subjects."""
     wider = replace(report, subjects=[*report.subjects, *subjects], _attack_scores={**report._attack_scores, **scores})
-    return judge_report(wider, report.limits, settings.rates(report.limits))
+    fprs = settings.rates(report.limits)
+    return judge_report(with_subgroup_tests(wider, fprs), report.limits, fprs)
 
 
 def _shows_more(wider: Report, usual: Report) -> bool:
@@ -191,11 +193,7 @@ def _run_attacks(views: Sequence[Scored], attacks: Sequence[str], shadows: Shado
         scores = {name: LANGUAGE_ATTACKS[name].score(scored.measured) for name in attacks}
         scores |= shadows.scores.get(scored.subject, {})
         _require_finite(scored, scores)
-        split = scored.split
-        one_target = {name: values[None] for name, values in scores.items()}
-        no_canaries = np.zeros(len(split.ids), bool)
-        every_record = AttackScores(one_target, split.member[None], split.ids, split.groups, no_canaries)
-        by_subject[scored.subject] = every_record.select(scored.counts > 0)
+        by_subject[scored.subject] = scored.attack_scores(scores, scored.counts > 0)
     return by_subject
 
 
@@ -226,6 +224,18 @@ def _run_blind_attacks(scored: Scored) -> list[BlindFinding]:
 def _derived_subjects(names: Iterable[str], dp: dict[str, Any] | None, shadows: int) -> list[Subject]:
     """Their scores are made from those of other subjects, so they have no perplexity."""
     return [Subject(name, scope="weights", shadows=shadows, utility={}, dp=dp) for name in names]
+
+
+def _record_index(scored: Scored) -> RecordIndex:
+    split = scored.split
+    ids = split.ids.tolist()
+    return RecordIndex(
+        ids=np.array(ids + [record.id for record in split.set_aside]),
+        member=np.array(split.member.tolist() + [record.member for record in split.set_aside]),
+        origins=[record.origin for record in split.records] + [record.origin for record in split.set_aside],
+        repeats={ids[row]: ids[first] for row, first in enumerate(scored.first_copy.tolist()) if first != row},
+        set_aside={record.id: record.why for record in split.set_aside},
+    )
 
 
 def _subject(scored: Scored, dp: dict[str, Any] | None, shadows: int) -> Subject:

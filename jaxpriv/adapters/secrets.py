@@ -102,20 +102,20 @@ def _with_guesses(scored: Scored) -> Iterator[Surprisals]:
 
 def _check(searches: Sequence[_Search], *, has_control: bool) -> Check:
     least_bits = max(search.least_bits for search in searches)
+    doubtful = tuple(dict.fromkeys(name for search in searches for name in search.doubtful))
     if any(search.secrets for search in searches):
         detail = (
             f"Tuning made passages of members over {min(search.least_bits for search in searches):.0f} bits likelier."
         )
         if not has_control:
             detail += " There are no non-members to show whether the task alone does that."
-        return Check(SECRETS_CHECK, False, detail)
-    doubtful = dict.fromkeys(name for search in searches for name in search.doubtful)
+        return Check(SECRETS_CHECK, False, detail, ids=doubtful)
     if doubtful:
         detail = (
             f"Tuning made a passage far likelier in {len(doubtful):,} of the members ({listing(doubtful)}). They "
             f"stand out, though none has the {least_bits:,.0f} bits that would rule out the task as the cause."
         )
-        return Check(SECRETS_CHECK, False, detail)
+        return Check(SECRETS_CHECK, False, detail, ids=doubtful)
     limit = max(search.detection_limit for search in searches)
     detail = (
         f"Detection limit for secrets: this audit would have noticed an extractable passage that tuning made {limit:,} "

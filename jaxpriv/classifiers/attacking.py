@@ -79,8 +79,15 @@ def _audit(
     signals = collect_signals(
         logits, examples.y[seen], member[:, seen], splits.population[seen], paired=paired, measured=measured
     )
-    groups = None if examples.groups is None else examples.groups[seen]
-    records = Records(examples.ids[seen], examples.y[seen], groups, splits.canary[seen], examples.class_names)
+    records = Records(
+        ids=examples.ids[seen],
+        labels=examples.y[seen],
+        groups=None if examples.groups is None else examples.groups[seen],
+        canary=splits.canary[seen],
+        class_names=examples.class_names,
+        origins=examples.origins.select(seen),
+        subgroups=None if examples.subgroups is None else examples.subgroups[seen],
+    )
     defended = command != "audit" or config.defense.name != "none" or config.cwrf is not None
     report = build_classifier_report(
         signals,

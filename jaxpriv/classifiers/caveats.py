@@ -62,7 +62,8 @@ def data_notes(study: Study) -> list[str]:
     if not (unused := study.splits.examples.unused_keys):
         return []
     return [
-        f"The data's {listing(map(repr, unused), 12)} went unused. Only x, y, ids, groups and class_names are read."
+        f"The data's {listing(map(repr, unused), 12)} went unused. Only x, y, ids, groups, subgroups and class_names "
+        "are read."
     ]
 
 

@@ -150,29 +150,30 @@ def check_groups(member: np.ndarray, groups: np.ndarray) -> Check:
     return Check("groups", False, detail)
 
 
-def check_copies(copies: int, records: int) -> Check:
-    """Few of the records may have an exact copy on the other side of the split."""
-    detail = f"{copies} of {records} records have an exact copy on the other side of the split."
-    if copies <= TOLERATED_SHARE * records:
-        return Check("copies", True, detail)
+def check_copies(copies: np.ndarray, records: int) -> Check:
+    """Few of the records may have an exact copy on the other side of the split. `copies` are the ids of those."""
+    ids = tuple(copies.tolist())
+    detail = f"{len(ids)} of {records} records have an exact copy on the other side of the split."
+    if len(ids) <= TOLERATED_SHARE * records:
+        return Check("copies", True, detail, ids=ids)
     remedy = "Such non-members were in effect trained on, and hide a leak. Remove the copies, or group them."
-    return Check("copies", False, f"{detail} {remedy}")
+    return Check("copies", False, f"{detail} {remedy}", ids=ids)
 
 
-def check_copied_outputs(copies: int, signals: Signals) -> Iterator[Check]:
+def check_copied_outputs(copies: np.ndarray, signals: Signals) -> Iterator[Check]:
     """`check_copies` for saved outputs. With few models, rounded outputs agree by chance, and nothing passes anyway."""
     if signals.shadows < _SHADOWS_TO_PASS:
         return
-    records = len(signals.audited)
+    ids, records = tuple(copies.tolist()), len(signals.audited)
     detail = (
-        f"{copies:,} of {records:,} records have the same label, and the same confidence in every model, as a record "
-        "on the other side of the split."
+        f"{len(ids):,} of {records:,} records have the same label, and the same confidence in every model, as a "
+        "record on the other side of the split."
     )
-    if copies <= TOLERATED_SHARE * records:
-        yield Check("copies", True, detail)
+    if len(ids) <= TOLERATED_SHARE * records:
+        yield Check("copies", True, detail, ids=ids)
     else:
         remedy = "They are copies, or the outputs were rounded. Either hides a leak. Remove copies, and save logits."
-        yield Check("copies", False, f"{detail} {remedy}")
+        yield Check("copies", False, f"{detail} {remedy}", ids=ids)
 
 
 def _repeated_shadows(signals: Signals) -> str | None:

@@ -11,9 +11,11 @@ from jaxpriv.attacks.catalog import CLASSIFIER_ATTACKS
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.classifiers import checks
 from jaxpriv.inputs.labelled.plan import group_numbers
+from jaxpriv.inputs.origins import Origins
 from jaxpriv.progress import track
 from jaxpriv.report.building import build_report, with_most_exposed
 from jaxpriv.report.evidence import Evidence
+from jaxpriv.report.record_index import RecordIndex
 from jaxpriv.report.report import Report
 from jaxpriv.report.subject import Subject
 from jaxpriv.signals.table import Signals
@@ -27,13 +29,15 @@ from jaxpriv.verdict.scores import AttackScores
 
 @dataclass(frozen=True)
 class Records:
-    """What a report knows of the N records, which is nothing of their content. The arrays are [N]."""
+    """What a report knows of the N records, which is nothing of their content. The arrays have N rows."""
 
     ids: np.ndarray
     labels: np.ndarray
     groups: np.ndarray | None
     canary: np.ndarray
     class_names: Sequence[str]
+    origins: Origins
+    subgroups: np.ndarray | None = None
 
     def ordinary(self, signals: Signals) -> np.ndarray:
         """[N], true for the audited records that are no canaries."""
@@ -65,6 +69,7 @@ def run_attacks(
         ids=records.ids[audited],
         groups=group_numbers(records.groups, len(records.ids))[audited],
         canary=records.canary[audited],
+        subgroups=None if records.subgroups is None else records.subgroups[audited],
     )
 
 
@@ -123,10 +128,11 @@ def build_classifier_report(
         tested = attack_scores.ordinary.sides.non_members.mask.any(axis=0)
         conditions.append(checks.check_useful(test_accuracy, labels[tested]))
 
+    index = RecordIndex(records.ids, signals.member[: signals.targets].max(axis=0), records.origins)
     report = build_report(
         "classifier",
         [subject],
-        Evidence({name: attack_scores}),
+        Evidence({name: attack_scores}, index),
         conditions,
         limits=limits,
         settings=settings,

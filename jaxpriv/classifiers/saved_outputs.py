@@ -9,6 +9,7 @@ from jaxpriv.attacks.lira import variance_kind
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.classifiers.checks import check_copied_outputs
 from jaxpriv.classifiers.report import Records, build_classifier_report, run_attacks
+from jaxpriv.inputs.origins import origins_in_files
 from jaxpriv.progress import track
 from jaxpriv.report.report import Report
 from jaxpriv.signals.imported import SavedModels, import_signals
@@ -17,7 +18,7 @@ from jaxpriv.verdict.limits import Limits, ReportSettings
 
 
 def audit_saved_logits(
-    models: SavedModels, settings: AttackSettings, limits: Limits, shown: ReportSettings, *, progress: bool
+    models: SavedModels, settings: AttackSettings, limits: Limits, shown: ReportSettings, *, file: str, progress: bool
 ) -> Report:
     with track("Reading", 1, shown=progress) as advance:
         imported = import_signals(models, advance)
@@ -26,7 +27,8 @@ def audit_saved_logits(
         settings, signals.member, signals.population, paired=False, has_weights=False
     )
     no_canaries = np.zeros(len(truth.ids), bool)
-    records = Records(truth.ids, truth.labels, truth.groups, no_canaries, truth.class_names)
+    origins = origins_in_files([(file, truth.rows)], "item")
+    records = Records(truth.ids, truth.labels, truth.groups, no_canaries, truth.class_names, origins, truth.subgroups)
     return build_classifier_report(
         signals,
         records,

@@ -34,8 +34,8 @@ Fields = Annotated[
     list[str] | None,
     typer.Option(
         metavar="PART=NAME",
-        help="The field that holds a part, such as text=body, or unused=url for one "
-        "that was not trained on. May repeat.",
+        help="The field that holds a part, such as text=body; unused=url for one that was not trained on; or "
+        "subgroup=region to hold each of its values to the limits. May repeat.",
     ),
 ]
 MaxAuc = Annotated[float | None, typer.Option(help="The limit on AUC, such as 0.6.")]

@@ -9,6 +9,7 @@ from jaxpriv.attacks.settings import AttackSettings, attack_names
 from jaxpriv.classifiers.saved_outputs import audit_saved_logits
 from jaxpriv.errors import located, require
 from jaxpriv.inputs.arrays import Arrays, ArraysInMemory, open_npz
+from jaxpriv.inputs.origins import file_name
 from jaxpriv.report.report import Report
 from jaxpriv.runs.folder import open_run
 from jaxpriv.signals.experiments import holds_experiments, models_in_experiments
@@ -36,7 +37,8 @@ def attack(
         outputs: An `.npz` file or the same arrays by name, a folder with `target.npz` and an `.npz` per shadow, or
             the LiRA research script's folder. A classifier's arrays are `labels`, `member`, `target_logits`, and
             optionally `shadow_logits`, `shadow_member`, `population`, `ids` and `groups`. A language model's are at
-            least `member`, `target_logprobs`, `base_logprobs`, and `lengths` or `mask`.
+            least `member`, `target_logprobs`, `base_logprobs`, and `lengths` or `mask`. Either may have `subgroups`,
+            which are each held to the limits.
         out: The folder for the report. None writes nothing.
         attacks: Names, or `all`. By default each that the arrays allow, except `label_only`.
         fprs: The false-positive rates to show, besides those of the limits. By default 1% and 0.1%.
@@ -61,7 +63,7 @@ def attack(
     settings = AttackSettings(attack_names(attacks))
     with _opened(outputs) as source:
         if isinstance(source, SavedModels):
-            report = audit_saved_logits(source, settings, limits, shown, progress=progress)
+            report = audit_saved_logits(source, settings, limits, shown, file=file_name(outputs), progress=progress)
         else:
             report = audit_saved_log_probs(source, settings.names, limits, shown, progress=progress)
     return run.finish(report)
@@ -72,7 +74,7 @@ def _opened(outputs: PathLike | Mapping[str, Any]) -> Iterator[SavedModels | Tok
     """Tells the kinds of input apart by their content, and names the input in any message."""
 
     def reader(arrays: Arrays) -> SavedModels | TokenReader:
-        return TokenReader(arrays) if holds_tokens(arrays) else models_in_arrays(arrays)
+        return TokenReader(arrays, file_name(outputs)) if holds_tokens(arrays) else models_in_arrays(arrays)
 
     if isinstance(outputs, Mapping):
         with located("outputs"):

@@ -38,7 +38,7 @@ def audit(
         config: A YAML file, or its content as a mapping. An object given below replaces its part of it.
         out: The run's folder, where finished work is reused and the report is written. None keeps nothing.
         overrides: Values by dotted key, such as `{"train.epochs": 5}`.
-        data: `(x, y)`, or a mapping with `x`, `y` and optionally `ids` and `groups`.
+        data: `(x, y)`, or a mapping with `x`, `y` and optionally `ids`, `groups` and `subgroups`.
         model: A Flax module, or a function of `num_classes` (and, for NNX, `rngs`) that returns one.
         optimizer: An optax optimizer, or a function of the number of steps that returns one.
         loss: `loss(outputs, labels)`, per record or for the batch.

@@ -12,6 +12,7 @@ from jaxpriv.report.building import judge_report
 from jaxpriv.report.joining import judge_entries
 from jaxpriv.report.outline import ONLY_THE_BASE
 from jaxpriv.report.report import Report
+from jaxpriv.report.sections.at_risk import AT_RISK_FILE
 from jaxpriv.report.sections.comparison import Row
 from jaxpriv.runs.folder import is_superseded
 from jaxpriv.runs.report_files import read_report
@@ -25,6 +26,12 @@ from jaxpriv.verdict.secrets import SECRETS_CHECK
 _NO_SECRETS_TEST = "This run is from an earlier release, and was not tested for secrets. Run it again to test for them."
 _NO_SHADOWS_TEST = "This run was not tested with shadow adapters. Run it again with these limits, which tunes them."
 _NO_DECOYS = "This run is from an earlier release, and ranked no identifiers among decoys. Run it again for that."
+_ONE_READING = (
+    "Nor did that release score end tokens, the ends of long records, or text that the template leaves out. A leak "
+    "there would not show."
+)
+_NO_SUBGROUPS = "This run is from before subgroups could be named, so none was tested. To name some, run it again."
+_OTHER_RECORDS = f"These limits flag other records than the run's own. For an {AT_RISK_FILE} of them, run it again."
 
 
 def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str | Sequence[str] = ()) -> Report:
@@ -53,7 +60,10 @@ def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str |
     if isinstance(run, Report):
         return _judge_again(run, None, max_auc, max_tpr)
     folder = as_path(run)
-    report = _judge_again(read_report(folder), folder, max_auc, max_tpr)
+    stored = read_report(folder)
+    report = _judge_again(stored, folder, max_auc, max_tpr)
+    if report.standing_out != stored.standing_out and (folder / AT_RISK_FILE).exists():
+        report = replace(report, notes=[*report.notes, _OTHER_RECORDS])
     if is_superseded(folder):
         stale = "the last run here was refused, stopped or about something else, so this report is from an earlier one."
         require(report.verdict != "pass", f"{run}: {stale} Run it again.")
@@ -90,22 +100,40 @@ def _judge_again(
 
 
 def _untested(report: Report, limits: Limits, measured_fprs: Sequence[float]) -> Iterator[str]:
-    """Notes on the rules that need more than a report holds: texts, a classifier's labels, or its shadows' outputs."""
-    is_imported = has_check(report.checks, "imported")
+    """Notes on the rules that need more than a report holds: texts, labels, subgroups, or shadows' outputs."""
+    had_the_weights = report.kind == "language_model" and not has_check(report.checks, "imported")
     if report.kind == "language_model" and not has_check(report.checks, SECRETS_CHECK):
         yield _NO_SECRETS_TEST
-    elif report.kind == "language_model" and not (has_check(report.checks, DECOYS_CHECK) or is_imported):
+        if had_the_weights:
+            yield _ONE_READING
+    elif had_the_weights and not has_check(report.checks, DECOYS_CHECK):
         yield _NO_DECOYS
-    if report.kind != "classifier":
-        return
-    if not has_check(report.checks, "classes"):
-        rules = "each class was held to the limits"
-        if report.provenance.get("command") == "attack":
-            rules += ", and saved outputs were searched for copies"
-        yield f"This run is from before {rules}. It was not tested for that: run it again."
+    if report.kind == "classifier" and not has_check(report.checks, "classes"):
+        yield from _untested_in_the_first_release(report)
     new_fprs = [percent(fpr) for fpr in limits.tpr_by_fpr() if fpr not in measured_fprs]
     if new_fprs and report.class_tests:
         yield f"Single classes were not tested at {listing(new_fprs)} FPR, since labels are not stored."
+    if new_fprs and report.subgroup_tests:
+        yield f"Subgroups were not tested at {listing(new_fprs)} FPR, since no record's subgroup is stored."
+    if not report.attack_classes:  # Reports have had those for as long as subgroups could be named.
+        yield _NO_SUBGROUPS
+
+
+def _untested_in_the_first_release(report: Report) -> Iterator[str]:
+    """For a classifier. Its tails, people and canaries are tested anew from the stored scores."""
+    if report.provenance.get("command") == "attack":
+        rule = "saved outputs were searched for copies"
+    else:
+        rule = "models were checked for given weights that they share"
+    yield (
+        f"This run is from before each class was held to the limits, and {rule}. It was not tested for that: run it "
+        "again."
+    )
+    attacks = {finding.attack for finding in report.findings}
+    if any(attack.startswith("lira") for attack in attacks):
+        yield "In that release, one wild output of a shadow could blunt LiRA. The stored scores do not show if one did."
+    if "loss" not in attacks:
+        yield "It was not tested for saturated outputs, since the loss attack did not run."
 
 
 def _judge_export(row: Row, folder: epath.Path | None, limits: Limits, *, same_limits: bool) -> Verdict | None:

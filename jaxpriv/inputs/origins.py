@@ -1,6 +1,11 @@
 """Where a record came from, so that a report can point to it."""
 
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 
 class Origin(NamedTuple):
@@ -13,3 +18,36 @@ class Origin(NamedTuple):
 
     file: str = ""
     place: str = ""
+
+
+@dataclass(frozen=True)
+class Origins:
+    """The `Origin` of each of N records, in little memory.
+
+    Attributes:
+        files: [N] objects.
+        numbers: [N], each record's in its file.
+        unit: What those count, such as "line". Empty if a record is a whole file.
+    """
+
+    files: np.ndarray
+    numbers: np.ndarray
+    unit: str
+
+    def __getitem__(self, row: int) -> Origin:
+        return Origin(self.files[row], f"{self.unit} {self.numbers[row]}" if self.unit else "")
+
+    def select(self, kept: np.ndarray) -> "Origins":
+        """Those of the records for which `kept` [N] is true."""
+        return Origins(self.files[kept], self.numbers[kept], self.unit)
+
+
+def origins_in_files(files: Sequence[tuple[str, Sequence[int] | np.ndarray]], unit: str) -> Origins:
+    """For files that were joined in this order, from each one's name and the numbers of its records."""
+    names, numbers = zip(*files, strict=True)
+    return Origins(np.repeat(np.array(names, object), [len(each) for each in numbers]), np.concatenate(numbers), unit)
+
+
+def file_name(source: object) -> str:
+    """Empty for what is in memory."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else ""

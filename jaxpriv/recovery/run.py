@@ -23,7 +23,7 @@ from jaxpriv.recovery.study import StudyModels, remedies
 from jaxpriv.recovery.trials import Trials
 from jaxpriv.recovery.verdict import Outcomes
 from jaxpriv.report.provenance import with_versions
-from jaxpriv.report.report import Report, report_without_attacks
+from jaxpriv.report.report import Report, report_without_attacks, with_attack_classes
 from jaxpriv.report.sections.recovery import Alignment, Recovery, Stage, Trial
 from jaxpriv.report.spreadsheet import table_bytes
 from jaxpriv.runs.folder import RunFolder
@@ -147,7 +147,7 @@ class RecoveryTest:
         recovery = Recovery(
             *figures, self.config.margin, control, list(self.config.seeds), done, list(stages), alignment
         )
-        return report_without_attacks(
+        report = report_without_attacks(
             "recovery",
             first.verdict,
             first.reasons,
@@ -156,6 +156,7 @@ class RecoveryTest:
             provenance=self._provenance(),
             recovery=recovery,
         )
+        return with_attack_classes(report)
 
     def _provenance(self) -> dict[str, Any]:
         hashes = {"base": self.inputs.model.hashes}

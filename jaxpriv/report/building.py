@@ -8,10 +8,11 @@ from jaxpriv.report.advice import next_steps
 from jaxpriv.report.evidence import Evidence
 from jaxpriv.report.outline import ONLY_THE_BASE
 from jaxpriv.report.provenance import with_versions
-from jaxpriv.report.report import SECTIONS, Report, report_without_attacks, section_data
+from jaxpriv.report.report import SECTIONS, Report, report_without_attacks, section_data, with_attack_classes
 from jaxpriv.report.section import Kind, rows_about
 from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.checks import Check, check_epsilon, check_saturation, has_check
+from jaxpriv.verdict.classes import SUBGROUPS_CHECK, measure_subgroups
 from jaxpriv.verdict.findings import epsilon_bounds, most_exposed, strongest_first
 from jaxpriv.verdict.limits import Limits, ReportSettings
 from jaxpriv.verdict.proof import proves_limits
@@ -60,6 +61,7 @@ def build_report(
         subjects=list(subjects),
         provenance=with_versions(provenance, *packages),
         _attack_scores=evidence.attack_scores,
+        _record_index=evidence.record_index,
         **measured,
         **fields,
     )
@@ -67,7 +69,19 @@ def build_report(
     report = replace(report, checks=[*checks, *section_checks])
     if bound_epsilon:
         report = _with_epsilon_bounds(report)
-    return judge_report(report, limits, settings.rates(limits))
+    fprs = settings.rates(limits)
+    return judge_report(with_subgroup_tests(report, fprs), limits, fprs)
+
+
+def with_subgroup_tests(report: Report, fprs: Sequence[float]) -> Report:
+    """Tests any named subgroups. Call it again after adding a subject or an attack, since `gate` cannot."""
+    ordinary = {name: scores.ordinary for name, scores in report._attack_scores.items()}
+    named = {name: scores for name, scores in ordinary.items() if scores.subgroups is not None and scores.two_sided}
+    if not named:
+        return report
+    tests, check = measure_subgroups(named, fprs)
+    others = [other for other in report.checks if other.name != SUBGROUPS_CHECK]
+    return replace(report, subgroup_tests=tests, checks=[*others, check])
 
 
 def judge_report(report: Report, limits: Limits, fprs: Sequence[float]) -> Report:
@@ -84,6 +98,7 @@ def judge_report(report: Report, limits: Limits, fprs: Sequence[float]) -> Repor
         report.extraction,
         report.candidates,
         class_tests=report.class_tests,
+        subgroup_tests=report.subgroup_tests,
     )
     report = replace(report, limits=limits, **vars(judgement))
     breaches = list(_section_breaches(report))
@@ -93,7 +108,7 @@ def judge_report(report: Report, limits: Limits, fprs: Sequence[float]) -> Repor
     if report.kind == "language_model" and report.verdict == "pass" and not report.subjects[0].shadows:
         opening = ONLY_THE_BASE if rests_on_the_base(report) else _PROVED
         report = replace(report, reasons=[f"{opening} {report.reasons[0]}", *report.reasons[1:]])
-    return replace(report, next_steps=next_steps(report))
+    return with_attack_classes(replace(report, next_steps=next_steps(report)))
 
 
 def rests_on_the_base(report: Report) -> bool:

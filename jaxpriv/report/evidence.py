@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
+from jaxpriv.report.record_index import RecordIndex
 from jaxpriv.texts.tokens import Tokenized, View
 from jaxpriv.verdict.scores import AttackScores
 
@@ -48,6 +49,13 @@ class Scored(Generic[_Text]):
         """[N], how many tokens of each record were scored."""
         return self.measured["scored_tokens"]
 
+    def attack_scores(self, scores: Mapping[str, np.ndarray], kept: np.ndarray) -> AttackScores:
+        """Sets each attack's [N] `scores` beside what is known of the records for which `kept` [N] is true."""
+        split, no_canaries = self.split, np.zeros(len(kept), bool)
+        one_target = {name: values[None] for name, values in scores.items()}
+        every = AttackScores(one_target, split.member[None], split.ids, split.groups, no_canaries, split.subgroups)
+        return every.select(kept)
+
     @cached_property
     def first_copy(self) -> np.ndarray:
         """[N], for each record the first of its side that has the same text, or failing texts the same tokens."""
@@ -67,10 +75,12 @@ class Evidence:
 
     Attributes:
         attack_scores: By subject.
+        record_index: Where the records are.
         texts: For a language model, one for each subject.
         span_tokens: For a language model, the length of the passages that the extraction probe tests.
     """
 
     attack_scores: dict[str, AttackScores]
+    record_index: RecordIndex
     texts: Sequence[Scored] = ()
     span_tokens: int = 0

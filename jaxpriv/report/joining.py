@@ -10,7 +10,7 @@ from typing import Any
 from jaxpriv.errors import listing
 from jaxpriv.report.building import judge_report, rests_on_the_base
 from jaxpriv.report.outline import ONLY_THE_BASE
-from jaxpriv.report.report import SECTIONS, Report, report_without_attacks
+from jaxpriv.report.report import SECTIONS, Report, report_without_attacks, with_attack_classes
 from jaxpriv.report.section import rows_about
 from jaxpriv.report.sections.comparison import Comparison, Row
 from jaxpriv.report.sections.remedies import Remedies, Remedy
@@ -51,6 +51,7 @@ def join_reports(reports: Mapping[str, Report], compared: Entries) -> Report:
         checks=checks,
         notes=_joined_notes(reports),
         _attack_scores=attack_scores,
+        _record_index=first._record_index,
     )
     return _with_results(joined, compared, reports)
 
@@ -82,7 +83,8 @@ def _with_results(joined: Report, compared: Entries, reports: Mapping[str, Repor
         reasons = [reasons[0], detection_limit.describe(), *(line for line in reasons[1:] if line not in replaced)]
     if verdict == "pass" and not compared.released and any(map(rests_on_the_base, reports.values())):
         reasons = [f"{ONLY_THE_BASE} {reasons[0]}", *reasons[1:]]
-    return replace(joined, verdict=verdict, reasons=reasons, detection_limit=detection_limit, **fields)
+    joined = replace(joined, verdict=verdict, reasons=reasons, detection_limit=detection_limit, **fields)
+    return with_attack_classes(joined)
 
 
 def _entry_report(joined: Report, row: Row | Remedy) -> Report:

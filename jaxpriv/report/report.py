@@ -6,10 +6,13 @@ import json
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+from jaxpriv.report.record_index import RecordIndex
 from jaxpriv.report.section import Kind, ReportView, Section
+from jaxpriv.report.sections.at_risk import AT_RISK
+from jaxpriv.report.sections.attack_classes import ATTACK_CLASSES, AttackClass, mark_attack_classes
 from jaxpriv.report.sections.base_check import BASE_CHECK
 from jaxpriv.report.sections.blind import BLIND_FINDINGS
-from jaxpriv.report.sections.class_tests import CLASS_TESTS
+from jaxpriv.report.sections.class_tests import CLASS_TESTS, SUBGROUP_TESTS
 from jaxpriv.report.sections.classes import CLASS_FINDINGS
 from jaxpriv.report.sections.comparison import COMPARISON, Comparison
 from jaxpriv.report.sections.excerpts import EXCERPTS, Excerpt
@@ -17,9 +20,11 @@ from jaxpriv.report.sections.exposure import EXPOSURE
 from jaxpriv.report.sections.extraction import EXTRACTION
 from jaxpriv.report.sections.findings import CANARY_FINDINGS, FINDINGS
 from jaxpriv.report.sections.most_exposed import MOST_EXPOSED
+from jaxpriv.report.sections.people import PERSON_FINDINGS, WORST_PERSON
 from jaxpriv.report.sections.recovery import RECOVERY, Recovery
 from jaxpriv.report.sections.remedies import REMEDIES, Remedies
 from jaxpriv.report.sections.secrets import SECRETS
+from jaxpriv.report.sections.standing_out import STANDING_OUT
 from jaxpriv.report.sections.weight_scores import WEIGHT_SCORES, WeightScores
 from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.base_check import BaseCheck
@@ -32,11 +37,13 @@ from jaxpriv.verdict.extraction import Extraction
 from jaxpriv.verdict.findings import ClassFinding, ExposedRecord, Finding
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.needs import RecordsNeeded
+from jaxpriv.verdict.people import WorstPerson
 from jaxpriv.verdict.rules import Verdict
 from jaxpriv.verdict.schema_types import SchemaKeywords
 from jaxpriv.verdict.scores import AttackScores
 from jaxpriv.verdict.secrets import Secret
 from jaxpriv.verdict.subject_names import VIEWS
+from jaxpriv.verdict.tails import StandingOut
 
 REPORT_SCHEMA = 1
 
@@ -47,16 +54,22 @@ SECTIONS: tuple[Section, ...] = (
     REMEDIES,
     RECOVERY,
     BASE_CHECK,
+    AT_RISK,
     SECRETS,
     FINDINGS,
     CANARY_FINDINGS,
     CLASS_FINDINGS,
     CLASS_TESTS,
+    SUBGROUP_TESTS,
+    STANDING_OUT,
+    PERSON_FINDINGS,
+    WORST_PERSON,
     BLIND_FINDINGS,
     EXTRACTION,
     EXPOSURE,
     EXCERPTS,
     MOST_EXPOSED,
+    ATTACK_CLASSES,
 )
 
 
@@ -98,6 +111,12 @@ class Report:
     class_tests: list[ClassTest] = field(default_factory=list, repr=False)
     detection_limit: DetectionLimit | None = field(default=None, repr=False)
     secrets: list[Secret] = field(default_factory=list, repr=False)
+    subgroup_tests: list[ClassTest] = field(default_factory=list, repr=False)
+    standing_out: list[StandingOut] = field(default_factory=list, repr=False)
+    person_findings: list[Finding] = field(default_factory=list, repr=False)
+    worst_person: list[WorstPerson] = field(default_factory=list, repr=False)
+    attack_classes: list[AttackClass] = field(default_factory=list, repr=False)
+    _record_index: RecordIndex | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `report.json`."""
@@ -121,6 +140,11 @@ def report_without_attacks(kind: Kind, verdict: Verdict, reasons: list[str], **f
     """A report with no findings. `fields` are its `provenance`, and any others that are not empty."""
     empty = Report(verdict, reasons, Limits(), [], [], [], [], [], [], [], {}, {}, kind=kind)
     return dataclasses.replace(empty, **fields)
+
+
+def with_attack_classes(report: Report) -> Report:
+    """Marks which classes of attack the report's results cover."""
+    return dataclasses.replace(report, attack_classes=mark_attack_classes(view_of(report)))
 
 
 def section_data(report: Report) -> list[tuple[Section, Any]]:

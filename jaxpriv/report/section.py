@@ -95,7 +95,7 @@ class Section(Generic[Data]):
 
     Attributes:
         key: The attribute of `Report`, and the key of `report.json`, that holds its data. That is dataclasses, lists
-            and plain values.
+            and plain values. A key that begins with `_` is not stored, so `gate` never sees that section.
         by_subject: Whether the data is a list of rows that each name their `subject`. A comparison then joins the rows
             of its entries, and the summary shows each subject's rows under that subject.
         measure: Computes the data when an audit's report is built. Without it, the study supplies the data.
@@ -112,6 +112,7 @@ class Section(Generic[Data]):
         page_values: More names for the template or layout, such as plots. Import `plots` inside this function:
             Matplotlib is slow to load, and `gate` draws nothing.
         summary: What the terminal shows.
+        files: By name, what makes each file that it adds to the run's folder. A later report without it removes them.
     """
 
     key: str
@@ -126,6 +127,7 @@ class Section(Generic[Data]):
     template: str = ""
     page_values: Callable[[Data, ReportView], Mapping[str, object]] | None = None
     summary: Callable[[Data, ReportView], Iterable[Block]] = _nothing
+    files: Mapping[str, Callable[[Data, ReportView], bytes]] = field(default_factory=dict)
 
 
 class _HasSubject(Protocol):

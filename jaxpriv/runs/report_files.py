@@ -7,7 +7,7 @@ from etils import epath
 
 from jaxpriv.errors import InputError, located, require
 from jaxpriv.report.decoding import decode_report
-from jaxpriv.report.report import REPORT_SCHEMA, Report
+from jaxpriv.report.report import REPORT_SCHEMA, SECTIONS, Report, section_data, view_of
 from jaxpriv.report.spreadsheet import table_bytes
 from jaxpriv.runs.names import STATE_FILE
 from jaxpriv.runs.state import read_state
@@ -24,12 +24,15 @@ OPTIONAL_FILES = (
     "weight_scores.npz",
     "pairs.csv",
     "texts.json",
+    *(name for section in SECTIONS for name in section.files),
 )
 
 
 def report_files(report: Report) -> dict[str, bytes]:
     """The content of each file, by name."""
     files = _score_files(report) if report._attack_scores else {}
+    for section, data in section_data(report):
+        files |= {name: make(data, view_of(report)) for name, make in section.files.items()}
     content = json.dumps(report.to_dict(), indent=1, allow_nan=False)
     return files | {"report.html": report.to_html().encode(), "report.json": f"{content}\n".encode()}
 

@@ -64,7 +64,8 @@ def models_in_experiments(folder: epath.Path) -> SavedModels:
     with located(f"{target.folder.name}/{_KEEP}"):
         outputs.check_sides(member[:count], population)
     classes = tuple(str(number) for number in range(shape[-1]))
-    truth = Truth(labels, member[:count], population, np.arange(count).astype(str), groups=None, class_names=classes)
+    rows = np.arange(count)
+    truth = Truth(labels, member[:count], population, rows.astype(str), groups=None, class_names=classes, rows=rows)
     shadow_member = np.array([_members(shadow, count)[:count] for shadow in shadows], bool).reshape(len(shadows), count)
 
     def logits(wanted: np.ndarray) -> Iterator[np.ndarray]:

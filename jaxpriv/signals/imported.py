@@ -21,7 +21,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class Truth:
-    """What is known of the N records. `member` is the target's, and the arrays are [N]."""
+    """What is known of the N records. `member` is the target's, and `rows` are their places in its file."""
 
     labels: np.ndarray
     member: np.ndarray
@@ -29,6 +29,8 @@ class Truth:
     ids: np.ndarray
     groups: np.ndarray | None
     class_names: tuple[str, ...]
+    rows: np.ndarray
+    subgroups: np.ndarray | None = None
 
     def in_order(self, rows: np.ndarray) -> "Truth":
         """The same records, in the order of [N] `rows`."""
@@ -62,14 +64,14 @@ class Imported:
 
     Attributes:
         content_hash: It changes with any label, member or output.
-        copies: How many audited records have the label, and every model's confidence, of one on the other side.
+        copies: The ids of the audited records with the label, and every model's confidence, of one on the other side.
     """
 
     signals: Signals
     truth: Truth
     notes: list[str]
     content_hash: str
-    copies: int
+    copies: np.ndarray
 
 
 def import_signals(models: SavedModels, advance: Advance) -> Imported:
@@ -97,7 +99,7 @@ def import_signals(models: SavedModels, advance: Advance) -> Imported:
         return logits
 
     signals = collect_signals(map(hashed, models.logits(usable)), truth.labels, member, truth.population, paired=False)
-    copies = _count_copies(signals, truth.labels)  # Before balancing, which keeps other shadows for each record.
+    copies = _find_copies(signals, truth)  # Before balancing, which keeps other shadows for each record.
     balanced = balance_shadows(signals)
     if balanced is not None:
         notes.append(
@@ -109,13 +111,13 @@ def import_signals(models: SavedModels, advance: Advance) -> Imported:
     return Imported(signals, truth, notes, digest.hexdigest(), copies)
 
 
-def _count_copies(signals: Signals, labels: np.ndarray) -> int:
+def _find_copies(signals: Signals, truth: Truth) -> np.ndarray:
     """Saved outputs come without the records, so a copy shows only in that no model can tell it from its original."""
-    hashes = labels.astype(np.uint64)
+    hashes = truth.labels.astype(np.uint64)
     for confidences in signals.values["scaled_logit"][:, :, 0]:
         hashes = (hashes ^ (hashes >> np.uint64(32))) * _MIXER + confidences.view(np.uint64)
     audited = signals.audited
-    return int(on_both_sides(hashes[audited], signals.member[0, audited]).sum())
+    return truth.ids[audited][on_both_sides(hashes[audited], signals.member[0, audited])]
 
 
 def read_truth(arrays: Arrays, prefix: str) -> tuple[Truth, str, outputs.Layout]:
@@ -138,4 +140,5 @@ def read_truth(arrays: Arrays, prefix: str) -> tuple[Truth, str, outputs.Layout]
     check_unique(ids)
     groups = outputs.read_names(arrays, "groups", count) if "groups" in arrays.names else None
     class_names = tuple(outputs.read_names(arrays, "class_names", layout.classes).tolist())
-    return Truth(labels, member, population, ids, groups, class_names), key, layout
+    subgroups = outputs.read_subgroups(arrays, count)
+    return Truth(labels, member, population, ids, groups, class_names, np.arange(count), subgroups), key, layout

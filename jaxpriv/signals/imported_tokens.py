@@ -11,6 +11,7 @@ import numpy as np
 from jaxpriv.errors import InputError, located, require
 from jaxpriv.inputs.arrays import Arrays, as_flags, as_names, check_finite, check_unique
 from jaxpriv.inputs.labelled.examples import hash_arrays
+from jaxpriv.inputs.origins import Origin
 from jaxpriv.inputs.texts.records import Record, Text
 from jaxpriv.inputs.texts.split import Split, join_sides
 from jaxpriv.signals import outputs
@@ -79,7 +80,7 @@ class TokenReader:
         notes: For the report.
     """
 
-    def __init__(self, arrays: Arrays) -> None:
+    def __init__(self, arrays: Arrays, file: str = "") -> None:
         unused = outputs.check_keys(arrays, _KEYS, needed=("member", "target_logprobs", "base_logprobs"))
         self._arrays = arrays
         self.given = set(arrays.names) - set(unused)
@@ -88,7 +89,7 @@ class TokenReader:
         member = outputs.read_flags(arrays, "member", self._count)
         outputs.check_sides(member, np.zeros_like(member))
         self._ends = self._check_layout()
-        self.split = self._split(member)
+        self.split = self._split(member, file)
         self._places = np.argsort(np.argsort(~member, kind="stable"))
         self._digest = hashlib.sha256(hash_arrays(member, self.split.groups).encode())
 
@@ -166,7 +167,7 @@ class TokenReader:
             scored = as_flags(mask, "mask")
             yield tuple(row[scored] for row in rows)
 
-    def _split(self, member: np.ndarray) -> Split:
+    def _split(self, member: np.ndarray, file: str) -> Split:
         ids = outputs.read_names(self._arrays, "ids", self._count)
         check_unique(ids)
         groups = outputs.read_names(self._arrays, "groups", self._count).tolist()
@@ -177,7 +178,12 @@ class TokenReader:
             texts = as_names(written, "texts", self._count).tolist()
             # Half of a surrogate pair cannot be encoded, and so cannot be compressed or hashed.
             texts = [text.encode(errors="replace").decode() for text in texts]
-        records = [Record(None, group, Text(text)) for group, text in zip(groups, texts, strict=True)]
+        named = outputs.read_subgroups(self._arrays, self._count)
+        subgroups = [()] * self._count if named is None else named.tolist()
+        records = [
+            Record(None, group, Text(text), origin=Origin(file, f"item {row}"), subgroups=tuple(labels))
+            for row, (group, text, labels) in enumerate(zip(groups, texts, subgroups, strict=True))
+        ]
         members = list(itertools.compress(records, member))
         non_members = list(itertools.compress(records, ~member))
         return join_sides(members, non_members, ids[member].tolist() + ids[~member].tolist())

@@ -12,6 +12,7 @@ from etils import epath
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.inputs.arrays import Arrays, check_unique, open_npz
 from jaxpriv.inputs.labelled.labels import flat_labels
+from jaxpriv.inputs.subgroups import SUBGROUPS_KEY
 from jaxpriv.signals import outputs
 from jaxpriv.signals.imported import SavedModels, Truth, read_truth
 
@@ -52,7 +53,7 @@ def models_in_files(folder: epath.Path) -> SavedModels:
     shadows: list[epath.Path] = []
     plans = []
     members = []
-    unused = [key for key in target.keys if key not in (*_KEYS, "format_version")]
+    unused = [key for key in target.keys if key not in (*_KEYS, SUBGROUPS_KEY, "format_version")]
     for path in files:
         if path == target.path:
             continue
@@ -186,6 +187,8 @@ def _shadow_membership(arrays: Arrays, target: _Target) -> np.ndarray:
     if "groups" in arrays.names:
         require(truth.groups is not None, f"it has 'groups', and {_TARGET} has none. Add them there.")
         _require_same("groups", outputs.read_names(arrays, "groups", len(rows))[rows], truth.groups, truth.ids)
+    if SUBGROUPS_KEY in arrays.names:
+        require(truth.subgroups is not None, f"it has '{SUBGROUPS_KEY}', and {_TARGET} has none. Add them there.")
     return outputs.read_flags(arrays, "member", len(rows))[rows]
 
 

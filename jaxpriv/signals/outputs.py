@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxpriv.errors import InputError, listing, require
 from jaxpriv.inputs.arrays import Arrays, as_flags, as_names, check_finite
+from jaxpriv.inputs.subgroups import SUBGROUPS_KEY, subgroups_of_array
 from jaxpriv.signals.logits import logits_from_probabilities, look_like_probabilities
 
 OUTPUTS_FORMAT = 1
@@ -23,7 +24,7 @@ class Layout(NamedTuple):
 def check_keys(arrays: Arrays, known: Sequence[str], needed: Sequence[str]) -> list[str]:
     """Refuses what looks like a misspelt key, and returns the other unknown ones."""
     names = arrays.names
-    unknown = [name for name in names if name not in (*known, "format_version")]
+    unknown = [name for name in names if name not in (*known, SUBGROUPS_KEY, "format_version")]
     for name in unknown:
         if meant := difflib.get_close_matches(name.lower(), sorted(set(known) - set(names)), n=1, cutoff=0.8):
             raise InputError(f"unknown key '{name}'. Did you mean '{meant[0]}'?")
@@ -81,6 +82,11 @@ def read_flags(arrays: Arrays, name: str, count: int) -> np.ndarray:
 def read_names(arrays: Arrays, name: str, count: int) -> np.ndarray:
     """[count] texts, which are numbers from 0 if the array is absent."""
     return as_names(arrays.read(name) if name in arrays.names else np.arange(count), name, count)
+
+
+def read_subgroups(arrays: Arrays, count: int) -> np.ndarray | None:
+    """[count, K] labels, or None if the array is absent."""
+    return subgroups_of_array(arrays.read(SUBGROUPS_KEY), count) if SUBGROUPS_KEY in arrays.names else None
 
 
 def check_sides(member: np.ndarray, population: np.ndarray) -> None:

@@ -47,6 +47,7 @@ class Check:
         blind_auc_high: The highest AUC that a suspect split can explain with no leak at all.
         limits_a_pass: Whether `detail` names something that a pass does not cover, even if the condition is met.
         subject: The entry of a comparison that it is about.
+        ids: The records that it found at fault, if it is about single records. `at_risk.csv` lists them.
     """
 
     name: CheckName
@@ -55,6 +56,7 @@ class Check:
     blind_auc_high: Share | None = None
     limits_a_pass: bool = False
     subject: str | None = None
+    ids: tuple[str, ...] = ()
 
 
 def has_check(checks: Sequence[Check], name: CheckName) -> bool:

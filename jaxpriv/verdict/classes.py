@@ -1,11 +1,13 @@
-"""Each class of a classifier, held to the limits on its own.
+"""Each class of a classifier, and each subgroup that the user named, held to the limits on its own.
 
-Labels are never stored. So the tests are made with the report, and keep the bounds that `gate` holds to other limits.
+Neither is stored for any record. So the tests are made with the report, and keep the bounds that `gate` holds to other
+limits. A subgroup is tested just as a class is, and goes by that word here.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import special
@@ -14,13 +16,18 @@ from jaxpriv.errors import listing, shortened
 from jaxpriv.metrics.intervals import newcombe_error, newcombe_interval, split_sides, tpr_interval
 from jaxpriv.metrics.roc import non_members_needed, rank
 from jaxpriv.metrics.shares import percent
-from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.checks import Check, SectionCheckName
 from jaxpriv.verdict.findings import FEWEST_IN_A_CLASS
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.schema_types import Share, ShareInterval
 from jaxpriv.verdict.scores import AttackScores
 
-# The chance that any of an audit's tests on classes objects to a model with no leak.
+Noun = Literal["class", "subgroup"]
+PLURALS: dict[Noun, str] = {"class": "classes", "subgroup": "subgroups"}
+SUBGROUPS_CHECK = SectionCheckName("subgroups")
+
+# The chance that any of an audit's tests on classes objects to a model with no leak. Subgroups have as much of their
+# own, so that naming some cannot excuse a class.
 _FALSE_ALARMS = 0.02
 # The bounds count each person once, so the further targets of a sweep would only cost time.
 _MOST_TARGETS = 8
@@ -72,25 +79,33 @@ class ClassTest:
 
 
 def measure_classes(
-    subject: str, records: AttackScores, labels: np.ndarray, class_names: Sequence[str], fprs: Sequence[float]
+    subject: str,
+    records: AttackScores,
+    labels: np.ndarray,
+    class_names: Sequence[str],
+    fprs: Sequence[float],
+    *,
+    false_alarms: float = _FALSE_ALARMS,
 ) -> list[ClassTest]:
     """Runs every attack within each class that has enough records on both sides.
 
     Args:
         subject: What is audited.
         records: The scores of the N ordinary records.
-        labels: [N].
+        labels: [N], or [N, K] if each record is in K classes.
         class_names: By label.
         fprs: Where to bound the TPR.
+        false_alarms: The chance of error that all these tests share.
     """
     member = records.member[:_MOST_TARGETS]
-    counts = [np.bincount(labels[side.any(axis=0)], minlength=len(class_names)) for side in (member, ~member)]
+    labels = labels.reshape(len(labels), -1)
+    counts = [np.bincount(labels[side.any(axis=0)].ravel(), minlength=len(class_names)) for side in (member, ~member)]
     tested = np.flatnonzero(np.minimum(*counts) >= FEWEST_IN_A_CLASS)
     # The AUC is bounded on both sides.
-    level = _FALSE_ALARMS / max(len(tested) * len(records.scores) * (2 + len(fprs)), 1)
+    level = false_alarms / max(len(tested) * len(records.scores) * (2 + len(fprs)), 1)
 
     def measure(label: int) -> ClassTest:
-        rows = np.flatnonzero(labels == label)
+        rows = np.flatnonzero((labels == label).any(axis=1))
         sides = split_sides(member[:, rows], records.groups[rows])
         rankings = {
             attack: rank(scores[:_MOST_TARGETS, rows], sides.members.mask) for attack, scores in records.scores.items()
@@ -108,38 +123,53 @@ def measure_classes(
     return [measure(label) for label in tested.tolist()]
 
 
+def measure_subgroups(subjects: Mapping[str, AttackScores], fprs: Sequence[float]) -> tuple[list[ClassTest], Check]:
+    """Tests the `subgroups` of each subject's ordinary records. The check is unmet if none was large enough."""
+    tests, named = [], set()
+    for subject, records in subjects.items():
+        assert records.subgroups is not None
+        names, numbers = np.unique(records.subgroups, return_inverse=True)
+        labels = numbers.reshape(records.subgroups.shape)
+        share = _FALSE_ALARMS / len(subjects)
+        tests += measure_classes(subject, records, labels, names.tolist(), fprs, false_alarms=share)
+        named.update(names.tolist())
+    untested = len(named - {test.label for test in tests})
+    if not untested:
+        return tests, Check(SUBGROUPS_CHECK, True, "Each named subgroup was also tested on its own.")
+    detail = _too_small(untested, len(named), "subgroup")
+    if not tests:
+        return tests, Check(SUBGROUPS_CHECK, False, f"{detail} Name fewer and larger ones.")
+    return tests, Check(SUBGROUPS_CHECK, True, detail, limits_a_pass=True)
+
+
 def check_classes(tests: Sequence[ClassTest], classes: int) -> Check:
     """Always met. A pass says if some of that many `classes` were too small to test."""
     if len(tests) == classes:
         return Check("classes", True, "Each class was also tested on its own.")
-    detail = (
-        f"{classes - len(tests):,} of {classes:,} classes have fewer than {FEWEST_IN_A_CLASS} members or non-members, "
-        "and were not tested on their own."
-    )
-    return Check("classes", True, detail, limits_a_pass=True)
+    return Check("classes", True, _too_small(classes - len(tests), classes, "class"), limits_a_pass=True)
 
 
-def class_breaches(tests: Sequence[ClassTest], limits: Limits) -> Iterator[str]:
+def class_breaches(tests: Sequence[ClassTest], noun: Noun, limits: Limits) -> Iterator[str]:
     """One sentence per limit that a class surely exceeds, led by the class that exceeds it most."""
     beyond = [test for test in tests if test.sure_leak > limits.max_auc]
     if beyond:
-        yield _describe_auc(beyond, limits)
+        yield _describe_auc(beyond, noun, limits)
     for fpr, max_tpr in limits.tpr_by_fpr().items():
         rates = [(rate, test) for test in tests for rate in test.tpr if rate.fpr == fpr and rate.low > max_tpr]
         if rates:
             rate, worst = max(rates, key=lambda pair: pair[0].low)
             yield (
-                f"In the class '{shortened(worst.label)}', {rate.attack} picks out at least {percent(rate.low)} of the "
-                f"training records while wrongly flagging {percent(fpr)} of the others. The limit is "
-                f"{percent(max_tpr)}.{_others([test for _, test in rates], worst)}"
+                f"In the {noun} '{shortened(worst.label)}', {rate.attack} picks out at least {percent(rate.low)} of "
+                f"the training records while wrongly flagging {percent(fpr)} of the others. The limit is "
+                f"{percent(max_tpr)}.{_others([test for _, test in rates], worst, noun)}"
             )
 
 
-def class_doubts(tests: Sequence[ClassTest], limits: Limits, overall_leak: float) -> Iterator[str]:
+def class_doubts(tests: Sequence[ClassTest], noun: Noun, limits: Limits, overall_leak: float) -> Iterator[str]:
     """A class that seems to be beyond the limit, and surely leaks more than the AUC of `overall_leak` on all."""
     doubted = [test for test in tests if test.seeming_leak > limits.max_auc and test.sure_leak > overall_leak]
     if doubted:
-        yield _describe_auc(doubted, limits)
+        yield _describe_auc(doubted, noun, limits)
 
 
 def auc_noticed(test: ClassTest, limits: Limits) -> float | None:
@@ -155,15 +185,22 @@ def auc_noticed(test: ClassTest, limits: Limits) -> float | None:
     return min((failing + spread / 2 + reach) / (1 + spread), 1.0)
 
 
-def _describe_auc(tests: Sequence[ClassTest], limits: Limits) -> str:
-    worst = max(tests, key=lambda test: test.sure_leak)
+def _too_small(untested: int, named: int, noun: Noun) -> str:
     return (
-        f"In the class '{shortened(worst.label)}', {worst.attack} has an AUC of {worst.auc.value:.3f} "
-        f"({worst.auc.low:.3f} to {worst.auc.high:.3f}), where 0.5 is chance. The limits are {1 - limits.max_auc:g} "
-        f"and {limits.max_auc:g}.{_others(tests, worst)}"
+        f"{untested:,} of {named:,} {PLURALS[noun]} have fewer than {FEWEST_IN_A_CLASS} members or non-members, and "
+        "were not tested on their own."
     )
 
 
-def _others(tests: Sequence[ClassTest], worst: ClassTest) -> str:
+def _describe_auc(tests: Sequence[ClassTest], noun: Noun, limits: Limits) -> str:
+    worst = max(tests, key=lambda test: test.sure_leak)
+    return (
+        f"In the {noun} '{shortened(worst.label)}', {worst.attack} has an AUC of {worst.auc.value:.3f} "
+        f"({worst.auc.low:.3f} to {worst.auc.high:.3f}), where 0.5 is chance. The limits are {1 - limits.max_auc:g} "
+        f"and {limits.max_auc:g}.{_others(tests, worst, noun)}"
+    )
+
+
+def _others(tests: Sequence[ClassTest], worst: ClassTest, noun: Noun) -> str:
     labels = [f"'{test.label}'" for test in tests if test is not worst]
-    return f" Other such classes: {listing(labels)}." if labels else ""
+    return f" Other such {PLURALS[noun]}: {listing(labels)}." if labels else ""

@@ -1,8 +1,9 @@
 """Pass, fail or inconclusive, and why."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -12,15 +13,25 @@ from jaxpriv.metrics.roc import non_members_needed, rank, trace_curve
 from jaxpriv.metrics.shares import percent
 from jaxpriv.threads import in_threads
 from jaxpriv.verdict.checks import Check, CheckName, is_unmet
-from jaxpriv.verdict.classes import ClassTest, class_breaches, class_doubts
+from jaxpriv.verdict.classes import ClassTest, Noun, class_breaches, class_doubts
 from jaxpriv.verdict.detection import DetectionLimit, detection_limit
 from jaxpriv.verdict.extraction import Extraction, extraction_breaches, extraction_doubts
 from jaxpriv.verdict.findings import Assessment, Finding, Rate, assess
 from jaxpriv.verdict.limits import Limits
 from jaxpriv.verdict.needs import RecordsNeeded, records_needed
+from jaxpriv.verdict.people import WorstPerson, by_person, worst_person
 from jaxpriv.verdict.scores import AttackScores
 from jaxpriv.verdict.subject_names import SUBJECTS
-from jaxpriv.verdict.tails import describe_excess, find_tails, level_of_each_test, worst_excess
+from jaxpriv.verdict.tails import (
+    StandingOut,
+    Tail,
+    describe_excess,
+    find_tails,
+    level_of_each_test,
+    picked_out,
+    standing_out,
+    worst_excesses,
+)
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
@@ -44,25 +55,35 @@ class Judgement:
     canary_findings: list[Finding]
     records_needed: RecordsNeeded | None
     detection_limit: DetectionLimit | None
+    standing_out: list[StandingOut]
+    person_findings: list[Finding]
+    worst_person: list[WorstPerson]
 
 
 @dataclass(frozen=True)
 class _WorstCase:
-    """What the tests on the most exposed few and on each class found."""
+    """What the tests on the most exposed few, on each class and subgroup, and on whole people found."""
 
     breaches: list[str]
     doubts: list[str]
     probably_leaks: bool
     detection_limit: DetectionLimit | None
+    standing_out: list[StandingOut]
 
 
 @dataclass(frozen=True)
 class _RecordSet:
-    """A subject's ordinary records, or its canaries. Each set is held to the limits on its own."""
+    """A subject's ordinary records, its canaries or its people. Each set is held to the limits on its own."""
 
+    subject: str
     prefix: str  # Starts each sentence about them.
     attack_scores: AttackScores
     assessments: list[Assessment]
+    members: str  # What a sentence calls them.
+
+    @cached_property
+    def tails(self) -> list[Tail]:
+        return find_tails(self.attack_scores, self.findings)
 
     @property
     def findings(self) -> list[Finding]:
@@ -82,6 +103,7 @@ def judge(
     candidates: int = 1,
     *,
     class_tests: Sequence[ClassTest] = (),
+    subgroup_tests: Sequence[ClassTest] = (),
 ) -> Judgement:
     """Measures every attack on each subject's ordinary records and canaries. The worst of them decides.
 
@@ -94,6 +116,7 @@ def judge(
         candidates: How many sets of weights these are chosen among. The best of several is partly luck, so it passes
             only on wider intervals.
         class_tests: Of a classifier.
+        subgroup_tests: Of the subgroups that the user named.
 
     Example:
         >>> member, numbers = np.arange(200) < 100, np.arange(200)
@@ -107,19 +130,27 @@ def judge(
     tests = sum(len(records.scores) for records in (*ordinary_scores.values(), *canary_scores.values()))
     level = _FALSE_ALARMS / max(tests, 1)
 
-    def measure(name: str, records: AttackScores, prefix: str) -> _RecordSet:
+    def measure(name: str, records: AttackScores, prefix: str, members: str = "training records") -> _RecordSet:
         assess_attack = partial(
             assess, name, attack_scores=records, fprs=fprs, strict_level=level, candidates=candidates
         )
-        return _RecordSet(prefix, records, list(in_threads(assess_attack, records.scores)))
+        return _RecordSet(name, prefix, records, list(in_threads(assess_attack, records.scores)), members)
 
     ordinary = [measure(name, records, prefixes[name]) for name, records in ordinary_scores.items()]
     canaries = [measure(name, records, "On canaries: ") for name, records in canary_scores.items()]
+    means = {name: by_person(records) for name, records in ordinary_scores.items() if records.grouped}
+    people = [
+        measure(name, scores, f"{prefixes[name]}With each person's records averaged, ", "people in the training data")
+        for name, scores in means.items()
+        if scores.two_sided
+    ]
     recitals, recital_doubts = [], []
     for result in extraction:
         recitals += [prefixes[result.subject] + reason for reason in extraction_breaches(result, level)]
         recital_doubts += [prefixes[result.subject] + reason for reason in extraction_doubts(result)]
-    worst_case = _test_worst_case(ordinary, class_tests, checks, limits)
+    worst_case = _test_worst_case(
+        ordinary, canaries, people, {"class": class_tests, "subgroup": subgroup_tests}, checks, limits
+    )
     verdict, reasons = _decide(ordinary, canaries, worst_case, checks, limits, recitals, recital_doubts, candidates)
 
     needed = None
@@ -137,28 +168,51 @@ def judge(
         canary_findings=[finding for records in canaries for finding in records.findings],
         records_needed=needed,
         detection_limit=worst_case.detection_limit,
+        standing_out=worst_case.standing_out,
+        person_findings=[finding for each in people for finding in each.findings],
+        worst_person=[
+            worst_person(each.findings, each.attack_scores, ordinary_scores[each.subject]) for each in people
+        ],
     )
 
 
 def _test_worst_case(
-    ordinary: list[_RecordSet], class_tests: Sequence[ClassTest], checks: Sequence[Check], limits: Limits
+    ordinary: list[_RecordSet],
+    canaries: list[_RecordSet],
+    people: list[_RecordSet],
+    tests: Mapping[Noun, Sequence[ClassTest]],
+    checks: Sequence[Check],
+    limits: Limits,
 ) -> _WorstCase:
-    """Looks at the tails of each subject's ordinary records, and at the classes."""
-    tails_by_subject = [find_tails(records.attack_scores, records.findings) for records in ordinary]
-    all_tails = [tail for tails in tails_by_subject for tail in tails]
-    level = level_of_each_test(all_tails)
-    overall_leak = max((tail.auc for tail in all_tails), default=0.5)
-    breaches = list(class_breaches(class_tests, limits))
-    doubts = list(class_doubts(class_tests, limits, overall_leak))
+    """Looks at each class and subgroup, at the tails of each set of records, and at whole people."""
+    breaches: list[str] = []
+    doubts: list[str] = []
+    overall_leak = max((0.5 + abs(each.auc.value - 0.5) for one in ordinary for each in one.findings), default=0.5)
+    for records, noun in itertools.product(ordinary, tests):
+        own = [test for test in tests[noun] if test.subject == records.subject]
+        breaches += [records.prefix + sentence for sentence in class_breaches(own, noun, limits)]
+        doubts += [records.prefix + sentence for sentence in class_doubts(own, noun, limits, overall_leak)]
+
     # A cluster of unusual records on one side fills a tail with no leak, so only a fair split lets a tail fail a model.
     fair_split = not any(is_unmet(checks, name) for name in _CHECKS_ON_THE_SPLIT)
-    for records, tails in zip(ordinary, tails_by_subject, strict=True):
-        excess = worst_excess(tails, limits, level)
-        if excess:
-            sentences = breaches if excess.sure and fair_split else doubts
-            sentences.append(records.prefix + describe_excess(excess))
-    probably_leaks = fair_split and bool(doubts)
-    return _WorstCase(breaches, doubts, probably_leaks, detection_limit(all_tails, class_tests, limits, level))
+    exposed = []
+    # Canaries have an error rate of their own, so that planting some cannot excuse the other records.
+    for record_sets in (ordinary, canaries):
+        level = level_of_each_test([tail for records in record_sets for tail in records.tails])
+        for records in record_sets:
+            excesses = worst_excesses(records.tails, limits, level)
+            if excesses:
+                sentences = breaches if excesses[0].sure and fair_split else doubts
+                sentences.append(records.prefix + describe_excess(excesses[0]))
+            exposed += [standing_out(records.subject, excess.tail, excess.score) for excess in excesses]
+            if _seems_beyond(records, limits) or any(_breaches(records, limits)):
+                exposed.append(picked_out(records.subject, records.tails, limits.lowest_required_fpr()))
+
+    # The limits are set for records, so people beyond them do not fail a model.
+    doubts += _apply(_breaches, people, limits)
+    tails = [tail for records in ordinary for tail in records.tails]
+    limit = detection_limit(tails, tests["class"], tests["subgroup"], limits, level_of_each_test(tails))
+    return _WorstCase(breaches, doubts, fair_split and bool(doubts), limit, [row for row in exposed if row.members])
 
 
 def _decide(
@@ -254,22 +308,22 @@ def _breaches(records: _RecordSet, limits: Limits) -> Iterator[str]:
         if beyond:
             worst = max(beyond, key=lambda attack: attack.strict_tpr[fpr].low)
             yield (
-                f"{worst.finding.attack} picks out at least {percent(worst.strict_tpr[fpr].low)} of the training "
-                f"records while wrongly flagging {percent(fpr)} of the others. The limit is {percent(max_tpr)}."
-                + others(beyond, worst)
+                f"{worst.finding.attack} picks out at least {percent(worst.strict_tpr[fpr].low)} of the "
+                f"{records.members} while wrongly flagging {percent(fpr)} of the others. The limit is "
+                f"{percent(max_tpr)}." + others(beyond, worst)
             )
     above = [attack for attack in records.assessments if attack.strict_auc.low > limits.max_auc]
     below = [attack for attack in records.assessments if attack.strict_auc.high < 1 - limits.max_auc]
     if above:
         worst = max(above, key=lambda attack: attack.strict_auc.low)
         yield (
-            f"{worst.finding.attack} tells training records from others with an AUC of at least "
+            f"{worst.finding.attack} tells {records.members} from others with an AUC of at least "
             f"{worst.strict_auc.low:.3f}, where 0.5 is chance. The limit is {limits.max_auc:g}." + others(above, worst)
         )
     elif below:
         worst = min(below, key=lambda attack: attack.strict_auc.high)
         yield (
-            f"{worst.finding.attack} scores training records below the others, with an AUC of at most "
+            f"{worst.finding.attack} scores {records.members} below the others, with an AUC of at most "
             f"{worst.strict_auc.high:.3f}. Either that gives membership away, or members and non-members were "
             f"swapped. The limit is {1 - limits.max_auc:g}." + others(below, worst)
         )

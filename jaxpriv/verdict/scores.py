@@ -25,6 +25,7 @@ class AttackScores:
         ids: [N] texts.
         groups: [N] numbers, one per person.
         canary: [N], true for the records that were given a wrong label.
+        subgroups: [N, K] labels, if the user named K ways to divide the records. They are never stored.
     """
 
     scores: Mapping[str, np.ndarray]
@@ -32,6 +33,7 @@ class AttackScores:
     ids: np.ndarray
     groups: np.ndarray
     canary: np.ndarray
+    subgroups: np.ndarray | None = None
 
     @cached_property
     def sides(self) -> Sides:
@@ -64,7 +66,8 @@ class AttackScores:
             return self
         scores = {name: values.compress(kept, axis=1) for name, values in self.scores.items()}
         member = self.member.compress(kept, axis=1)
-        return AttackScores(scores, member, self.ids[kept], self.groups[kept], self.canary[kept])
+        subgroups = None if self.subgroups is None else self.subgroups[kept]
+        return AttackScores(scores, member, self.ids[kept], self.groups[kept], self.canary[kept], subgroups)
 
 
 def encode_scores(subjects: Sequence[AttackScores]) -> bytes:

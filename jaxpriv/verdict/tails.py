@@ -19,6 +19,7 @@ from scipy import special
 from jaxpriv.errors import listing
 from jaxpriv.verdict.findings import Finding
 from jaxpriv.verdict.limits import Limits
+from jaxpriv.verdict.schema_types import Count
 from jaxpriv.verdict.scores import AttackScores
 
 # The chance that any of an audit's tests on the tails objects to a model with no leak.
@@ -88,6 +89,33 @@ class Excess(NamedTuple):
     sure: bool
 
 
+@dataclass(frozen=True)
+class StandingOut:
+    """The members whom one attack picks out. `ids_standing_out` names them.
+
+    Attributes:
+        subject: What was audited.
+        attack: The attack's name.
+        high: Whether they lie above `score`, or below it.
+        score: On the attack's own scale.
+        members: How many people lie beyond it.
+        non_members: Likewise.
+        canaries: Whether these are counts of canaries.
+    """
+
+    subject: str
+    attack: str
+    high: bool
+    score: float
+    members: Count
+    non_members: Count
+    canaries: bool
+
+    def where(self) -> str:
+        among = ", among canaries" if self.canaries else ""
+        return f"the {'highest' if self.high else 'lowest'} scores of {self.attack}{among}"
+
+
 def find_tails(records: AttackScores, findings: Sequence[Finding]) -> list[Tail]:
     """Both ends of each attack that has a finding on these `records`."""
     sides = records.sides
@@ -109,10 +137,36 @@ def level_of_each_test(tails: Sequence[Tail]) -> float:
     return _FALSE_ALARMS / max(sum(len(tail.depths) for tail in tails), 1)
 
 
-def worst_excess(tails: Sequence[Tail], limits: Limits, level: float) -> Excess | None:
-    """A sure one if there is any, and among equals the least likely."""
-    excesses = [excess for tail in tails for excess in _excesses(tail, limits, level)]
-    return min(excesses, key=lambda excess: (not excess.sure, excess.p_value), default=None)
+def worst_excesses(tails: Sequence[Tail], limits: Limits, level: float) -> list[Excess]:
+    """The worst of each tail that has any. Sure ones come first, and among equals the least likely."""
+
+    def mildness(excess: Excess) -> tuple[bool, float]:
+        return not excess.sure, excess.p_value
+
+    worst = (min(_excesses(tail, limits, level), key=mildness, default=None) for tail in tails)
+    return sorted(filter(None, worst), key=mildness)
+
+
+def standing_out(subject: str, tail: Tail, score: float) -> StandingOut:
+    """The members of a tail that lie beyond that score."""
+    counts = tail.members_beyond(score), tail.non_members_beyond(score)
+    own_scale = score if tail.high else -score
+    return StandingOut(subject, tail.attack, tail.high, own_scale, *counts, canaries=bool(tail.records.canary.any()))
+
+
+def picked_out(subject: str, tails: Sequence[Tail], fpr: float) -> StandingOut:
+    """The most members that any tail holds within that FPR. An even leak has no excess, however large it is."""
+    found = (standing_out(subject, tail, float(tail.non_members[int(fpr * len(tail.non_members))])) for tail in tails)
+    return max(found, key=lambda row: row.members)
+
+
+def ids_standing_out(row: StandingOut, scores: AttackScores) -> list[str]:
+    """The most exposed first. `scores` are those of the row's subject."""
+    records = scores.select(scores.canary == row.canaries)
+    highest, negated_lowest, _, _ = _extremes(records.scores[row.attack], records.member)
+    if row.high:
+        return _ids_beyond(records, highest, row.score)
+    return _ids_beyond(records, negated_lowest, -row.score)
 
 
 def fewest_noticed(tail: Tail, limits: Limits, level: float) -> int | None:
@@ -131,14 +185,18 @@ def describe_excess(excess: Excess) -> str:
     tail = excess.tail
     members = tail.members_beyond(excess.score)
     others = tail.non_members_beyond(excess.score)
-    rows = np.flatnonzero(tail.by_record > excess.score)
-    ids = tail.records.ids[rows[np.argsort(-tail.by_record[rows], kind="stable")]]
+    ids = _ids_beyond(tail.records, tail.by_record, excess.score)
     who = "people in the training data" if tail.records.grouped else "training records"
     return (
         f"A few stand out: the {'highest' if tail.high else 'lowest'} scores of {tail.attack} go to {members:,} of "
         f"{len(tail.members):,} {who}, against {others:,} of {len(tail.non_members):,} others. The most exposed "
         f"records are {listing(ids)}."
     )
+
+
+def _ids_beyond(records: AttackScores, by_record: np.ndarray, score: float) -> list[str]:
+    rows = np.flatnonzero(by_record > score)
+    return records.ids[rows[np.argsort(-by_record[rows], kind="stable")]].tolist()
 
 
 def _excesses(tail: Tail, limits: Limits, level: float) -> Iterator[Excess]:

@@ -197,3 +197,24 @@ def test_a_record_keeps_its_file_and_first_line(tmp_path):
     records = read_records(path, "members", {})
     assert [record.origin for record in records] == [(str(path), "line 2"), (str(path), "line 5")]
     assert records == read_records(["two\nlines", "the last"], "members", {})
+
+
+def test_subgroups_are_spelt_one_way_and_change_nothing_else_of_a_record():
+    rows = [{"text": "a", "Ward": " East  Wing", "smoker": True}, {"text": "b", "ward": 7.0, "smoker": None}]
+    named = read_records(rows, "members", parse_fields(["subgroup=Ward", "subgroup=smoker,ward"]))
+    assert [record.subgroups for record in named] == [("ward=east wing", "smoker=true"), ("ward=7", "smoker=")]
+    plain = read_records(rows, "members", {})
+    assert [(record, record.other_fields) for record in named] == [(record, record.other_fields) for record in plain]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"text": "a", "wards": 1}, "item 0: it has no field 'ward'. Did you mean 'wards'"),
+        ({"text": "a", "ward": [1]}, "'ward' holds a list"),
+        ("a", "bare text"),
+    ],
+)
+def test_a_record_without_its_subgroup_is_refused(row, message):
+    with pytest.raises(InputError, match=message):
+        read_records([row], "members", parse_fields("subgroup=ward"))

@@ -5,6 +5,7 @@ import json
 from dataclasses import replace
 
 import jsonschema
+import numpy as np
 import pytest
 
 import jaxpriv
@@ -32,9 +33,11 @@ def examples():
     exposure = [row for row in stored("remedies").exposure if row.subject == stored("remedies").exposure[0].subject]
     adapter = replace(stored("adapter"), exposure=[replace(row, subject="whole") for row in exposure])
     secret = Secret("whole", "<b>", bits=64.0, chance=0.5, greedy=True, start=3, tokens=8, copies=1, text="<i>")
+    people = {"groups": np.arange(400) // 2, "subgroups": np.arange(400) % 2}
     several = [stored(name) for name in ("defend", "weights", "remedies", "recovery", "base")]
     return [
         jaxpriv.attack(outputs(200), progress=False),
+        jaxpriv.attack(outputs(400, leak=3) | people, progress=False),
         stored("sweep"),
         adapter,
         *several,
@@ -55,7 +58,8 @@ def test_a_section_is_stored_and_read_back(example):
     content = report.to_dict()
     jsonschema.validate(content, SCHEMA)
     del content["schema"]
-    assert getattr(decode_report(content, {}), section.key) == getattr(report, section.key)
+    expected = None if section.key.startswith("_") else getattr(report, section.key)
+    assert getattr(decode_report(content, {}), section.key) == expected
 
 
 def test_a_section_is_on_the_page(example, monkeypatch):

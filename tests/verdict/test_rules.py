@@ -114,11 +114,12 @@ def test_leaking_canaries_fail_a_model_whose_other_records_pass():
 
 
 @pytest.mark.parametrize(
-    ("exposed", "verdict", "reason"), [(28, "inconclusive", "Plant more"), (0, "pass", "not cover")]
+    ("exposed", "score", "verdict", "reason"),
+    [(28, 9, "fail", "A few stand out"), (28, 2.6, "inconclusive", "Plant more"), (0, 9, "pass", "not cover")],
 )
-def test_canaries_too_few_for_a_limit_are_not_passed_over(exposed, verdict, reason):
+def test_canaries_too_few_for_a_limit_are_not_passed_over(exposed, score, verdict, reason):
     member, records = jaxpriv.plan(4400, 16)["shadow_member"], np.arange(4400)
-    scores = np.random.default_rng(0).standard_normal(member.shape) + 9 * (member & (records < exposed))
+    scores = np.where(member & (records < exposed), score, np.random.default_rng(0).standard_normal(member.shape))
     judgement = judged(scores, member, records < 400)
     assert judgement.verdict == verdict
     assert any(each.startswith("On canaries") and reason in each for each in judgement.reasons)

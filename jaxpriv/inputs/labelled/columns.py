@@ -8,6 +8,7 @@ import numpy as np
 from jaxpriv.errors import InputError, listing, require, suggest
 from jaxpriv.inputs.names import as_whole, column_key, plain_spelling
 from jaxpriv.inputs.numbers import decimal_mark, read_numbers
+from jaxpriv.inputs.subgroups import subgroups_of_columns
 from jaxpriv.inputs.table import Table
 
 # The headers of a column of row numbers, which would let a model tell every record apart.
@@ -50,6 +51,12 @@ def table_arrays(
         if name is not None:
             arrays[key] = np.array(table.cells(name, missing={""}))
     return arrays
+
+
+def table_subgroups(table: Table, names: Sequence[str]) -> np.ndarray | None:
+    """[N, K] labels from the K columns that are named, or None if none is. Naming a column does not drop it."""
+    keys = [_named_column(table, name, "subgroup") for name in names]
+    return subgroups_of_columns({key: table.cells(key, missing=()) for key in keys}) if keys else None
 
 
 def _named_column(table: Table, name: str, setting: str) -> str:

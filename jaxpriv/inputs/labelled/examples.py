@@ -11,6 +11,8 @@ import numpy as np
 from jaxpriv.errors import require
 from jaxpriv.inputs.arrays import as_names, check_finite, check_unique
 from jaxpriv.inputs.labelled.labels import flat_labels, name_classes, number_classes
+from jaxpriv.inputs.origins import Origins, origins_in_files
+from jaxpriv.inputs.subgroups import SUBGROUPS_KEY, subgroups_of_array
 
 Scale = Literal["auto", "none", "standard"]
 
@@ -27,6 +29,8 @@ class Examples:
         ids: [N], unique texts.
         groups: [N], the person of each record, or None if every record stands alone.
         class_names: One per class.
+        origins: Each record's file and line.
+        subgroups: [N, K] labels, if the user named K ways to divide the records.
         unused_keys: The names of the source's arrays that were not read.
     """
 
@@ -35,6 +39,8 @@ class Examples:
     ids: np.ndarray
     groups: np.ndarray | None
     class_names: tuple[str, ...]
+    origins: Origins
+    subgroups: np.ndarray | None = None
     unused_keys: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -45,10 +51,10 @@ class Examples:
         """Changes with any value, label or the order of the records."""
         return hash_arrays(self.x, self.y)
 
-    def copies_across(self, member: np.ndarray, among: np.ndarray) -> int:
-        """How many of the records `among` [N] have an exact copy on the other side of the split `member` [N]."""
+    def copies_across(self, member: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """The ids of the records `among` [N] that have an exact copy across the split `member` [N]."""
         rows = [hashlib.blake2b(x.tobytes() + y.tobytes()).digest() for x, y in zip(self.x, self.y, strict=True)]
-        return int(on_both_sides(np.array(rows)[among], member[among]).sum())
+        return self.ids[among][on_both_sides(np.array(rows)[among], member[among])]
 
 
 def on_both_sides(keys: np.ndarray, member: np.ndarray) -> np.ndarray:
@@ -66,7 +72,7 @@ def hash_arrays(*arrays: np.ndarray) -> str:
 
 
 def check_records(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Checks one file's arrays, and returns them with flat labels and with ids and groups as text."""
+    """Checks one file's arrays, and returns them with flat labels and with ids, groups and subgroups as text."""
     x = arrays["x"]
     y = flat_labels(arrays["y"], "'y'")
     require(
@@ -75,6 +81,8 @@ def check_records(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     )
     check_finite(x, "'x'", "Fill in or remove those records.")
     names = {key: as_names(arrays[key], key, len(y)) for key in ("ids", "groups") if key in arrays}
+    if SUBGROUPS_KEY in arrays:
+        names[SUBGROUPS_KEY] = subgroups_of_array(arrays[SUBGROUPS_KEY], len(y))
     return {**arrays, "x": x, "y": y, **names}
 
 
@@ -88,7 +96,8 @@ def make_examples(arrays: Mapping[str, np.ndarray], scale: Scale = "auto") -> Ex
         y, class_names = name_classes(y, class_names, given)
     ids = arrays.get("ids", np.arange(count).astype(str))
     check_unique(ids)
-    return Examples(_model_inputs(arrays["x"], scale), y, ids, arrays.get("groups"), class_names)
+    x, in_memory = _model_inputs(arrays["x"], scale), origins_in_files([("", np.arange(count))], "item")
+    return Examples(x, y, ids, arrays.get("groups"), class_names, in_memory, arrays.get(SUBGROUPS_KEY))
 
 
 def _model_inputs(x: np.ndarray, scale: Scale) -> np.ndarray:

@@ -12,11 +12,13 @@ from etils import epath
 from jaxpriv.errors import InputError, listing, located, require
 from jaxpriv.inputs.arrays import Arrays, ArraysInMemory, open_npz
 from jaxpriv.inputs.decoding import read_text
-from jaxpriv.inputs.labelled.columns import table_arrays
+from jaxpriv.inputs.labelled.columns import table_arrays, table_subgroups
 from jaxpriv.inputs.labelled.examples import Examples, Scale, check_records, make_examples
 from jaxpriv.inputs.labelled.image_folder import read_image_folder
 from jaxpriv.inputs.labelled.tfds_records import read_tfds
 from jaxpriv.inputs.names import column_key
+from jaxpriv.inputs.origins import Origins, origins_in_files
+from jaxpriv.inputs.subgroups import SUBGROUPS_KEY
 from jaxpriv.inputs.table import Table, read_table
 from jaxpriv.storage import as_path
 
@@ -24,10 +26,10 @@ _Source = TypeVar("_Source")
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt"}
 _TFDS = "tfds:"
-_KEYS = ("x", "y", "ids", "groups", "class_names")
+_KEYS = ("x", "y", "ids", "groups", SUBGROUPS_KEY, "class_names")
 _SOURCES_OF_SETTING = {
     "label": ("CSV tables", "tfds data sets"),
-    **dict.fromkeys(("id", "group", "drop", "decimal"), ("CSV tables",)),
+    **dict.fromkeys(("id", "group", "subgroup", "drop", "decimal"), ("CSV tables",)),
     "split": ("tfds data sets", "image folders"),
     "folder": ("tfds data sets",),
 }
@@ -37,8 +39,8 @@ _SOURCES_OF_SETTING = {
 class DataSettings:
     """Where the records are.
 
-    `label`, `id`, `group`, `drop` and `decimal` apply to tables; `label`, `split` and `folder` to `tfds:NAME`; and
-    `split` to a folder of images. No `split` means `train`.
+    `label`, `id`, `group`, `subgroup`, `drop` and `decimal` apply to tables; `label`, `split` and `folder` to
+    `tfds:NAME`; and `split` to a folder of images. No `split` means `train`.
     """
 
     source: str | tuple[str, ...] = ()
@@ -50,6 +52,7 @@ class DataSettings:
     decimal: Literal[".", ","] | None = None
     split: str | tuple[str, ...] = ()
     folder: str | None = None
+    subgroup: str | tuple[str, ...] = ()
 
 
 def load_examples(settings: DataSettings, folder: epath.Path, given: Mapping[str, Any] | None = None) -> Examples:
@@ -77,7 +80,7 @@ def load_examples(settings: DataSettings, folder: epath.Path, given: Mapping[str
     if all(path.suffix.lower() in _TABLE_SUFFIXES for path in paths):
         _check_settings(settings, "CSV tables")
         with located(listing(paths)):
-            return make_examples(_read_tables(paths, settings), settings.scale)
+            return _load_tables(paths, settings)
     if any(path.suffix.lower() != ".npz" and path.is_dir() for path in paths):
         return _load_images(_only(paths), settings)
     return _load_npz(paths, settings)
@@ -89,11 +92,13 @@ def _load_npz(paths: list[epath.Path], settings: DataSettings) -> Examples:
     for path in paths:
         files[path], names = _read_npz(path)
         unused += names
-    return _from_arrays(listing(paths), _join(files, paths), unused, settings)
+    examples = _from_arrays(listing(paths), _join(files, paths), unused, settings)
+    items = [(str(path), np.arange(len(arrays["y"]))) for path, arrays in files.items()]
+    return replace(examples, origins=origins_in_files(items, "item"))
 
 
 def _from_arrays(place: str, arrays: dict[str, np.ndarray], unused: list[str], settings: DataSettings) -> Examples:
-    _check_settings(settings, "arrays", "Arrays go by name: x, y, ids, groups.")
+    _check_settings(settings, "arrays", "Arrays go by name: x, y, ids, groups, subgroups.")
     with located(place):
         return replace(make_examples(arrays, settings.scale), unused_keys=tuple(dict.fromkeys(unused)))
 
@@ -129,7 +134,9 @@ def _load_tfds(source: str, settings: DataSettings, folder: epath.Path) -> Examp
 def _load_images(root: epath.Path, settings: DataSettings) -> Examples:
     _check_settings(settings, "image folders")
     with located(root):
-        return _with_fixed_classes(read_image_folder(root, _several(settings.split)), settings.scale)
+        examples = _with_fixed_classes(read_image_folder(root, _several(settings.split)), settings.scale)
+    files = np.array([f"{root}/{name}" for name in examples.ids.tolist()], object)
+    return replace(examples, origins=Origins(files, np.arange(len(files)), unit=""))
 
 
 def _with_fixed_classes(arrays: dict[str, np.ndarray], scale: Scale) -> Examples:
@@ -177,7 +184,9 @@ def _join(files: dict[epath.Path, dict[str, np.ndarray]], paths: list[epath.Path
 
     def layout(arrays: dict[str, np.ndarray]) -> str:
         labels = "text" if arrays["y"].dtype.kind == "U" else "numbered"
-        keys = listing(key for key in arrays if key != "class_names")
+        keys = listing((key for key in arrays if key != "class_names"), len(_KEYS))
+        if SUBGROUPS_KEY in arrays:
+            keys += f" ({arrays[SUBGROUPS_KEY].shape[1]} columns of subgroups)"
         return f"{keys} with {arrays['x'].dtype} records of shape {list(arrays['x'].shape[1:])} and {labels} labels"
 
     for path, arrays in files.items():
@@ -189,7 +198,7 @@ def _join(files: dict[epath.Path, dict[str, np.ndarray]], paths: list[epath.Path
     return first | joined
 
 
-def _read_tables(paths: list[epath.Path], settings: DataSettings) -> dict[str, np.ndarray]:
+def _load_tables(paths: list[epath.Path], settings: DataSettings) -> Examples:
     """Joins the tables before encoding them, so that a category means the same in each."""
     tables = []
     for path in paths:
@@ -202,4 +211,9 @@ def _read_tables(paths: list[epath.Path], settings: DataSettings) -> dict[str, n
         for name, cells in table.columns.items():
             joined.columns[name].extend(cells)
     roles = {"label": settings.label, "id": settings.id, "group": settings.group}
-    return check_records(table_arrays(joined, roles=roles, drop=settings.drop, decimal=settings.decimal))
+    arrays = check_records(table_arrays(joined, roles=roles, drop=settings.drop, decimal=settings.decimal))
+    return replace(
+        make_examples(arrays, settings.scale),
+        origins=origins_in_files([(str(path), table.lines) for path, table in zip(paths, tables, strict=True)], "line"),
+        subgroups=table_subgroups(joined, _several(settings.subgroup)),
+    )

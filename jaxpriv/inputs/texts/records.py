@@ -3,7 +3,6 @@
 A role is a part of a record, such as its `prompt` or its `id`. A layout is the set of roles that make up its content.
 """
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,10 +11,11 @@ from jaxpriv.errors import InputError, located, require, suggest
 from jaxpriv.inputs.bounds import MAX_RECORD_CHARACTERS, check_length, check_nesting
 from jaxpriv.inputs.entries import Entry, Expected, Source, located_in, read_entries
 from jaxpriv.inputs.names import column_key
-from jaxpriv.inputs.origins import Origin
+from jaxpriv.inputs.origins import Origin, file_name
 from jaxpriv.inputs.texts.chats import Chat, as_trl_reads, holds_messages, read_chat
 from jaxpriv.inputs.texts.parts import is_prose, texts_in
 from jaxpriv.inputs.texts.preferences import as_desirable, is_prompt_of, split_pair
+from jaxpriv.inputs.texts.subgroup_fields import subgroups_of_entry
 from jaxpriv.inputs.texts.token_ids import PER_TOKEN_ROLES, TokenIds, read_token_ids
 from jaxpriv.inputs.texts.values import as_group, as_id, as_list, as_mapping, as_text, is_name, shown_names
 
@@ -50,6 +50,9 @@ _NOT_IN_HEADERS = (*_NAMING_ROLES, _LABEL, *_TOKEN_IDS.optional)
 _ANSWER_FIELDS = ("completion", "output", "response", "answer")
 # Not a part of a record: it names the fields that the tuning never saw.
 _UNUSED = "unused"
+# Nor is this: each value of the fields that it names is held to the limits. They are read as any other field is.
+_SUBGROUP = "subgroup"
+_LIST_ROLES = (_UNUSED, _SUBGROUP)
 # A short value is a label, unless it is this long and most records have their own, as with a code or a name.
 _SHORTEST_CODE = 5
 
@@ -96,6 +99,7 @@ class Record:
         other_fields: The fields outside its layout that say something which `content` does not.
         minor_fields: The names of the rest, which hold a fraction or a boolean, or repeat a part of `content`.
         origin: Its file and line.
+        subgroups: Its label under each field that the user named as `subgroup`.
     """
 
     id: str | None
@@ -107,6 +111,7 @@ class Record:
     other_fields: dict[str, Any] = field(default_factory=dict, compare=False)
     minor_fields: tuple[str, ...] = field(default=(), compare=False)
     origin: Origin = field(default=Origin(), compare=False)
+    subgroups: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def written(self) -> str:
@@ -148,18 +153,23 @@ def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, s
         for assignment in [fields] if isinstance(fields, str) else fields:
             role, _, name = assignment.rpartition("=")
             pairs.append((role or "text", name))
-    roles = (*_ROLES, _UNUSED)
+    roles = (*_ROLES, *_LIST_ROLES)
     for role, _ in pairs:
         require(role in roles, f"--field: a record has no part '{role}'. {suggest(role, roles)}")
     parsed = {role: column_key(name) for role, name in pairs}
-    if _UNUSED in parsed:  # It may repeat.
-        parsed[_UNUSED] = ",".join(name for role, name in pairs if role == _UNUSED)
+    for list_role in parsed.keys() & _LIST_ROLES:  # These may repeat.
+        parsed[list_role] = ",".join(name for role, name in pairs if role == list_role)
+    require(_SUBGROUP not in parsed or _listed(parsed, _SUBGROUP), "--field: subgroup names no field. Give one.")
     return parsed
 
 
 def unused_fields(fields: Mapping[str, str]) -> set[str]:
     """The names given as `unused=NAME,NAME`."""
-    return {column_key(name) for name in fields.get(_UNUSED, "").split(",") if name.strip()}
+    return set(_listed(fields, _UNUSED))
+
+
+def _listed(fields: Mapping[str, str], role: str) -> list[str]:
+    return list(dict.fromkeys(column_key(name) for name in fields.get(role, "").split(",") if name.strip()))
 
 
 def fields_with_text(records: Sequence[Record]) -> list[str]:
@@ -207,18 +217,20 @@ def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[R
     >>> read_records([{"Prompt": "2 + 2 =", "Completion": " 4"}], "members", {})[0].content
     Prompt(prompt='2 + 2 =', completion=' 4')
     """
-    picked = {role: key for role, key in fields.items() if role != _UNUSED}
+    picked = {role: key for role, key in fields.items() if role not in _LIST_ROLES}
     by_role = {role: role for role in _ROLES if role not in picked.values()} | picked
     names = _FieldNames(by_role, set(picked), unused_fields(fields))
     header_fields = {key for role, key in by_role.items() if role not in _NOT_IN_HEADERS}
     with located_in(source, name):
         entries = read_entries(source, Expected(set(by_role.values()), header_fields, _explain_header))
         require(entries, "there are no records in it.")
-        file = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+        file, subgroup_fields = file_name(source), _listed(fields, _SUBGROUP)
         records = []
         for entry in entries:
             with located(entry.place):
-                records.append(replace(_record(entry.content, names), origin=Origin(file, entry.place)))
+                record = _record(entry.content, names)
+                subgroups = subgroups_of_entry(entry.content, subgroup_fields)
+                records.append(replace(record, origin=Origin(file, entry.place), subgroups=subgroups))
         _check_ids(records, entries)
         return records
 

@@ -5,8 +5,8 @@ import itertools
 import json
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,7 @@ from jaxpriv.errors import listing, located, require
 from jaxpriv.inputs.entries import Source
 from jaxpriv.inputs.json_values import read_json
 from jaxpriv.inputs.names import by_column_key, match_ids
+from jaxpriv.inputs.origins import Origin
 from jaxpriv.inputs.texts.records import Record, read_records
 from jaxpriv.storage import PathLike, as_path
 
@@ -23,6 +24,15 @@ from jaxpriv.storage import PathLike, as_path
 Ids = PathLike | Mapping[str, Sequence[Any]]
 
 _SIDES = ("members", "non_members")
+
+
+class SetAside(NamedTuple):
+    """A record that was read, and is not audited."""
+
+    id: str
+    origin: Origin
+    member: bool
+    why: str
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class Split:
         member: [N] booleans.
         groups: [N] numbers. Records share one if they have the same person or the same text.
         copies: How many records repeat an earlier one on their own side.
+        set_aside: Further records, which a report lists as skipped.
     """
 
     records: list[Record]
@@ -41,11 +52,26 @@ class Split:
     member: np.ndarray
     groups: np.ndarray
     copies: int
+    set_aside: tuple[SetAside, ...] = ()
+
+    @property
+    def subgroups(self) -> np.ndarray | None:
+        """[N, K] labels, if the user named K fields as `subgroup`."""
+        labels = np.array([record.subgroups for record in self.records])
+        return labels if labels.size else None
 
     def subset(self, kept: np.ndarray) -> "Split":
         """The records that [N] booleans select."""
         records = list(itertools.compress(self.records, kept))
-        return Split(records, self.ids[kept], self.member[kept], self.groups[kept], self.copies)
+        return replace(self, records=records, ids=self.ids[kept], member=self.member[kept], groups=self.groups[kept])
+
+    def setting_aside(self, dropped: np.ndarray, why: str) -> "Split":
+        """Without the records that [N] booleans select, which a report then lists with that reason."""
+        aside = [
+            SetAside(str(self.ids[row]), self.records[row].origin, bool(self.member[row]), why)
+            for row in np.flatnonzero(dropped)
+        ]
+        return replace(self.subset(~dropped), set_aside=(*self.set_aside, *aside))
 
     def content_hash(self, side: bool) -> str:
         """Of what one side's records say, in their order, whatever form the file had."""

@@ -68,7 +68,7 @@ def _page_values(findings: list[Finding], report: ReportView) -> dict[str, objec
         subject_findings = rows_about(findings, name)
         if subject_findings:
             records = report.attack_scores[name].ordinary
-            featured = _featured_attacks(subject_findings)
+            featured = featured_attacks(subject_findings)
             roc = plots.roc_plot(records, featured, report.limits)
             ties = list(_ties_that_matter(subject_findings, records))
             subjects.append((name, subject_findings, roc, plots.score_plot(records, featured), ties))
@@ -101,10 +101,10 @@ def _canary_page_values(findings: list[Finding], report: ReportView) -> dict[str
 
     canaries = report.attack_scores[findings[0].subject].canaries
     assert canaries
-    return {"roc": plots.roc_plot(canaries, _featured_attacks(findings), report.limits)}
+    return {"roc": plots.roc_plot(canaries, featured_attacks(findings), report.limits)}
 
 
-def _featured_attacks(findings: Sequence[Finding]) -> list[str]:
+def featured_attacks(findings: Sequence[Finding]) -> list[str]:
     """The two strongest, and the loss attack as a yardstick."""
     attacks = [finding.attack for finding in strongest_first(findings)]
     return [attack for place, attack in enumerate(attacks) if place < 2 or attack == "loss"]
