@@ -29,8 +29,7 @@ class Shadowed:
         shadows: [K, N], the same under each shadow. It may be NaN where the shadow was tuned on the record.
         offsets: [K], what brings each shadow level with the target, on records that neither was tuned on.
         trained: [K, N], whether the shadow was tuned on the record.
-        token_gains: For each record, the target's log-probability of each token, less the mean of the levelled
-            shadows that never saw the record.
+        token_gains: For each record, the `unexplained_gains` of its tokens.
         correct: For each record, whether each token is the target's likeliest.
     """
 
@@ -40,6 +39,20 @@ class Shadowed:
     trained: np.ndarray
     token_gains: Sequence[np.ndarray]
     correct: Sequence[np.ndarray]
+
+
+def unexplained_gains(target: np.ndarray, shadows: np.ndarray) -> np.ndarray:
+    """What is left of the target's gains over the base, once a line through the OUT shadows' gains is taken off.
+
+    Both are [tokens]. The line is fitted to all tokens, members' or not. Its slope allows for shadows that learnt more
+    or less than the target, or that are noisy.
+
+    >>> unexplained_gains(np.array([1.0, 3.0, 5.0]), np.array([0.0, 1.0, 2.0])).round(9) + 0
+    array([0., 0., 0.])
+    """
+    target, shadows = target - target.mean(), shadows - shadows.mean()
+    spread = shadows @ shadows
+    return target - shadows * (target @ shadows / spread) if spread else target
 
 
 def ref_shadow(shadowed: Shadowed) -> np.ndarray:

@@ -33,6 +33,7 @@ TUNE = {
     "lora": {"rank": 2, "dropout": 0, "targets": ["up"]},
     "train": {"epochs": 2, "learning_rate": 0.01, "max_tokens": 24},
 }
+SHADOWS = {"shadows": {"count": 2}}
 RECORDS = made_up_texts(60)
 
 
@@ -104,7 +105,7 @@ def finish(*processes):
 
 def _one_of_two(address, index, folder, base):
     with jaxpriv.distributed(address, 2, index):
-        reports = sweep(folder / "sweep"), tune(base, folder / "tune", devices_per_model=2)
+        reports = sweep(folder / "sweep"), tune(base, folder / "tune", devices_per_model=2, **SHADOWS)
         steps = {str(private): three_steps(private=private, secret=1000 * index) for private in (False, True)}
     assert not jax.distributed.is_initialized()
     np.savez(folder / f"{index}.npz", verdicts=[each.verdict for each in reports], **steps)

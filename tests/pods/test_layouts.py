@@ -28,7 +28,7 @@ def test_every_layout_gives_the_results_of_one_device(tmp_path):
     pair = [jobs.start("tests.pods.jobs", address, index, tmp_path, base, devices=2) for index in (0, 1)]
     try:
         with jobs.one_device():
-            models, tuned = sweep(), jobs.tune(base, None)
+            models, tuned = sweep(), jobs.tune(base, None, **jobs.SHADOWS)
             steps = {private: three_steps(private=private) for private in (False, True)}
         assert_alike(sweep(), models)
         for private, expected in steps.items():

@@ -18,7 +18,7 @@ from jaxpriv.language.measurements.stored import is_measured, measure_texts
 from jaxpriv.language.scoring.scorer import Scorer, log_probs_in_windows
 from jaxpriv.progress import Advance
 from jaxpriv.report.evidence import Scored
-from jaxpriv.runs.store import Store
+from jaxpriv.runs.store import MemoryStore, Store
 from jaxpriv.storage import remove_folder
 from jaxpriv.sweep.executor import Executor, Shard
 from jaxpriv.sweep.settings import ShadowSettings
@@ -71,6 +71,9 @@ class ShadowSweep:
                 return str(error)
             return None
 
+        if isinstance(self.store, MemoryStore):  # Nothing can be handed over, so all processes tune each together.
+            self.run(Shard(0, 1))
+            return
         names = fingerprint([shadow.name for shadow in self._shadows])
         for message in Executor(ShadowSettings()).on_every_process(run_share, lambda: names):
             if message:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpriv.attacks.catalog import SHADOW_ATTACKS
 from jaxpriv.attacks.secrets import Surprisals
-from jaxpriv.attacks.shadowed import Shadowed
+from jaxpriv.attacks.shadowed import Shadowed, unexplained_gains
 from jaxpriv.report.evidence import Scored
 
 
@@ -52,12 +52,14 @@ class Tally:
         target = Surprisals.unpack(self.scored.measured["surprisals"][:, self._chosen])
         trained = np.array(self._trained)
         reference = self._token_sums / np.repeat((~trained).sum(axis=0), self._counts)
+        base = -np.log(2) * target.reference
+        unexplained = unexplained_gains(-np.log(2) * target.target - base, reference - base)
         shadowed = Shadowed(
             target=self.target,
             shadows=np.array(self._means),
             offsets=np.array(self._offsets),
             trained=trained,
-            token_gains=np.split(-np.log(2) * target.target - reference, self._starts[1:]),
+            token_gains=np.split(unexplained, self._starts[1:]),
             correct=np.split(target.correct, self._starts[1:]),
         )
         scores = {name: np.full(len(self._rows), np.nan) for name in names}
