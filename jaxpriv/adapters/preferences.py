@@ -12,7 +12,7 @@ from scipy import stats
 from jaxpriv.adapters.checks import ROUNDING
 from jaxpriv.attacks.catalog import LANGUAGE_ATTACKS
 from jaxpriv.report.evidence import Scored
-from jaxpriv.verdict.checks import Check
+from jaxpriv.verdict.checks import TOLERATED_SHARE, Check
 from jaxpriv.verdict.scores import AttackScores
 from jaxpriv.verdict.subject_names import BY_LABEL, MARGIN, REJECTED, SHAREGPT
 
@@ -121,9 +121,11 @@ def _in_reading(by_reading: Mapping[str, Scored], name: str) -> Scored:
 
 
 def _labels(scored: Scored) -> np.ndarray | None:
-    """[N] booleans, if every record has KTO's label and some are undesirable."""
+    """[N] booleans, if some records are undesirable by KTO's label. The few that may lack one count as desirable."""
     labels = [record.desirable for record in scored.split.records]
-    return None if None in labels or all(labels) else np.array(labels)
+    if False not in labels or labels.count(None) > TOLERATED_SHARE * len(labels):
+        return None
+    return np.array([label is not False for label in labels])
 
 
 def _scores(scored: Scored, attacks: Sequence[str], shadowed: _Scores) -> dict[str, np.ndarray]:

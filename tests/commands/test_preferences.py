@@ -54,6 +54,7 @@ def test_a_pair_with_an_empty_answer_has_no_margin():
 def test_labels_show_a_leak_that_cancels_in_one_score():
     direction = np.where(DESIRABLE, 1, -2)
     labelled = answers(-9 + NOISE + direction * (3 + MEMBER), labelled=True)
+    labelled.split.records[1] = Record(None, None, Prompt("", ""))  # One missing label must not hide it.
     assert auc(labelled.measured["ref"]) < 0.6
     assert auc(scores_by_label([labelled], ["ref"], {})["by_label"].scores["ref"][0]) > 0.78
     assert not check_learning([labelled]).passed

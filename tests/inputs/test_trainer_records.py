@@ -89,7 +89,7 @@ def test_a_text_wins_over_the_fields_that_it_was_made_from_unless_those_are_pick
 
 
 @pytest.mark.parametrize(
-    ("label", "desirable"), [(True, True), ("FALSE", False), (0, False), ("spam", None), (2, None)]
+    ("label", "desirable"), [(True, True), ("FALSE", False), (0, False), ("1.0", True), ("spam", None), (2, None)]
 )
 def test_ktos_label_is_read_however_it_is_spelt(label, desirable):
     row = {"prompt": "Q", "completion": "a"}

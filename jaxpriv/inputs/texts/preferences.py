@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from jaxpriv.inputs.names import as_whole
 from jaxpriv.inputs.texts.chats import holds_messages
 from jaxpriv.inputs.texts.values import as_list, as_text
 
@@ -38,7 +39,7 @@ def is_prompt_of(prompt: Any, chosen: Any, rejected: Any) -> bool:
 
 def as_desirable(label: Any) -> bool | None:
     """KTO's label, however a table spells it. None for any other kind of label."""
-    return _LABELS.get(str(label).strip().lower())
+    return _LABELS.get(as_whole(str(label).strip().lower()))
 
 
 def _split_chats(prompt: Any, chosen: list[Any], rejected: list[Any]) -> tuple[Side, Side]:
