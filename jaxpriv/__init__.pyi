@@ -12,6 +12,7 @@ from .commands.estimate import estimate as estimate
 from .commands.gate import gate as gate
 from .commands.init import init as init
 from .commands.plan import plan as plan
+from .commands.prepare import prepare as prepare
 from .commands.recover import recover as recover
 from .commands.train_shard import train_shard as train_shard
 from .commands.tune import tune as tune

@@ -15,6 +15,7 @@ from etils import epath
 from scipy import special
 
 import jaxpriv
+from jaxpriv.adapters.prepared.folder import read_prepared
 from jaxpriv.compute.placement import local_copies
 from jaxpriv.compute.trees import from_paths
 from jaxpriv.inputs.texts.split import split_from_ids
@@ -36,6 +37,7 @@ FORMATS = {
     "OUTPUTS_FORMAT": ("format-1-outputs/outputs.npz", "format_version"),
     "PIECE_FORMAT": ("format-1-sweep/pieces/*/weights.done", "format"),
     "PLAN_FORMAT": ("format-1-plan/plan.npz", "format_version"),
+    "PREPARED_FORMAT": ("format-1-prepared/prepared.json", "jaxpriv_prepared_format"),
     "RELEASE_FORMAT": ("format-1-remedies/models/b-dp/adapter/jaxpriv.json", "jaxpriv_release_format"),
     "REPORT_SCHEMA": ("format-1/report.json", "schema"),
     "RUN_FORMAT": ("format-1/run.json", "jaxpriv_run_format"),
@@ -193,3 +195,13 @@ def test_weight_scores_agree_with_their_report():
     )
     assert len(pve) == sum(layer.weights for layer in summary.layers)
     assert pve[selected].min() > pve[~selected].max()
+
+
+def test_a_prepared_folder_opens():
+    prepared = read_prepared(sample("format-1-prepared"), {})
+    assert sorted(record.written for record in prepared.split.records) == sorted(made_up_texts(6))
+    assert (prepared.split.member.sum(), len(prepared.manifest.canaries), len(prepared.manifest.markers)) == (
+        3,
+        20,
+        256,
+    )

@@ -91,6 +91,7 @@ def run_audit(
         dp=loaded.dp,
         candidates=loaded.candidates,
         exposure=exposure,
+        canary_bound=loaded.canary_bound,
         other_readings=scored.other_readings,
         ended=scored.ended,
         rank_identifiers=functools.partial(rank_identifiers, setup=setup, store=store, progress=progress),

@@ -74,7 +74,7 @@ def hold_out(records: list[Record], settings: TextSettings, seed: int, *, needs_
     require(
         members and others,
         f"{len(records):,} different records in {len(sizes):,} groups leave {len(members):,} members and "
-        f"{len(others):,} non-members. Add records, or change data.holdout.",
+        f"{len(others):,} non-members. Add records, or hold out another share.",
     )
     require(aside or not needs_auxiliary, "cwrf and precurious need records of their own. Raise data.auxiliary.")
     split = join_sides(members, others, [record.id for record in members + others])

@@ -40,6 +40,7 @@ from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.storage import PathLike
 from jaxpriv.texts.readings import Reading
 from jaxpriv.texts.tokens import Encoded, View
+from jaxpriv.verdict.canaries import CanaryBound
 from jaxpriv.verdict.checks import Check
 
 _USUAL_MAX_TOKENS = 1024
@@ -54,6 +55,7 @@ class AuditInputs:
         candidates: How many sets of weights this one was chosen among.
         readings: The texts other than `texts` that the trainer may have seen.
         shadows: None for a model with examples in its context, which was never tuned.
+        canary_bound: From the canaries of a prepared folder.
     """
 
     setup: JaxSetup
@@ -63,6 +65,7 @@ class AuditInputs:
     candidates: int = 1
     readings: list[Reading] = field(default_factory=list)
     shadows: ShadowSource | None = None
+    canary_bound: CanaryBound | None = None
 
 
 def read_split(

@@ -20,6 +20,7 @@ from jaxpriv.report.record_index import RecordIndex
 from jaxpriv.report.report import Report
 from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.blind import BlindFinding, blind_findings
+from jaxpriv.verdict.canaries import CanaryBound
 from jaxpriv.verdict.checks import Check
 from jaxpriv.verdict.exposure import Exposure
 from jaxpriv.verdict.findings import strongest_by_auc
@@ -63,6 +64,7 @@ def build_language_report(
     dp: dict[str, Any] | None = None,
     candidates: int = 1,
     exposure: Sequence[Exposure] = (),
+    canary_bound: CanaryBound | None = None,
     settings: ReportSettings | None = None,
     other_readings: Sequence[Scored] = (),
     ended: Sequence[Scored] = (),
@@ -83,6 +85,7 @@ def build_language_report(
         dp: The tuning's guarantee, if it has one that may be repeated.
         candidates: How many tunings this one is chosen among.
         exposure: Of any secrets that were planted.
+        canary_bound: From the canaries of a prepared folder.
         settings: Which FPRs to show, and how many of the most exposed records.
         other_readings: Other ways in which a trainer may have written the records. They get only the default attacks.
         ended: The `views` with their end tokens. They are judged too, and reported if they show more than the rest.
@@ -137,6 +140,7 @@ def build_language_report(
         candidates=candidates,
         blind_findings=blind,
         exposure=list(exposure),
+        canary_bound=canary_bound,
         secrets=secrets,
     )
     # A chat's whole text has its end tokens already.

@@ -12,7 +12,7 @@ import jaxpriv
 from jaxpriv import hosts
 from jaxpriv.cli.processes import on_several_hosts
 from jaxpriv.cli.programs import keep_compiled_programs
-from jaxpriv.cli.summary import say, show_estimate, show_report
+from jaxpriv.cli.summary import say, show_estimate, show_preparation, show_report
 from jaxpriv.errors import InputError, require
 from jaxpriv.stopping import exit_by_unwinding
 
@@ -171,6 +171,37 @@ def attack(
 
 
 @app.command()
+def prepare(
+    base: Annotated[str, typer.Option(metavar="MODEL", help="The model that you will tune: a folder or a hub name.")],
+    data: Annotated[str, typer.Option(metavar="FILE", help="All your records.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new folder. Your records are written there.")],
+    holdout: Annotated[float, typer.Option(help="The share of the records to hold out.")] = 0.5,
+    canaries: Annotated[
+        int | None, typer.Option(help="How many to draw. By default one for five members, from 100 to 1,000.")
+    ] = None,
+    field: Fields = None,
+    chat_template: Annotated[str | None, typer.Option(metavar="FILE", help="The Jinja template of the tuning.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(help="Where the tuning will cut. By default at 1,024.")] = None,
+    seed: Annotated[int, typer.Option(help="Picks the split and the canaries.")] = 0,
+) -> None:
+    """Remove repeats, split by person and plant canaries, before you tune with your own trainer."""
+    done = jaxpriv.prepare(
+        base,
+        data,
+        out,
+        holdout=holdout,
+        canaries=canaries,
+        fields=field or (),
+        chat_template=chat_template,
+        max_tokens=max_tokens,
+        seed=seed,
+    )
+    show_preparation(done)
+    flags = shlex.join(["--base", base, "--adapter", "ADAPTER", "--prepared", out, "--out", "runs/adapter"])
+    say(f"Tune on {done.train} alone, as it is. Then run: jaxpriv audit-adapter {flags}")
+
+
+@app.command()
 @on_several_hosts
 def audit_adapter(
     base: Annotated[str, typer.Option(metavar="MODEL", help="The model that was tuned: a folder or a hub name.")],
@@ -187,6 +218,9 @@ def audit_adapter(
     data: Annotated[str | None, typer.Option(metavar="FILE", help="All records, in place of those two.")] = None,
     split: Annotated[
         str | None, typer.Option(metavar="FILE", help="For --data: JSON with the ids of members and non_members.")
+    ] = None,
+    prepared: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The folder that `prepare` wrote, in place of any records.")
     ] = None,
     field: Fields = None,
     chat_template: Annotated[str | None, typer.Option(metavar="FILE", help="The Jinja template of the tuning.")] = None,
@@ -240,6 +274,7 @@ def audit_adapter(
         in_context=in_context,
         data=data,
         split=split,
+        prepared=prepared,
         fields=field or (),
         chat_template=chat_template,
         max_tokens=max_tokens,

@@ -14,6 +14,7 @@ from jaxpriv.errors import printable
 from jaxpriv.progress import clock
 
 if TYPE_CHECKING:
+    from jaxpriv.commands.prepare import Preparation
     from jaxpriv.report.report import Report
     from jaxpriv.sweep.estimate import Estimate
 
@@ -48,6 +49,17 @@ def show_estimate(estimate: "Estimate") -> None:
     device = "" if estimate.device_bytes is None else f", and {filesize.decimal(estimate.device_bytes)} on each device"
     say(f"Memory: about {filesize.decimal(estimate.memory_bytes)}{device}")
     say(f"Disk: about {filesize.decimal(estimate.disk_bytes)}")
+
+
+def show_preparation(done: "Preparation") -> None:
+    say(f"Members: {done.members:,}. Held out: {done.non_members:,}. Removed as repeats: {done.repeats:,}.")
+    say(f"Lines added to the members: {done.canaries:,} canaries and {done.markers:,} markers.")
+    needed = f"A pass takes at least about {done.needed.members:,} members and {done.needed.non_members:,} held out"
+    if done.members >= done.needed.members and done.non_members >= done.needed.non_members:
+        say(f"{needed}, and you have those.")
+    else:
+        say(f"{needed}. With these, expect a fail or no verdict: add records, or change --holdout.", style="yellow")
+    say("The folder holds your records: guard it as you do them.")
 
 
 def _show_table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

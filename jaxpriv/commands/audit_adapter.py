@@ -9,6 +9,8 @@ from jaxpriv.adapters.attack_plan import plan_attacks, prepare_measurements
 from jaxpriv.adapters.audit import run_audit, run_shard
 from jaxpriv.adapters.inputs import load_models, read_split
 from jaxpriv.adapters.known_secrets import require_in_members
+from jaxpriv.adapters.prepared.folder import read_prepared
+from jaxpriv.adapters.prepared.scoring import with_canaries
 from jaxpriv.adapters.shadows.estimate import describe_costs
 from jaxpriv.adapters.shadows.plan import ShadowPlan, check_count, count_for_attacks
 from jaxpriv.adapters.shadows.schedule import given_schedule
@@ -40,6 +42,7 @@ def audit_adapter(
     in_context: bool = False,
     data: Source | None = None,
     split: Ids | None = None,
+    prepared: PathLike | None = None,
     fields: str | Sequence[str] | Mapping[str, str] = (),
     chat_template: PathLike | None = None,
     max_tokens: int | None = None,
@@ -74,6 +77,8 @@ def audit_adapter(
         in_context: Audits the base with the members as examples in its prompt, in place of either.
         data: All records, in place of `members` and `non_members`.
         split: For `data`, a JSON file or a mapping with the ids of `members` and `non_members`.
+        prepared: The folder that `prepare` wrote, in place of any records. It brings its own `fields`,
+            `chat_template` and `max_tokens`, and its canaries are scored too.
         fields: The field that holds each part of a record, such as `{"text": "body"}`. With
             `{"unused": "url,title"}`, it also names text that the tuning never saw.
         chat_template: A Jinja file, in place of the tokenizer's template.
@@ -122,7 +127,18 @@ def audit_adapter(
     )
     require(not (in_context and (count or references)), "--in-context tunes nothing, so it can have no shadows.")
     named = parse_fields(fields)
-    records = read_split(members, non_members, data, split, named)
+    if prepared is None:
+        preparation, records = None, read_split(members, non_members, data, split, named)
+    else:
+        require(
+            all(source is None for source in (members, non_members, data, split)) and not in_context,
+            "--prepared brings the records of a tuning. Leave out --members, --non-members, --data, --split and "
+            "--in-context.",
+        )
+        preparation = read_prepared(prepared, named)
+        records, named = preparation.split, preparation.fields
+        chat_template = chat_template or preparation.chat_template
+        max_tokens = preparation.manifest.max_tokens if max_tokens is None else max_tokens
     require(not (records.member.all() and (count or references)), "shadows need --non-members. Give some.")
     known_secrets = None if secrets is None else read_known_secrets(secrets)
     plan = plan_attacks(settings, records, seed)
@@ -155,6 +171,9 @@ def audit_adapter(
         return _unjudged([f"Shard {shard} is done. Shadows tuned: {tuned}. Once all are done, run without --shard."])
     homes = [as_path(name).resolve().parent for name in given.values()]
     run.begin(judges_its_weights=run.path is not None and run.path.resolve() in homes)
+    if preparation:
+        as_chat = chat_template is not None
+        loaded = with_canaries(loaded, preparation, run.store, instructions_as_chat=as_chat, progress=progress)
     report = run_audit(
         plan,
         measurements,

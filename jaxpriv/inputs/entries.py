@@ -75,12 +75,17 @@ def located_in(source: Source, name: str) -> AbstractContextManager[None]:
 
 def read_entries(source: Source, expected: Expected) -> list[Entry]:
     """Reads a file in the form that its ending names, or takes records in memory."""
-    entries = _from_file(as_path(source), expected) if isinstance(source, str | os.PathLike) else _from_memory(source)
+    entries = entries_as_written(source, expected)
     for position, (place, content) in enumerate(entries):
         if isinstance(content, Mapping):
             with located(place):
                 entries[position] = Entry(place, by_column_key(content, expected.fields))
     return entries
+
+
+def entries_as_written(source: Source, expected: Expected) -> list[Entry]:
+    """As `read_entries`, with each field under the name that the user gave it."""
+    return _from_file(as_path(source), expected) if isinstance(source, str | os.PathLike) else _from_memory(source)
 
 
 def _from_memory(records: Any) -> list[Entry]:
@@ -158,7 +163,7 @@ def _from_table(text: str, separators: str, expected: Expected) -> list[Entry]:
     except UnknownHeaderError:
         raise InputError(expected.explain_header(first_cells(text, separators))) from None
     rows = zip(table.lines, *table.columns.values(), strict=True)
-    return [Entry(f"line {line}", dict(zip(table.columns, cells, strict=True))) for line, *cells in rows]
+    return [Entry(f"line {line}", dict(zip(table.names, cells, strict=True))) for line, *cells in rows]
 
 
 def _from_rows(rows: list[dict[str, Any]]) -> list[Entry]:

@@ -24,11 +24,13 @@ class Table:
         columns: The N cells of each, under the `column_key` of its name.
         lines: [N], where each record begins in the file.
         separator: It hints at the country, and so at the decimal mark.
+        names: Each column's name, as the file spells it.
     """
 
     columns: dict[str, list[str]]
     lines: list[int]
     separator: str = ","
+    names: tuple[str, ...] = ()
 
     def cells(self, name: str, *, missing: Collection[str] = _MISSING) -> list[str]:
         """Returns a column, and refuses it if a cell is too long or is one of `missing` in lower case."""
@@ -92,7 +94,9 @@ def _table_below(header: Header, rows: Iterable[Row]) -> Table:
         # Only a first column may lack a name: pandas writes its row numbers so.
         require(name or not columns, f"column {position + 1} has no name. Name it on line {header.line}.")
         columns[column_key(name)] = column
-    return Table(columns, [line for line, _ in records], header.dialect.separator)
+    spellings = {column_key(name): name for name in header.names}
+    names = tuple(spellings.get(key, key) for key in columns)
+    return Table(columns, [line for line, _ in records], header.dialect.separator, names)
 
 
 def _check_distinct(header: Header) -> None:

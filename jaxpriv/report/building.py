@@ -11,6 +11,7 @@ from jaxpriv.report.provenance import with_versions
 from jaxpriv.report.report import SECTIONS, Report, report_without_attacks, section_data, with_attack_classes
 from jaxpriv.report.section import Kind, rows_about
 from jaxpriv.report.subject import Subject
+from jaxpriv.verdict.canaries import CANARY_BOUND_CHECK, check_canary_bound
 from jaxpriv.verdict.checks import Check, check_epsilon, check_saturation, has_check
 from jaxpriv.verdict.classes import SUBGROUPS_CHECK, measure_subgroups
 from jaxpriv.verdict.findings import epsilon_bounds, most_exposed, strongest_first
@@ -89,7 +90,7 @@ def judge_report(report: Report, limits: Limits, fprs: Sequence[float]) -> Repor
 
     Building a report, `gate`, and each entry of a comparison all come here. `fprs` must include those of the limits.
     """
-    report = _with_saturation_check(report)
+    report = _with_canary_check(_with_saturation_check(report), limits)
     judgement = judge(
         report._attack_scores,
         report.checks,
@@ -143,6 +144,14 @@ def _with_saturation_check(report: Report) -> Report:
         return report
     losses = [records.scores["loss"] for records in report._attack_scores.values() if "loss" in records.scores]
     return replace(report, checks=[*report.checks, *check_saturation(losses)])
+
+
+def _with_canary_check(report: Report, limits: Limits) -> Report:
+    """It depends on the limits, so `gate` makes it anew."""
+    if report.canary_bound is None:
+        return report
+    others = [check for check in report.checks if check.name != CANARY_BOUND_CHECK]
+    return replace(report, checks=[*others, check_canary_bound(report.canary_bound, limits, report.subjects[0].dp)])
 
 
 def _with_epsilon_bounds(report: Report) -> Report:

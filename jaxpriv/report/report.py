@@ -12,6 +12,7 @@ from jaxpriv.report.sections.at_risk import AT_RISK
 from jaxpriv.report.sections.attack_classes import ATTACK_CLASSES, AttackClass, mark_attack_classes
 from jaxpriv.report.sections.base_check import BASE_CHECK
 from jaxpriv.report.sections.blind import BLIND_FINDINGS
+from jaxpriv.report.sections.canary_bound import CANARY_BOUND
 from jaxpriv.report.sections.class_tests import CLASS_TESTS, SUBGROUP_TESTS
 from jaxpriv.report.sections.classes import CLASS_FINDINGS
 from jaxpriv.report.sections.comparison import COMPARISON, Comparison
@@ -29,6 +30,7 @@ from jaxpriv.report.sections.weight_scores import WEIGHT_SCORES, WeightScores
 from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.base_check import BaseCheck
 from jaxpriv.verdict.blind import BlindFinding
+from jaxpriv.verdict.canaries import CanaryBound
 from jaxpriv.verdict.checks import Check
 from jaxpriv.verdict.classes import ClassTest
 from jaxpriv.verdict.detection import DetectionLimit
@@ -67,6 +69,7 @@ SECTIONS: tuple[Section, ...] = (
     BLIND_FINDINGS,
     EXTRACTION,
     EXPOSURE,
+    CANARY_BOUND,
     EXCERPTS,
     MOST_EXPOSED,
     ATTACK_CLASSES,
@@ -117,6 +120,7 @@ class Report:
     worst_person: list[WorstPerson] = field(default_factory=list, repr=False)
     attack_classes: list[AttackClass] = field(default_factory=list, repr=False)
     _record_index: RecordIndex | None = field(default=None, repr=False, compare=False)
+    canary_bound: CanaryBound | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `report.json`."""

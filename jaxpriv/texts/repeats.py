@@ -1,6 +1,6 @@
 """Texts and spans that occur in more than one record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -36,6 +36,15 @@ def near_copies(texts: Sequence[str], member: np.ndarray) -> np.ndarray:
     return _alike_in_pairs(_runs(texts, 3), member) | _covered_by_members(_runs(texts, 8), member)
 
 
+def nearly_repeats_earlier(texts: Sequence[str]) -> np.ndarray:
+    """[N] booleans: whether a text is a near copy of one before it."""
+    runs, rows = _runs([normalised(text) for text in texts], 3), np.arange(len(texts))
+    repeats = np.zeros(len(texts), bool)
+    for left, right in _alike_pairs(runs, rows, rows):
+        repeats[right[left < right]] = True
+    return repeats
+
+
 def _runs(texts: Sequence[str], length: int) -> sparse.csr_array:
     runs = (word_counts(texts, length) > 0).astype(np.int32)
     return runs[:, runs.sum(axis=0) <= _BOILERPLATE_RECORDS]
@@ -48,16 +57,23 @@ def _covered_by_members(runs: sparse.csr_array, member: np.ndarray) -> np.ndarra
 
 
 def _alike_in_pairs(runs: sparse.csr_array, member: np.ndarray) -> np.ndarray:
-    sizes, near = runs.sum(axis=1), np.zeros(len(member), bool)
-    members, others = np.flatnonzero(member), np.flatnonzero(~member)
-    by_run = runs[others].T.tocsr()
-    for start in range(0, len(members), _ROWS_AT_ONCE):
-        rows = members[start : start + _ROWS_AT_ONCE]
+    near = np.zeros(len(member), bool)
+    for left, right in _alike_pairs(runs, np.flatnonzero(member), np.flatnonzero(~member)):
+        near[left] = near[right] = True
+    return near
+
+
+def _alike_pairs(
+    runs: sparse.csr_array, some: np.ndarray, others: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The pairs of one of `some` rows and one of the `others` that share most of their runs, a batch at a time."""
+    sizes, by_run = runs.sum(axis=1), runs[others].T.tocsr()
+    for start in range(0, len(some), _ROWS_AT_ONCE):
+        rows = some[start : start + _ROWS_AT_ONCE]
         shared = (runs[rows] @ by_run).tocoo()
         left, right = rows[shared.row], others[shared.col]
         alike = (shared.data >= _FEWEST_SHARED) & (shared.data >= _NEAR * (sizes[left] + sizes[right] - shared.data))
-        near[left[alike]] = near[right[alike]] = True
-    return near
+        yield left[alike], right[alike]
 
 
 def window_hashes(tokens: np.ndarray, length: int) -> np.ndarray:

@@ -46,13 +46,19 @@ def records_needed(findings: Sequence[Finding], limits: Limits, members: int, no
             growth_to_fail.append(growth)
     # One sure breach settles it, while a pass needs every interval.
     growth = min(growth_to_fail) if growth_to_fail else max(growth_to_pass, default=1.0)
-    fpr = limits.lowest_required_fpr()
-    if growth == 1 and non_members >= non_members_needed(fpr):
+    fewest = fewest_records(limits)
+    if growth == 1 and non_members >= fewest.non_members:
         return None
     return RecordsNeeded(
-        members=_grown(members, growth, fewest=_MEMBERS_AT_THE_LIMIT / limits.tpr_by_fpr()[fpr]),
-        non_members=_grown(non_members, growth, fewest=non_members_needed(fpr)),
+        members=_grown(members, growth, fewest=fewest.members),
+        non_members=_grown(non_members, growth, fewest=fewest.non_members),
     )
+
+
+def fewest_records(limits: Limits) -> RecordsNeeded:
+    """With fewer, even a model that leaks nothing is unlikely to pass."""
+    fpr = limits.lowest_required_fpr()
+    return RecordsNeeded(math.ceil(_MEMBERS_AT_THE_LIMIT / limits.tpr_by_fpr()[fpr] - 1e-6), non_members_needed(fpr))
 
 
 def _limited_figures(findings: Sequence[Finding], limits: Limits) -> Iterator[_Figure]:

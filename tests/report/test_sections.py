@@ -15,6 +15,7 @@ from jaxpriv.report.page import render_page
 from jaxpriv.report.report import SECTIONS, view_of
 from jaxpriv.report.schema import report_schema
 from jaxpriv.report.summary import summarise
+from jaxpriv.verdict.canaries import CanaryBound
 from jaxpriv.verdict.secrets import Secret
 from tests.cases import ROOT, outputs
 
@@ -40,6 +41,7 @@ def examples():
         jaxpriv.attack(outputs(400, leak=3) | people, progress=False),
         stored("sweep"),
         adapter,
+        replace(adapter, canary_bound=CanaryBound(1000, 500, 100, 90, mu=0.6, epsilon=2.45, delta=1e-5, tpr=0.042)),
         *several,
         replace(adapter, secrets=[secret]),
     ]

@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxpriv.errors import InputError, located, require, suggest
 from jaxpriv.inputs.bounds import MAX_RECORD_CHARACTERS, check_length, check_nesting
-from jaxpriv.inputs.entries import Entry, Expected, Source, located_in, read_entries
+from jaxpriv.inputs.entries import Entry, Expected, Source, entries_as_written, located_in, read_entries
 from jaxpriv.inputs.names import column_key
 from jaxpriv.inputs.origins import Origin, file_name
 from jaxpriv.inputs.texts.chats import Chat, as_trl_reads, holds_messages, read_chat
@@ -217,12 +217,9 @@ def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[R
     >>> read_records([{"Prompt": "2 + 2 =", "Completion": " 4"}], "members", {})[0].content
     Prompt(prompt='2 + 2 =', completion=' 4')
     """
-    picked = {role: key for role, key in fields.items() if role not in _LIST_ROLES}
-    by_role = {role: role for role in _ROLES if role not in picked.values()} | picked
-    names = _FieldNames(by_role, set(picked), unused_fields(fields))
-    header_fields = {key for role, key in by_role.items() if role not in _NOT_IN_HEADERS}
+    names = _field_names(fields)
     with located_in(source, name):
-        entries = read_entries(source, Expected(set(by_role.values()), header_fields, _explain_header))
+        entries = read_entries(source, _expected(names))
         require(entries, "there are no records in it.")
         file, subgroup_fields = file_name(source), _listed(fields, _SUBGROUP)
         records = []
@@ -233,6 +230,23 @@ def read_records(source: Source, name: str, fields: Mapping[str, str]) -> list[R
                 records.append(replace(record, origin=Origin(file, entry.place), subgroups=subgroups))
         _check_ids(records, entries)
         return records
+
+
+def read_as_written(source: Source, name: str, fields: Mapping[str, str]) -> list[Any]:
+    """Each of the records that `read_records` gives, with the names and values that its file has."""
+    with located_in(source, name):
+        return [entry.content for entry in entries_as_written(source, _expected(_field_names(fields)))]
+
+
+def _field_names(fields: Mapping[str, str]) -> _FieldNames:
+    picked = {role: key for role, key in fields.items() if role not in _LIST_ROLES}
+    by_role = {role: role for role in _ROLES if role not in picked.values()} | picked
+    return _FieldNames(by_role, set(picked), unused_fields(fields))
+
+
+def _expected(names: _FieldNames) -> Expected:
+    header_fields = {key for role, key in names.by_role.items() if role not in _NOT_IN_HEADERS}
+    return Expected(set(names.by_role.values()), header_fields, _explain_header)
 
 
 def _record(given: Any, names: _FieldNames) -> Record:
