@@ -21,6 +21,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers, and the commands that te
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 gc.set_threshold(50_000)
+# They need the extra `torch`, so parity/ tests them.
+collect_ignore_glob = ["jaxpriv/*/pytorch*"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -12,7 +12,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from jaxpriv import InputError
-from jaxpriv.adapters.inputs import load_tuned
+from jaxpriv.adapters.engines.native import load_tuned
 from jaxpriv.language.hf.checkpoint import load_checkpoint
 from parity import oracle
 from parity.fixtures import scrambled

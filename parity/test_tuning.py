@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 
-from jaxpriv.adapters.inputs import load_tuned
+from jaxpriv.adapters.engines.native import load_tuned
 from jaxpriv.language.generation import generate
 from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.language.hf.export import lora_files, model_files, prompt_files

@@ -16,14 +16,12 @@ from jaxpriv.language.hf.checkpoint import load_checkpoint
 from jaxpriv.language.hf.families.catalog import MASKED_MODELS
 from jaxpriv.language.hf.hub import find_folder
 from jaxpriv.language.hf.tokenizer import load_tokenizer
-from jaxpriv.language.measurements import gradients, neighbours, noise, one_pass, prefix
+from jaxpriv.language.measurements import neighbours, one_pass, prefix
 from jaxpriv.language.measurements.setup import TextAttackSettings, TextMeasurement
 from jaxpriv.language.measurements.substitutes import Proposer
-from jaxpriv.language.scoring.jax_scorer import JaxScorer
 from jaxpriv.metrics.roc import non_members_needed
 from jaxpriv.runs.store import Store
 from jaxpriv.storage import PathLike
-from jaxpriv.tuning.self_prompt import self_prompt_reference
 from jaxpriv.verdict.limits import Limits
 
 _USUAL_MASK_MODEL = "google-bert/bert-base-uncased"
@@ -63,28 +61,28 @@ def prepare_measurements(
     plan: AttackPlan, loaded: AuditInputs, records: Split, *, progress: bool, base_cache: Store | None = None
 ) -> dict[str, TextMeasurement]:
     """The one pass that every audit makes, and then what the costly attacks need."""
-    setup, samples = loaded.setup, plan.settings.spv_samples
+    setup, engine, samples = loaded.setup, loaded.engine, plan.settings.spv_samples
     openers = [loaded.texts[row] for row in plan.openers]
 
     def around_neighbours() -> TextMeasurement:
         source = neighbour_source(records, plan.settings.mask_model, setup.probes.seed)
         if not openers:
             return neighbours.neighbour_losses(setup, source)
-        reference = cache(lambda: JaxScorer.of(self_prompt_reference(setup, openers, samples, progress=progress)))
+        reference = cache(lambda: engine.self_prompt_reference(setup, openers, samples, progress=progress))
         measurement = neighbours.neighbour_losses(setup, source, reference)
         inputs = measurement.inputs, [text.ids.tolist() for text in openers], samples, setup.probes.seed
         return dataclasses.replace(measurement, inputs=inputs, prepare=reference)
 
     makers: dict[str, Callable[[], TextMeasurement]] = {
         "neighbours": around_neighbours,
-        "target_noise": lambda: noise.noisy_losses(setup, "target"),
-        "base_noise": lambda: noise.noisy_losses(setup, "base"),
-        "weight_gradient": lambda: gradients.weight_gradients(setup),
-        "target_gradient": lambda: gradients.embedding_gradients(setup, "target"),
-        "base_gradient": lambda: gradients.embedding_gradients(setup, "base"),
+        "target_noise": lambda: engine.noisy_losses(setup, "target"),
+        "base_noise": lambda: engine.noisy_losses(setup, "base"),
+        "weight_gradient": lambda: engine.weight_gradients(setup),
+        "target_gradient": lambda: engine.embedding_gradients(setup, "target"),
+        "base_gradient": lambda: engine.embedding_gradients(setup, "base"),
         "prefix": lambda: prefix.prefixed_losses(setup, [loaded.texts[row] for row in plan.shots]),
     }
-    cached = dataclasses.replace(setup, scorer=setup.scorer.with_base_cache(base_cache))
+    cached = dataclasses.replace(setup, scorer=engine.with_base_cache(setup.scorer, base_cache))
     return {"tokens": one_pass.one_pass(cached)} | {need: makers[need]() for need in plan.needs}
 
 

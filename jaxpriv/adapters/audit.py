@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxpriv.adapters.attack_plan import (
@@ -25,7 +24,7 @@ from jaxpriv.attacks.token_scores import of_view
 from jaxpriv.errors import listing
 from jaxpriv.inputs.texts.split import Split
 from jaxpriv.language.measurements import prefix
-from jaxpriv.language.measurements.setup import AnySetup, JaxSetup, TextMeasurement
+from jaxpriv.language.measurements.setup import AnySetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
 from jaxpriv.language.scoring.scorer import signals_in_windows
 from jaxpriv.report.building import rests_on_the_base
@@ -86,8 +85,8 @@ def run_audit(
         loaded.assumptions,
         limits=limits,
         span_tokens=setup.probes.span_tokens,
-        notes=[*notes, *_notes(records, kept, plan.skipped, without_room)],
-        provenance=_provenance(provenance, plan, setup, records, measurements),
+        notes=[*notes, *loaded.engine.notes, *_notes(records, kept, plan.skipped, without_room)],
+        provenance=_provenance(provenance, plan, loaded, records, measurements),
         dp=loaded.dp,
         candidates=loaded.candidates,
         exposure=exposure,
@@ -228,22 +227,23 @@ def _excerpts(report: Report, scored: Scored, setup: AnySetup) -> list[Excerpt]:
 def _provenance(
     given: Mapping[str, Any],
     plan: AttackPlan,
-    setup: JaxSetup,
+    loaded: AuditInputs,
     records: Split,
     measurements: Mapping[str, TextMeasurement],
 ) -> dict[str, Any]:
+    setup = loaded.setup
     role = next((role for role in ("adapter", "model") if role in given), "prompt")
     samples = {"spv_samples": plan.settings.spv_samples} if len(plan.openers) else {}
     return {
         **given,
         "settings": {"max_tokens": setup.max_tokens, **dataclasses.asdict(setup.probes), **samples},
         "sha256": {
-            "base": setup.scorer.base.hashes,
-            role: setup.scorer.target.hashes,
+            "base": setup.scorer.of_base().hashes,
+            role: setup.scorer.hashes,
             "tokenizer": setup.tokenizer.hashes,
             "members": records.content_hash(True),
             "non_members": records.content_hash(False),
             **{name: value for each in measurements.values() for name, value in each.hashes.items()},
         },
-        "devices": f"{jax.device_count()} x {jax.local_devices()[0].device_kind}",
+        **loaded.engine.provenance(),
     }

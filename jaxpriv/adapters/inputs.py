@@ -17,26 +17,27 @@ from jaxpriv.adapters.assumptions import (
     check_template,
 )
 from jaxpriv.adapters.encoding import check_template_is_used, encode_every_reading, encode_records, has_pairs
+from jaxpriv.adapters.engines.choosing import EngineName, make_engine, narrowed
+from jaxpriv.adapters.engines.engine import Engine, Sizes
+from jaxpriv.adapters.engines.native import JaxEngine
 from jaxpriv.adapters.releases import check_release
-from jaxpriv.adapters.shadows.jax_tuner import JaxShadowTuner
-from jaxpriv.adapters.shadows.schedule import Schedule, saved_dropout, saved_schedule
+from jaxpriv.adapters.shadows.schedule import Schedule, saved_schedule
 from jaxpriv.adapters.shadows.tuner import ShadowSource
 from jaxpriv.errors import located, require
 from jaxpriv.inputs.texts.records import Source, fields_with_text
 from jaxpriv.inputs.texts.split import Ids, Split, split_from_files, split_from_ids
-from jaxpriv.language.hf.adapter import apply_adapter
 from jaxpriv.language.hf.adapter_config import read_adapter_config
 from jaxpriv.language.hf.chat_template import read_template
-from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
+from jaxpriv.language.hf.checkpoint import read_architecture
 from jaxpriv.language.hf.hub import find_folder, read_settings
 from jaxpriv.language.hf.own_code import check_own_code
-from jaxpriv.language.hf.prompts import apply_soft_prompt, check_room, is_soft_prompt, with_examples
+from jaxpriv.language.hf.prompts import check_room, example_tokens, is_soft_prompt
 from jaxpriv.language.hf.release import read_release
 from jaxpriv.language.hf.revision import base_revision, check_revision
-from jaxpriv.language.hf.sizing import DevicesPerModel, choose_devices
+from jaxpriv.language.hf.sizing import DevicesPerModel
 from jaxpriv.language.hf.tokenizer import load_tokenizer
-from jaxpriv.language.measurements.setup import JaxSetup, ProbeSettings, ScoringSetup
-from jaxpriv.language.scoring.jax_scorer import JaxScorer
+from jaxpriv.language.measurements.setup import AnySetup, ProbeSettings, ScoringSetup
+from jaxpriv.language.scoring.scorer import Scorer
 from jaxpriv.storage import PathLike
 from jaxpriv.texts.readings import Reading
 from jaxpriv.texts.tokens import Encoded, View
@@ -56,9 +57,10 @@ class AuditInputs:
         readings: The texts other than `texts` that the trainer may have seen.
         shadows: None for a model with examples in its context, which was never tuned.
         canary_bound: From the canaries of a prepared folder.
+        engine: The one that made the scorer.
     """
 
-    setup: JaxSetup
+    setup: AnySetup
     texts: list[Encoded]
     assumptions: list[Check]
     dp: dict[str, Any] | None = None
@@ -66,6 +68,7 @@ class AuditInputs:
     readings: list[Reading] = field(default_factory=list)
     shadows: ShadowSource | None = None
     canary_bound: CanaryBound | None = None
+    engine: Engine[Any] = field(default_factory=JaxEngine)
 
 
 def read_split(
@@ -98,6 +101,7 @@ def load_models(
     devices: DevicesPerModel,
     references: Sequence[PathLike],
     schedule: Schedule,
+    engine_name: EngineName = "auto",
 ) -> AuditInputs:
     """Loads the two models, encodes the records, and lists what the audit must assume.
 
@@ -105,9 +109,10 @@ def load_models(
     members in its context.
     """
     template = None if chat_template is None else read_template(chat_template)
-    folders = _find_folders(base, adapter, model)
+    folders, engine_name = _find_folders(base, adapter, model, engine_name)
+    engine = make_engine(engine_name, devices)
     release = read_release(folders.tuned) if folders.tuned else None
-    vocabulary, context = _common_sizes(folders, model)
+    vocabulary, context = _common_sizes(engine, folders, model)
     if release and max_tokens is None:
         max_tokens = release.max_tokens
     longest = token_limit(max_tokens, context, "--max-tokens")
@@ -140,41 +145,42 @@ def load_models(
     if not (template or release):
         assumptions += check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))
 
-    devices_per_model = choose_devices(folders.base, devices, models=3 if folders.model else 1)
-    untuned = load_checkpoint(folders.base, devices=devices_per_model, for_adapter=folders.adapter)
+    untuned = engine.load_base(folders.base, adapter=folders.adapter, models=3 if folders.model else 1)
     if folders.tuned is None:
-        target = with_examples(untuned, list(itertools.compress(texts, split.member)), tokenizer)
+        scorer = engine.with_examples(untuned, example_tokens(list(itertools.compress(texts, split.member)), tokenizer))
     else:
-        target = load_tuned(untuned, folders.tuned, whole=folders.model is not None)
+        scorer = engine.with_tuned(untuned, folders.tuned, whole=folders.model is not None)
     every_text = itertools.chain(texts, *(reading.texts for reading in readings))
     read_at_once = min(longest, max(len(text.ids) for text in every_text))
-    check_room(target.architecture.context - target.context, read_at_once, context)
+    if not folders.model:
+        check_room(untuned.context - scorer.context, read_at_once, context)
 
-    claims, dp = check_release(release, target, untuned, folders.base, split)
-    assumptions += [*_check_base(base, folders), *claims]
+    claims, dp = check_release(release, scorer.hashes, untuned.hashes, folders.base, split)
+    assumptions += [*_check_base(base, folders), *claims, *engine.checks(scorer)]
     if folders.tuned is None:
         assumptions.append(IN_CONTEXT)
-    setup = ScoringSetup(JaxScorer(target, untuned), tokenizer, longest, views_of(split), probes)
+    setup = ScoringSetup(scorer, tokenizer, longest, views_of(split), probes)
     shadows = None
     if folders.tuned:
         saved = saved_schedule(folders.tuned, release, int(split.member.sum()), whole=folders.model is not None)
-        tuner = JaxShadowTuner(target, untuned, saved_dropout(folders.adapter))
-        given = {str(name): _load_reference(untuned, name, read_at_once) for name in references}
-        shadows = ShadowSource(tuner, saved.overridden(schedule), given)
-    return AuditInputs(setup, texts, assumptions, dp, release.candidates if release else 1, readings, shadows)
+        given = {str(name): _load_reference(engine, untuned, name, read_at_once) for name in references}
+        shadows = ShadowSource(engine.shadow_tuner(scorer, folders.adapter), saved.overridden(schedule), given)
+    candidates = release.candidates if release else 1
+    return AuditInputs(setup, texts, assumptions, dp, candidates, readings, shadows, engine=engine)
 
 
-def _load_reference(base: LanguageModel, name: PathLike, read_at_once: int) -> JaxScorer:
+def _load_reference(engine: Engine[Any], base: Scorer, name: PathLike, read_at_once: int) -> Scorer:
     folder = find_folder(name)
     whole = (folder / "config.json").exists() and not (folder / "adapter_config.json").exists()
-    reference = load_tuned(base, folder, whole=whole)
+    sizes = engine.sizes(folder) if whole else Sizes(base.vocabulary, base.context)
+    reference = engine.with_tuned(base, folder, whole=whole)
     with located(name):
         require(
-            reference.architecture.vocabulary == base.architecture.vocabulary,
+            sizes.vocabulary == base.vocabulary,
             "its vocabulary is not the base's. Give a reference that was tuned from the same base.",
         )
-        check_room(reference.architecture.context - reference.context, read_at_once, reference.architecture.context)
-    return JaxScorer(reference, base)
+        check_room(sizes.context - reference.context, read_at_once, sizes.context)
+    return reference
 
 
 @dataclass(frozen=True)
@@ -195,25 +201,30 @@ class _Folders:
         return [self.base, self.model] if self.model else [self.base]
 
 
-def _find_folders(base: PathLike, adapter: PathLike | None, model: PathLike | None) -> _Folders:
+def _find_folders(
+    base: PathLike, adapter: PathLike | None, model: PathLike | None, engine: EngineName
+) -> tuple[_Folders, EngineName]:
+    """With the engine that their configs call for."""
     adapter_folder = None if adapter is None else find_folder(adapter)
     model_folder = None if model is None else find_folder(model)
     if adapter_folder and not is_soft_prompt(adapter_folder):
-        read_adapter_config(adapter_folder)  # It may refuse the adapter, which spares the base's download.
+        # It may refuse the adapter, which spares the base's download.
+        engine = narrowed(engine, lambda: read_adapter_config(adapter_folder))
     revision = base_revision(adapter_folder)
-    return _Folders(find_folder(base, revision=revision), adapter_folder, model_folder, revision)
+    folders = _Folders(find_folder(base, revision=revision), adapter_folder, model_folder, revision)
+    return folders, narrowed(engine, lambda: [read_architecture(folder) for folder in folders.whole_models])
 
 
-def _common_sizes(folders: _Folders, model: PathLike | None) -> tuple[int, int]:
+def _common_sizes(engine: Engine[Any], folders: _Folders, model: PathLike | None) -> tuple[int, int]:
     """The vocabulary that both models must have, and the shorter of their contexts."""
-    architectures = [read_architecture(folder)[1] for folder in folders.whole_models]
-    of_base, of_tuned = architectures[0].vocabulary, architectures[-1].vocabulary
+    sizes = [engine.sizes(folder) for folder in folders.whole_models]
+    of_base, of_tuned = sizes[0].vocabulary, sizes[-1].vocabulary
     require(
         of_tuned == of_base,
         f"{model}: its vocabulary has {of_tuned:,} entries and the base's has {of_base:,}, so their scores cannot be "
         "compared. Give as --base the very model that tuning began from.",
     )
-    return of_base, min(architecture.context for architecture in architectures)
+    return of_base, min(each.context for each in sizes)
 
 
 def _check_base(given: PathLike, folders: _Folders) -> Iterator[Check]:
@@ -223,15 +234,6 @@ def _check_base(given: PathLike, folders: _Folders) -> Iterator[Check]:
         yield from check_base_name(f"{given}/{folders.base.resolve()}", str(named or ""))
     yield from check_revision(given, folders.base, folders.revision)
     yield from check_own_code(*folders.whole_models)
-
-
-def load_tuned(base: LanguageModel, folder: Path, *, whole: bool) -> LanguageModel:
-    """The model in `folder` if that is `whole`, and else the base with the adapter or soft prompt there."""
-    if whole:
-        return load_checkpoint(folder, devices=base.devices)
-    if is_soft_prompt(folder):
-        return apply_soft_prompt(base, folder)
-    return apply_adapter(base, folder, read_adapter_config(folder))
 
 
 def token_limit(max_tokens: int | None, context: int, name: str) -> int:

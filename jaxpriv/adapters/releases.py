@@ -8,7 +8,6 @@ from etils import epath
 
 from jaxpriv.adapters.claim_checks import check_claim
 from jaxpriv.inputs.texts.split import Split
-from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.release import Release, same_weights
 from jaxpriv.runs.names import RELEASE_FILE
 from jaxpriv.verdict.checks import Check
@@ -22,16 +21,16 @@ def is_tuned(base_folder: Path | epath.Path) -> bool:
 
 
 def check_release(
-    release: Release | None, target: LanguageModel, base: LanguageModel, base_folder: Path | epath.Path, split: Split
+    release: Release | None, target: dict[str, str], base: dict[str, str], base_folder: Path | epath.Path, split: Split
 ) -> tuple[list[Check], dict[str, Any] | None]:
-    """The checks, and `dp` of the report if the claim holds up."""
+    """The checks, and `dp` of the report if the claim holds up. `target` and `base` are their files' hashes."""
     if is_tuned(base_folder):
         return [Check("tuned_base", False, _TUNED_BASE)], None
     if release is None:
         return [], None
-    if not same_weights(release.files, target.hashes):
+    if not same_weights(release.files, target):
         return [Check("release", False, f"{RELEASE_FILE} describes other weights than those beside it.")], None
-    checks = [] if same_weights(release.base, base.hashes) else [Check("base", True, _OTHER_BASE, limits_a_pass=True)]
+    checks = [] if same_weights(release.base, base) else [Check("base", True, _OTHER_BASE, limits_a_pass=True)]
     if release.dp is None:
         return checks, None
     check, upheld = check_claim(release.dp, split)

@@ -17,7 +17,8 @@ from jaxpriv.adapters.attack_plan import plan_attacks, prepare_measurements
 from jaxpriv.adapters.audit import run_audit
 from jaxpriv.adapters.comparing import compare_tunings
 from jaxpriv.adapters.config import TuneConfig, TuneEntry
-from jaxpriv.adapters.inputs import AuditInputs, load_tuned, views_of
+from jaxpriv.adapters.engines.native import load_tuned
+from jaxpriv.adapters.inputs import AuditInputs, views_of
 from jaxpriv.adapters.releases import check_release, is_tuned
 from jaxpriv.adapters.shadows.plan import ShadowPlan, count_for_attacks
 from jaxpriv.adapters.shadows.schedule import Schedule
@@ -173,7 +174,7 @@ class _Tunings:
             role, release = next(iter(releases.items()))
             with downloaded(entry_run.path / role, release.files) as local:
                 target = load_tuned(base, local, whole=role == "model")
-            checks, dp = check_release(release, target, base, base_folder, split)
+            checks, dp = check_release(release, target.hashes, base.hashes, base_folder, split)
             provenance[role] = os.path.normpath(f"{home}/{role}")
         probes = config.attacks.probes(config.seed)
         setup = ScoringSetup(JaxScorer(target, base), inputs.tokenizer, inputs.max_tokens, views_of(split), probes)

@@ -206,7 +206,7 @@ def prepare(
 def audit_adapter(
     base: Annotated[str, typer.Option(metavar="MODEL", help="The model that was tuned: a folder or a hub name.")],
     out: Out,
-    adapter: Annotated[str | None, typer.Option(metavar="MODEL", help="A PEFT LoRA adapter or soft prompt.")] = None,
+    adapter: Annotated[str | None, typer.Option(metavar="MODEL", help="A PEFT adapter, such as a LoRA.")] = None,
     model: Annotated[
         str | None, typer.Option("--model", metavar="MODEL", help="Merged or fully tuned weights, in its place.")
     ] = None,
@@ -262,6 +262,10 @@ def audit_adapter(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate the time.")] = False,
     shard: Shard = None,
+    engine: Annotated[
+        Literal["auto", "jax", "transformers"],
+        typer.Option(help="Who computes the scores. auto takes JAX where it can."),
+    ] = "auto",
 ) -> None:
     """Say whether a LoRA adapter may be published, and exit with 0 (pass), 3 (fail) or 4 (inconclusive)."""
     report = jaxpriv.audit_adapter(
@@ -295,6 +299,7 @@ def audit_adapter(
         shadow_train=shadow_train or (),
         dry_run=dry_run,
         shard=shard,
+        engine=engine,
     )
     if dry_run or shard is not None:
         for line in report.reasons:

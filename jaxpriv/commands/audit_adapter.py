@@ -7,8 +7,10 @@ from typing import Any
 from jaxpriv import hosts
 from jaxpriv.adapters.attack_plan import plan_attacks, prepare_measurements
 from jaxpriv.adapters.audit import run_audit, run_shard
+from jaxpriv.adapters.engines.choosing import EngineName, check_engine_name
 from jaxpriv.adapters.inputs import load_models, read_split
 from jaxpriv.adapters.known_secrets import require_in_members
+from jaxpriv.adapters.live import LIVE_NAME, PeftModel, as_folder, is_live
 from jaxpriv.adapters.prepared.folder import read_prepared
 from jaxpriv.adapters.prepared.scoring import with_canaries
 from jaxpriv.adapters.shadows.estimate import describe_costs
@@ -33,7 +35,7 @@ from jaxpriv.verdict.limits import Limits
 
 def audit_adapter(
     base: PathLike,
-    adapter: PathLike | None = None,
+    adapter: PathLike | PeftModel | None = None,
     members: Source | None = None,
     non_members: Source | None = None,
     out: PathLike | None = None,
@@ -63,13 +65,15 @@ def audit_adapter(
     shadow_train: str | Sequence[str] | Mapping[str, Any] = (),
     dry_run: bool = False,
     shard: str | None = None,
+    engine: EngineName = "auto",
     progress: bool = True,
 ) -> Report:
     """Attacks a tuned language model, and says whether it may be published.
 
     Args:
         base: The model that was tuned, as a folder or a hub name.
-        adapter: A PEFT LoRA adapter or soft prompt, likewise.
+        adapter: A PEFT adapter, likewise. Or a `PeftModel`, which is left as it is, and whose active adapter is audited
+            on `base`.
         members: The records that it was tuned on: a file, or a list of texts or of mappings.
         non_members: Records from the same source that were held out. Without them it cannot pass.
         out: The run's folder, where finished work is reused and the report is written. None keeps nothing.
@@ -102,16 +106,20 @@ def audit_adapter(
         shadow_train: How the shadows are tuned, with the keys of a config's `train`, such as `{"epochs": 3}`.
         dry_run: Only estimates the time, and writes nothing. The report is inconclusive, with the estimate as reasons.
         shard: Such as `0/4`. Only tunes that part of the `shadows` into `out`. The report is inconclusive, and says so.
+        engine: Who computes the scores: `jax`, or `transformers`, which needs the extra `torch` and runs whatever it
+            and PEFT load. `auto` takes JAX where it can.
         progress: Whether to show progress on standard error.
 
     Raises:
         InputError: If the input cannot be used, or the adapter does not fit its base or changes nothing.
     """
     run = open_run(None if dry_run else out)
-    given = {role: str(name) for role, name in (("adapter", adapter), ("model", model)) if name is not None}
+    weights = {"adapter": LIVE_NAME if is_live(adapter) else adapter, "model": model}
+    given = {role: str(name) for role, name in weights.items() if name is not None}
     require(
         len(given) + in_context == 1, "give the tuned weights as either --adapter or --model, or else --in-context."
     )
+    check_engine_name(engine)
     check_devices_per_model(devices_per_model, "--devices-per-model")
     masked = None if mask_model is None else os.fspath(mask_model)
     settings = TextAttackSettings(tuple(attack_names(attacks)), span_tokens, mope_noise, masked, spv_samples)
@@ -142,10 +150,10 @@ def audit_adapter(
     require(not (records.member.all() and (count or references)), "shadows need --non-members. Give some.")
     known_secrets = None if secrets is None else read_known_secrets(secrets)
     plan = plan_attacks(settings, records, seed)
-    with track("Loading", None, shown=progress):
+    with track("Loading", None, shown=progress), as_folder(adapter, base) as adapter_folder:
         loaded = load_models(
             base,
-            adapter,
+            adapter_folder,
             model,
             records,
             chat_template=chat_template,
@@ -155,6 +163,7 @@ def audit_adapter(
             devices=devices_per_model,
             references=references,
             schedule=schedule,
+            engine_name=engine,
         )
         if known_secrets:
             readings = [loaded.texts, *(reading.texts for reading in loaded.readings)]
@@ -169,7 +178,7 @@ def audit_adapter(
             plan, measurements, loaded, records, run.store, shadows=shadow_plan, shard=part, progress=progress
         )
         return _unjudged([f"Shard {shard} is done. Shadows tuned: {tuned}. Once all are done, run without --shard."])
-    homes = [as_path(name).resolve().parent for name in given.values()]
+    homes = [as_path(name).resolve().parent for name in given.values() if name != LIVE_NAME]
     run.begin(judges_its_weights=run.path is not None and run.path.resolve() in homes)
     if preparation:
         as_chat = chat_template is not None

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from jaxpriv.adapters.inputs import load_tuned
+from jaxpriv.adapters.engines.native import load_tuned
 from jaxpriv.adapters.tuning_inputs import find_model
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.compute.trees import by_path

@@ -15,7 +15,7 @@ from jaxpriv.language.hf.adapter_file import PREFIX, UNTIE_THE_BASE, AdapterFile
 from jaxpriv.language.hf.adapter_saved import replace_tensors
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.hub import file_hashes
-from jaxpriv.language.hf.tensors import Tensors
+from jaxpriv.language.hf.tensors import open_adapter
 
 _TABLES = ("embed", "positions")
 
@@ -37,12 +37,7 @@ def apply_adapter(base: LanguageModel, folder: Path, config: AdapterConfig) -> L
     """
     path = folder / "adapter_model.safetensors"
     with located(folder):
-        require(
-            path.exists(),
-            f"it has no {path.name}. Pickled weights (.bin) are never opened: load the adapter in PEFT, and save it "
-            "with save_pretrained.",
-        )
-        file = AdapterFile(Tensors([path]))
+        file = AdapterFile(open_adapter(folder))
         file.skip_other_parts(base.family)
         family = as_named_in(file.tensors.names(), base.family)
         config = config.spelt_out(family, tied=base.tied_in_config)

@@ -10,6 +10,7 @@ from typing import Any
 from jaxpriv.errors import InputError, blamed_on, listing, located, require, shortened
 from jaxpriv.language.hf.families.family import Family
 from jaxpriv.language.hf.hub import read_settings
+from jaxpriv.language.hf.unsupported import require_supported
 
 # These act only in training or at its start, or their effect is already in the tensors.
 _HARMLESS = {
@@ -23,7 +24,9 @@ _ABOUT_THE_BASE = {"revision"}
 _VARIANTS = ("arrow_config", "kasa_config", "monteclora_config", "use_bdlora", "velora_config")
 # `ensure_weight_tying` acts only if the config gives one of these names.
 _TIED_NAMES = ("embed_tokens", "lm_head")
-_STARTS_THAT_LEAVE_THE_BASE = (True, False, None, "gaussian", "eva", "orthogonal", "mica", "nora")
+STARTS_THAT_LEAVE_THE_BASE = (True, False, None, "gaussian", "eva", "orthogonal", "mica", "nora")
+# These change the base, and PEFT changes it in the same way when it loads the adapter. The others need chance or data.
+_STARTS_THAT_PEFT_REPEATS = ("pissa", "olora")
 _RESTORE = "Restore the file that PEFT saved."
 _LARGEST = 2**31
 MERGE = "Merge the adapter in PEFT, and give the result as --model."
@@ -113,8 +116,8 @@ class AdapterConfig:
         return [given] if isinstance(given, str) else given
 
 
-def read_adapter_config(folder: Path) -> AdapterConfig:
-    """That of a LoRA. Any option that jaxpriv would not honour is an `InputError`."""
+def check_for_any_engine(folder: Path) -> dict[str, Any]:
+    """The values of an adapter's config, unless they rule out both engines."""
     path = folder / "adapter_config.json"
     if not path.exists():
         whole = (folder / "config.json").exists()
@@ -123,18 +126,27 @@ def read_adapter_config(folder: Path) -> AdapterConfig:
     values = read_settings(path)
     with located(path):
         kind, task, start = (values.get(key) for key in ("peft_type", "task_type", "init_lora_weights"))
-        require(kind, f"it gives no peft_type. {_RESTORE}")
-        require(kind == "LORA", f"its peft_type is {kind}, and only LORA and PROMPT_TUNING are supported. {MERGE}")
+        require(kind and isinstance(kind, str), f"it gives no peft_type. {_RESTORE}")
         require(task in (None, "CAUSAL_LM"), f"its task_type is {task}, and only CAUSAL_LM is supported.")
         require(
-            start in _STARTS_THAT_LEAVE_THE_BASE,
+            start in (*STARTS_THAT_LEAVE_THE_BASE, *_STARTS_THAT_PEFT_REPEATS),
             f"its init_lora_weights is '{start}', so it belongs on a changed base. Save it in PEFT with "
             "path_initial_model_for_weight_conversion, or merge it there and give the result as --model.",
         )
+    return values
+
+
+def read_adapter_config(folder: Path) -> AdapterConfig:
+    """That of a LoRA. Any option that JAX would not honour is an `InputError`."""
+    values = check_for_any_engine(folder)
+    with located(folder / "adapter_config.json"):
+        kind, start = values["peft_type"], values.get("init_lora_weights")
+        require_supported(kind == "LORA", f"its peft_type is {kind}")
+        require_supported(start in STARTS_THAT_LEAVE_THE_BASE, f"its init_lora_weights is '{start}'")
         honoured = {field.name for field in fields(AdapterConfig)}
         unknown = [key for key, value in values.items() if key not in honoured | _HARMLESS | _ABOUT_THE_BASE and value]
         unknown += [key for key in _VARIANTS if values.get(key) == {}]
-        require(not unknown, f"it sets {listing(unknown)}, which jaxpriv does not support. {MERGE}")
+        require_supported(not unknown, f"it sets {listing(unknown)}")
         config = AdapterConfig(**{key: values[key] for key in honoured if values.get(key) is not None})
         _check_values(config)
     return config

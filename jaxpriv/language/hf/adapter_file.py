@@ -11,7 +11,7 @@ from jaxpriv.language import lora
 from jaxpriv.language.hf.checkpoint import LanguageModel, is_stacked
 from jaxpriv.language.hf.families.family import Family
 from jaxpriv.language.hf.tensors import Tensors
-from jaxpriv.language.hf.unsupported import SCORE_ELSEWHERE
+from jaxpriv.language.hf.unsupported import require_supported
 
 PREFIX = "base_model.model."
 WRONG_BASE = "Give the base that the adapter was tuned on."
@@ -69,10 +69,9 @@ class AdapterFile:
         """A tuning on texts may adapt the encoder of images too, by the same names, but never changes it."""
         for key in [key for key in self.unused if family.is_other_part(key.removeprefix(PREFIX))]:
             at_its_start = ".lora_" in key and not (".lora_B." in key and self.tensors.read(key).any())
-            require(
+            require_supported(
                 at_its_start,
-                f"the tensor {key} was tuned, and lies outside the language model, which is not supported. "
-                f"{SCORE_ELSEWHERE}",
+                f"the tensor {key} was tuned, and lies outside the language model",
             )
             del self.unused[key]
 

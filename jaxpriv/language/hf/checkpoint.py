@@ -11,14 +11,14 @@ import numpy as np
 from jax.sharding import NamedSharding
 
 from jaxpriv.compute.placement import devices_of, local_copies, split_of
-from jaxpriv.errors import InputError, blamed_on, listing, located, require
+from jaxpriv.errors import blamed_on, listing, located, require
 from jaxpriv.language import lora
 from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.families.catalog import DECODERS
 from jaxpriv.language.hf.families.family import Config, Family
-from jaxpriv.language.hf.hub import file_hashes, read_settings
+from jaxpriv.language.hf.hub import file_hashes
 from jaxpriv.language.hf.tensors import Tensors, open_checkpoint
-from jaxpriv.language.hf.unsupported import check_config, check_folder
+from jaxpriv.language.hf.unsupported import check_config, check_folder, read_model_config, require_supported
 from jaxpriv.language.transformer import parameter_shapes
 
 # Early BERT checkpoints kept TensorFlow's names, which transformers renames only in a module called LayerNorm.
@@ -57,20 +57,17 @@ class LanguageModel:
 
 def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -> tuple[Family, Architecture]:
     """From `config.json` alone. A setting that jaxpriv would not honour is an `InputError`."""
-    path = folder / "config.json"
-    if not path.exists():
-        adapter = (folder / "adapter_config.json").exists()
-        remedy = "It is an adapter: give it as --adapter." if adapter else "Give a folder that save_pretrained wrote."
-        raise InputError(f"{folder}: it has no config.json. {remedy}")
-    config = Config(read_settings(path))
-    with located(path), blamed_on("it is malformed", "Save the model again."):
-        kind = str(config.get("model_type"))
+    config = Config(read_model_config(folder))
+    with located(folder / "config.json"), blamed_on("it is malformed", "Save the model again."):
+        kind = config.get("model_type")
+        if families is DECODERS:
+            require_supported(kind in families, f"its model_type is '{kind}'")
         require(kind in families, f"its model_type is '{kind}'. Supported are: {listing(families, len(families))}.")
         family = families[kind]
         if family.text_config:
-            check_config({**config.values, "text_config": None}, folder, masked=False)
+            check_config({**config.values, "text_config": None}, masked=False)
             config = family.text_config(config)
-        check_config(config.values, folder, masked=kind not in DECODERS)
+        check_config(config.values, masked=kind not in DECODERS)
         architecture = family.architecture(config)
         grouped = architecture.heads % architecture.key_heads == 0
         require(grouped, "its heads are no multiple of its key and value heads.")

@@ -46,11 +46,18 @@ def apply_soft_prompt(base: LanguageModel, folder: Path) -> LanguageModel:
 
 def with_examples(base: LanguageModel, examples: Sequence[Encoded], tokenizer: Tokenizer) -> LanguageModel:
     """The base with `examples` in its context, each followed by an empty line."""
+    return with_tokens(base, example_tokens(examples, tokenizer))
+
+
+def example_tokens(examples: Sequence[Encoded], tokenizer: Tokenizer) -> np.ndarray:
     gap, _ = next(tokenizer.pieces(["\n\n"]))
     parts = [examples[0].ids[: examples[0].start]]
     for text in examples:
         parts += [text.ids[text.start :], np.array(gap)]
-    ids = np.concatenate(parts).astype(np.int32)
+    return np.concatenate(parts).astype(np.int32)
+
+
+def with_tokens(base: LanguageModel, ids: np.ndarray) -> LanguageModel:
     return _prompted(base, embeddings(base, ids), {"the examples' tokens": hash_arrays(ids)})
 
 

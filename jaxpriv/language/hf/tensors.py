@@ -89,6 +89,17 @@ def open_checkpoint(folder: Path) -> Tensors:
     return Tensors([folder / name for name in names])
 
 
+def open_adapter(folder: Path) -> Tensors:
+    """The tensors that PEFT saved."""
+    path = folder / "adapter_model.safetensors"
+    require(
+        path.exists(),
+        f"it has no {path.name}. Pickled weights (.bin) are never opened: load the adapter in PEFT, and save it with "
+        "save_pretrained.",
+    )
+    return Tensors([path])
+
+
 def _open(path: Path) -> Any:
     return safe_open(path, framework="numpy")
 

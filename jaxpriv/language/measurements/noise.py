@@ -17,7 +17,7 @@ from jaxpriv.progress import Advance, part_of
 from jaxpriv.texts.tokens import Encoded
 
 # Each draw is added and then subtracted, which cancels the loss's slope and leaves its curvature.
-_PAIRS = 5
+PAIRS = 5
 
 
 def noisy_losses(setup: JaxSetup, role: Role) -> TextMeasurement:
@@ -34,8 +34,8 @@ def noisy_losses(setup: JaxSetup, role: Role) -> TextMeasurement:
         ids = [text.ids for text in texts]
         scored = [setup.scored(text) for text in texts]
         losses = [
-            mean_losses(noisy_copy(key, spread), ids, scored, part_of(advance, 1 / (2 * _PAIRS)))
-            for key in jax.random.split(jax.random.key(probes.seed), _PAIRS)
+            mean_losses(noisy_copy(key, spread), ids, scored, part_of(advance, 1 / (2 * PAIRS)))
+            for key in jax.random.split(jax.random.key(probes.seed), PAIRS)
             for spread in (probes.mope_noise, -probes.mope_noise)
         ]
         return {f"{role}_noisy_loss": np.mean(losses, axis=0)}

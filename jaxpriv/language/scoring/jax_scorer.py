@@ -53,6 +53,10 @@ class JaxScorer:
     def vocabulary(self) -> int:
         return self.base.architecture.vocabulary
 
+    @property
+    def hashes(self) -> dict[str, str]:
+        return self.target.hashes
+
     def fingerprint(self) -> str:
         # A whole model's gradients are by other weights than an adapter's.
         return fingerprint([(fingerprint_model(model), model.saved is None) for model in (self.target, self.base)])

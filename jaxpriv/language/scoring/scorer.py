@@ -31,6 +31,10 @@ class Scorer(Protocol):
     def vocabulary(self) -> int:
         """Token ids must be below this."""
 
+    @property
+    def hashes(self) -> dict[str, str]:
+        """Of the files that the target's own weights came from."""
+
     def fingerprint(self) -> str:
         """Changes whenever a result would, so that stored scores are reused only by an equal scorer."""
 

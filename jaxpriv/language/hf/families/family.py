@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxpriv.errors import require, shortened
 from jaxpriv.language.architecture import Architecture
-from jaxpriv.language.hf.unsupported import SCORE_ELSEWHERE
+from jaxpriv.language.hf.unsupported import require_supported
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 
@@ -49,11 +49,11 @@ class Config:
     def require_only(self, key: str, supported: Any) -> None:
         """Refuses any other value."""
         value = self.get(key, supported)
-        require(value == supported, f"'{key}' is {shortened(repr(value))}, which is not supported. {SCORE_ELSEWHERE}")
+        require_supported(value == supported, f"'{key}' is {shortened(repr(value))}")
 
     def activation(self, key: str, default: str) -> str:
         name = str(self.get(key, default))
-        require(name in _ACTIVATIONS, f"'{key}' is '{name}', which is not supported. {SCORE_ELSEWHERE}")
+        require_supported(name in _ACTIVATIONS, f"'{key}' is '{name}'")
         return _ACTIVATIONS[name]
 
 
@@ -122,9 +122,9 @@ def in_layers(container: str, **names: str) -> dict[str, str]:
 def check_layer_types(config: Config, *supported: str) -> None:
     """`attention` is an older spelling of `full_attention`."""
     for kind in config.get("layer_types", ()):
-        require(
+        require_supported(
             kind in (*supported, "attention"),
-            f"'layer_types' holds {shortened(repr(kind))}, which is not supported. {SCORE_ELSEWHERE}",
+            f"'layer_types' holds {shortened(repr(kind))}",
         )
 
 

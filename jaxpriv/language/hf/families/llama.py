@@ -15,7 +15,7 @@ from jaxpriv.language.hf.families.family import (
     with_windows,
 )
 from jaxpriv.language.hf.families.rope import Rotation, read_rotation, rope_of, rope_type, with_rotations
-from jaxpriv.language.hf.unsupported import SCORE_ELSEWHERE
+from jaxpriv.language.hf.unsupported import require_supported
 
 MLP = frozenset({"gate", "up", "down"})
 NAMES = {"embed": "model.embed_tokens", "final_norm": "model.norm"} | in_layers(
@@ -125,10 +125,9 @@ def _smollm3(config: Config) -> Architecture:
 
     has_window = config.get("use_sliding_window") and config.get("sliding_window") is not None
     kinds = layer_types(config, [SLIDING if has_window and not each else FULL for each in rotates], FULL, SLIDING)
-    require(
+    require_supported(
         has_window or SLIDING not in kinds,
-        "'layer_types' holds 'sliding_attention' without 'use_sliding_window' and 'sliding_window', so the window "
-        f"depends on transformers' kernel. {SCORE_ELSEWHERE}",
+        "'layer_types' holds 'sliding_attention' without 'use_sliding_window' and 'sliding_window'",
     )
     return with_windows(architecture, config, kinds)
 

@@ -7,7 +7,7 @@ from jaxpriv.language.architecture import Architecture, DeltaNet
 from jaxpriv.language.hf.families.family import FULL, Config, Family, in_layers, layer_types
 from jaxpriv.language.hf.families.llama import MLP, NAMES, like_llama
 from jaxpriv.language.hf.families.rope import rope_of, with_partial_rotation
-from jaxpriv.language.hf.unsupported import SCORE_ELSEWHERE
+from jaxpriv.language.hf.unsupported import require_supported
 
 _LINEAR = "linear_attention"
 # The encoder of images, and the layers that draft further tokens for faster decoding.
@@ -45,9 +45,9 @@ def _delta_layers_in_a_row(config: Config, depth: int) -> int:
     kinds = layer_types(config, [_LINEAR if (layer + 1) % interval else FULL for layer in range(depth)], FULL, _LINEAR)
     in_a_row = kinds.index(FULL) if FULL in kinds else 0
     block = [_LINEAR] * in_a_row + [FULL]
-    require(
+    require_supported(
         in_a_row > 0 and kinds == block * (depth // len(block)),
-        f"its 'layer_types' are not equal blocks of '{_LINEAR}' that each end in one '{FULL}'. {SCORE_ELSEWHERE}",
+        f"its 'layer_types' are not equal blocks of '{_LINEAR}' that each end in one '{FULL}'",
     )
     return in_a_row
 

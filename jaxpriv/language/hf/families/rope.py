@@ -10,7 +10,7 @@ import numpy as np
 from jaxpriv.errors import require
 from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.families.family import Config
-from jaxpriv.language.hf.unsupported import SCORE_ELSEWHERE
+from jaxpriv.language.hf.unsupported import require_supported
 
 ORIGINAL_CONTEXT = "original_max_position_embeddings"
 
@@ -31,9 +31,9 @@ class Rotation(NamedTuple):
 def rope_of(config: Config) -> Config:
     """The settings of the rotary positions. The older key wins."""
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    require(
+    require_supported(
         not any(key.endswith("attention") for key in rope),
-        f"its 'rope_parameters' are given for each type of layer, which is not supported. {SCORE_ELSEWHERE}",
+        "its 'rope_parameters' are given for each type of layer",
     )
     # Unlike the other keys, this one wins at the top level.
     on_top = config.get(ORIGINAL_CONTEXT)
@@ -47,7 +47,7 @@ def rope_type(rope: Config) -> str:
 def read_rotation(config: Config, rope: Config, rotated: int, *, theta: float) -> Rotation:
     """For the first `rotated` entries of a head. `theta` applies unless `rope` gives one."""
     kind = rope_type(rope)
-    require(kind in _TYPES, f"its rotary positions are of the unsupported type '{kind}'. {SCORE_ELSEWHERE}")
+    require_supported(kind in _TYPES, f"its rotary positions are of the type '{kind}'")
     context = config.size("max_position_embeddings")
     filled = {
         "rope_theta": rope.number("rope_theta", theta),

@@ -1,0 +1,1 @@
+"""Who computes an audit's scores: JAX, or transformers and PEFT."""

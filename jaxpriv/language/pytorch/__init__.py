@@ -1,0 +1,1 @@
+"""Models that transformers and PEFT run. Everything here needs the extra `torch`."""
