@@ -38,7 +38,7 @@ def with_canaries(
     of_markers, of_canaries = np.split(gains, [len(manifest.markers)])
 
     checks = [check_markers(of_markers)]
-    if not same_weights(manifest.base, setup.scorer.base.hashes):
+    if not same_weights(manifest.base, setup.scorer.of_base().hashes):
         checks.append(_OTHER_BASE)
     bound = measure_canary_bound(of_canaries, np.array(manifest.included), loaded.dp) if manifest.canaries else None
     return dataclasses.replace(loaded, assumptions=[*checks, *loaded.assumptions], canary_bound=bound)
