@@ -5,11 +5,13 @@ Classifiers store their entries as `comparison` and tunings as `remedies`. The t
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from jaxpriv.errors import listing
 from jaxpriv.report.building import judge_report, rests_on_the_base
 from jaxpriv.report.outline import ONLY_THE_BASE
+from jaxpriv.report.record_index import RecordIndex
 from jaxpriv.report.report import SECTIONS, Report, report_without_attacks, with_attack_classes
 from jaxpriv.report.section import rows_about
 from jaxpriv.report.sections.comparison import Comparison, Row
@@ -40,6 +42,7 @@ def join_reports(reports: Mapping[str, Report], compared: Entries) -> Report:
         checks += [replace(check, subject=row.name) for check in report.checks]
         attack_scores |= {joined: report._attack_scores[name] for name, joined in row.subjects.items()}
     first = reports[compared.entries[0].name]
+    indexes = [report._record_index for report in reports.values() if report._record_index]
     joined = report_without_attacks(
         first.kind,
         "inconclusive",
@@ -51,7 +54,7 @@ def join_reports(reports: Mapping[str, Report], compared: Entries) -> Report:
         checks=checks,
         notes=_joined_notes(reports),
         _attack_scores=attack_scores,
-        _record_index=first._record_index,
+        _record_index=reduce(RecordIndex.joined_with, indexes) if indexes else None,
     )
     return _with_results(joined, compared, reports)
 

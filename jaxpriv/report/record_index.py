@@ -25,3 +25,16 @@ class RecordIndex:
     origins: Origins | Sequence[Origin]
     repeats: Mapping[str, str] = field(default_factory=dict)
     set_aside: Mapping[str, str] = field(default_factory=dict)
+
+    def joined_with(self, other: "RecordIndex") -> "RecordIndex":
+        """Adds the records that only `other` has. Entries differ in those if one takes a few members as its prompt."""
+        if np.array_equal(self.ids, other.ids):
+            return self
+        new = np.flatnonzero(~np.isin(other.ids, self.ids))
+        return RecordIndex(
+            ids=np.concatenate([self.ids, other.ids[new]]),
+            member=np.concatenate([self.member, other.member[new]]),
+            origins=[self.origins[row] for row in range(len(self.ids))] + [other.origins[row] for row in new.tolist()],
+            repeats={**other.repeats, **self.repeats},
+            set_aside={**other.set_aside, **self.set_aside},
+        )

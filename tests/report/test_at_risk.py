@@ -1,12 +1,15 @@
 """`at_risk.csv`, and the classes of attack that a report says were tested."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import jaxpriv
-from jaxpriv.report.report import with_attack_classes
+from jaxpriv.report.joining import join_reports
+from jaxpriv.report.report import view_of, with_attack_classes
+from jaxpriv.report.sections.at_risk import AT_RISK
 from jaxpriv.runs.folder import open_run
 from tests.cases import ROOT, blobs, outputs, scores, small_config, token_outputs
 from tests.verdict.test_worst_case import NUMBERS, raised
@@ -89,6 +92,18 @@ def test_a_tables_copies_are_listed_by_file_and_line_and_its_columns_are_subgrou
     for row in copies:
         file, number = divmod(int(row["id"]), 120)
         assert (row["file"], int(row["line"]), number < 20) == (data["source"][file], 3 + 2 * number, True)
+
+
+def test_a_comparison_lists_each_entrys_records_though_the_first_has_only_a_few(tmp_path):
+    few = token_outputs(np.arange(40) % 2 == 0)
+    many = token_outputs(np.arange(400) % 2 == 0)
+    many["target_logprobs"][100] = -0.01
+    stored = jaxpriv.gate(ROOT / "tests/report/format-1-remedies").remedies
+    rows = [replace(row, subjects={"whole": row.name}, folder=None) for row in stored.entries[:2]]
+    reports = {row.name: jaxpriv.attack(each, attacks="loss") for row, each in zip(rows, (few, many), strict=True)}
+    view = view_of(join_reports(reports, replace(stored, entries=rows, differences=[])))
+    (tmp_path / "at_risk.csv").write_bytes(AT_RISK.files["at_risk.csv"](view.sections[AT_RISK.key], view))
+    assert [(row["line"], row["entry"]) for row in at_risk(tmp_path)] == [("item 100", "fewer epochs")]
 
 
 @pytest.mark.parametrize(
