@@ -64,7 +64,7 @@ def test_a_neox_head_goes_by_either_name(tmp_path):
         ({"modules_to_save": ["q_pro."]}, "PEFT would ignore the tensor .*q_proj"),
         ({"layers_to_transform": [0], "target_modules": LINEAR}, r"PEFT would ignore the tensor .*layers\.1"),
         ({"layers_to_transform": [0, 1], "layers_pattern": "h", "target_modules": LINEAR}, "PEFT would ignore"),
-        ({"layers_to_transform": [0], "target_modules": "all-linear"}, "List the target_modules"),
+        ({"layers_to_transform": [0], "target_modules": "all-linear"}, "all-linear.*--engine transformers"),
         ({"layers_pattern": "("}, "no regular expression"),
         ({"use_qalora": True}, "use_qalora"),
         ({"option_of_next_year": 1}, "option_of_next_year"),

@@ -16,6 +16,7 @@ from jaxpriv.language.hf.adapter_saved import replace_tensors
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.hub import file_hashes
 from jaxpriv.language.hf.tensors import open_adapter
+from jaxpriv.language.hf.unsupported import require_supported
 
 _TABLES = ("embed", "positions")
 
@@ -93,7 +94,7 @@ def _take_factors(file: AdapterFile, site: Site, config: AdapterConfig) -> _Adap
     rank = config.rank(path)
     factors: dict[str, Any] = {}
     if site.module in _TABLES:
-        require(not config.use_dora, "use_dora on an embedding is not supported. Merge it, and give it as --model.")
+        require_supported(not config.use_dora, "it sets use_dora on an embedding")
         up = file.take(site, (rank, rows), name_a)
         down = file.take(site, (columns, rank), name_b)
         factors["up"] = None if up is None else up.T

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxpriv.errors import InputError, blamed_on, listing, located, require, shortened
 from jaxpriv.language.hf.families.family import Family
+from jaxpriv.language.hf.foreign import folders_below, refuse_mlx_adapter, without_notes
 from jaxpriv.language.hf.hub import read_settings
 from jaxpriv.language.hf.unsupported import require_supported
 
@@ -29,7 +30,6 @@ STARTS_THAT_LEAVE_THE_BASE = (True, False, None, "gaussian", "eva", "orthogonal"
 _STARTS_THAT_PEFT_REPEATS = ("pissa", "olora")
 _RESTORE = "Restore the file that PEFT saved."
 _LARGEST = 2**31
-MERGE = "Merge the adapter in PEFT, and give the result as --model."
 
 
 @dataclass(frozen=True)
@@ -121,17 +121,21 @@ def check_for_any_engine(folder: Path) -> dict[str, Any]:
     path = folder / "adapter_config.json"
     if not path.exists():
         whole = (folder / "config.json").exists()
-        remedy = "It is a whole model: give it as --model." if whole else "Give the folder that PEFT saved."
+        elsewhere = folders_below(folder, path.name) or "Give the folder that PEFT saved."
+        remedy = "It is a whole model: give it as --model." if whole else elsewhere
         raise InputError(f"{folder}: it has no adapter_config.json. {remedy}")
-    values = read_settings(path)
+    values = without_notes(read_settings(path))
     with located(path):
+        refuse_mlx_adapter(values)
         kind, task, start = (values.get(key) for key in ("peft_type", "task_type", "init_lora_weights"))
         require(kind and isinstance(kind, str), f"it gives no peft_type. {_RESTORE}")
         require(task in (None, "CAUSAL_LM"), f"its task_type is {task}, and only CAUSAL_LM is supported.")
         require(
             start in (*STARTS_THAT_LEAVE_THE_BASE, *_STARTS_THAT_PEFT_REPEATS),
-            f"its init_lora_weights is '{start}', so it belongs on a changed base. Save it in PEFT with "
-            "path_initial_model_for_weight_conversion, or merge it there and give the result as --model.",
+            f"its init_lora_weights is '{start}', so it belongs on a base that tuning changed, and loading it again "
+            "may change that base otherwise. Where the tuned model is still in memory, call merge_and_unload(), save "
+            "the result, and give it as --model. All but LoftQ can also be saved there as a plain adapter, with "
+            "path_initial_model_for_weight_conversion.",
         )
     return values
 
@@ -161,11 +165,15 @@ def _check_values(config: AdapterConfig) -> None:
         key = next(map(str, error.errors()[0]["loc"]), None)
         cause = f"'{key}' cannot be {shortened(repr(getattr(config, key)))}" if key else "it holds a damaged text"
         raise InputError(f"{cause}. {_RESTORE}") from None
-    require(config.bias in ("none", "lora_only", "all"), f"'bias' cannot be '{config.bias}'.")
+    require(config.bias in ("none", "lora_only", "all"), f"'bias' cannot be '{config.bias}'. {_RESTORE}")
     ranks = [config.r, *(config.rank_pattern or {}).values()]
-    require(all(0 < rank < _LARGEST for rank in ranks), f"every rank must be above 0 and below {_LARGEST:,}.")
+    require(
+        all(0 < rank < _LARGEST for rank in ranks), f"every rank must be above 0 and below {_LARGEST:,}. {_RESTORE}"
+    )
     alphas = [config.lora_alpha, *(config.alpha_pattern or {}).values()]
-    require(all(abs(alpha) < _LARGEST for alpha in alphas), f"every alpha must be a number below {_LARGEST:,}.")
+    require(
+        all(abs(alpha) < _LARGEST for alpha in alphas), f"every alpha must be a number below {_LARGEST:,}. {_RESTORE}"
+    )
     patterns = [each for each in (config.target_modules, config.exclude_modules) if isinstance(each, str)]
     for pattern in patterns:
         _check_pattern(pattern, used_as=pattern)
@@ -173,9 +181,10 @@ def _check_values(config: AdapterConfig) -> None:
         _check_pattern(pattern, used_as=_ending_pattern(pattern))
     for pattern in (*config.containers, *(config.modules_to_save or ())):
         _check_pattern(pattern, used_as=_layer_pattern(pattern))
-    require(
+    # PEFT honours the two together only in some models.
+    require_supported(
         not (config.all_linear and config.layers_to_transform not in (None, [])),
-        "PEFT applies layers_to_transform to all-linear only in some models. List the target_modules.",
+        "it sets layers_to_transform with all-linear",
     )
 
 

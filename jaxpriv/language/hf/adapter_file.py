@@ -14,7 +14,7 @@ from jaxpriv.language.hf.tensors import Tensors
 from jaxpriv.language.hf.unsupported import require_supported
 
 PREFIX = "base_model.model."
-WRONG_BASE = "Give the base that the adapter was tuned on."
+WRONG_BASE = "Give the base that the adapter was tuned on. If this is that base, restore the files that PEFT saved."
 UNTIE_THE_BASE = "If they were tuned apart, give a base whose head is not tied. Otherwise restore the file PEFT saved."
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxpriv.errors import require
 from jaxpriv.language import lora
-from jaxpriv.language.hf.adapter_config import MERGE, AdapterConfig
+from jaxpriv.language.hf.adapter_config import AdapterConfig
 from jaxpriv.language.hf.adapter_file import UNTIE_THE_BASE, AdapterFile, Site
 from jaxpriv.language.hf.checkpoint import LanguageModel, is_transposed
+from jaxpriv.language.hf.unsupported import require_supported
 
 # What PEFT puts before a parameter's name: in a plain or copied module, under LoRA, and under trainable tokens.
 _PLAIN = ""
@@ -65,9 +66,9 @@ def replace_tensors(
     copied = [site for site in sites if any(map(config.saves, site.paths))]
     tokens, shared = _trained_tokens(config, embed, head, tied=base.tied_in_config)
     for site in (embed, head):
-        require(
+        require_supported(
             not (tokens[site.module] and site in adapted + copied),
-            f"{site.paths[0]} has trainable tokens and is also adapted or saved whole, which is not supported. {MERGE}",
+            f"{site.paths[0]} has trainable tokens and is also adapted or saved whole",
         )
 
     if base.architecture.tied and embed not in copied and head not in copied:

@@ -18,7 +18,13 @@ from jaxpriv.language.hf.families.catalog import DECODERS
 from jaxpriv.language.hf.families.family import Config, Family
 from jaxpriv.language.hf.hub import file_hashes
 from jaxpriv.language.hf.tensors import Tensors, open_checkpoint
-from jaxpriv.language.hf.unsupported import check_config, check_folder, read_model_config, require_supported
+from jaxpriv.language.hf.unsupported import (
+    RESTORE_CONFIG,
+    check_config,
+    check_folder,
+    read_model_config,
+    require_supported,
+)
 from jaxpriv.language.transformer import parameter_shapes
 
 # Early BERT checkpoints kept TensorFlow's names, which transformers renames only in a module called LayerNorm.
@@ -70,7 +76,7 @@ def read_architecture(folder: Path, families: Mapping[str, Family] = DECODERS) -
         check_config(config.values, masked=kind not in DECODERS)
         architecture = family.architecture(config)
         grouped = architecture.heads % architecture.key_heads == 0
-        require(grouped, "its heads are no multiple of its key and value heads.")
+        require(grouped, f"its heads are no multiple of its key and value heads. {RESTORE_CONFIG}")
         return family, architecture
 
 
@@ -133,7 +139,10 @@ def find_keys(tensors: Tensors, family: Family, architecture: Architecture) -> d
                 continue
             del unused[key]
             stored = tensors.shape(key)
-            require(stored == shape, f"the tensor {key} has the shape {stored}, and config.json implies {shape}.")
+            require(
+                stored == shape,
+                f"the tensor {key} has the shape {stored}, and config.json implies {shape}. {RESTORE_CONFIG}",
+            )
 
     missing = list(module_of_missing)
     absent = {"embed", "head"} & set(module_of_missing.values())

@@ -12,7 +12,7 @@ from jaxpriv.errors import listing, located, require
 from jaxpriv.inputs.labelled.examples import hash_arrays
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.hub import file_hashes, read_settings
-from jaxpriv.language.hf.tensors import Tensors
+from jaxpriv.language.hf.tensors import open_adapter
 from jaxpriv.language.hf.tokenizer import Tokenizer
 from jaxpriv.texts.tokens import Encoded
 
@@ -31,10 +31,11 @@ def apply_soft_prompt(base: LanguageModel, folder: Path) -> LanguageModel:
     with located(folder):
         task = config.get("task_type")
         require(task == "CAUSAL_LM", f"its task_type is {task}, and only CAUSAL_LM is supported.")
-        tensors = Tensors(paths[1:])
+        tensors = open_adapter(folder)
         shape = config.get("num_virtual_tokens"), base.architecture.embedding_width
         require(
-            tensors.names() == [_KEY], f"a soft prompt holds {_KEY} alone, and this has {listing(tensors.names())}."
+            tensors.names() == [_KEY],
+            f"a soft prompt holds {_KEY} alone, and this has {listing(tensors.names())}. Save it again.",
         )
         require(
             tensors.shape(_KEY) == shape,

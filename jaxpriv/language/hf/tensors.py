@@ -10,9 +10,11 @@ import numpy as np
 from safetensors import safe_open
 
 from jaxpriv.errors import blamed_on, located, require
+from jaxpriv.language.hf.foreign import refuse_wrong_save
 from jaxpriv.language.hf.hub import read_settings
 
 _TYPES = {"BF16": np.dtype(jnp.bfloat16), "F16": np.dtype("f2"), "F32": np.dtype("f4"), "F64": np.dtype("f4")}
+DIVERGED = "Its training diverged: give an earlier checkpoint, or tune again with a lower learning rate."
 _BLOCK_ENTRIES = 2**23
 # With this alignment a CPU device takes an array over, and does not copy it.
 _ALIGNMENT = 64
@@ -39,6 +41,7 @@ class Tensors:
                     require(key not in self._entries, f"the tensor {key} is in two files. Save the model again.")
                     part = file.get_slice(key)
                     self._entries[key] = _Entry(path, part.get_dtype(), tuple(part.get_shape()))
+        refuse_wrong_save({key: entry.shape for key, entry in self._entries.items()})
 
     def names(self) -> list[str]:
         return list(self._entries)
@@ -67,7 +70,7 @@ class Tensors:
                 # Closing the file unmaps the pages that were read.
                 with _open(self._entries[key].path) as file:
                     block = file.get_slice(key)[start : min(start + rows, shape[0])]
-                require(np.isfinite(block).all(), f"the tensor {key} holds NaN or infinity: its training diverged.")
+                require(np.isfinite(block).all(), f"the tensor {key} holds NaN or infinity. {DIVERGED}")
                 destination[start : start + rows] = block
         return stacked
 
@@ -85,7 +88,10 @@ def open_checkpoint(folder: Path) -> Tensors:
     with located(index.name):
         shards = read_settings(index).get("weight_map")
         names = sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else []
-        require(names and all(Path(name).name == name for name in names), "'weight_map' must give plain file names.")
+        require(
+            names and all(Path(name).name == name for name in names),
+            "'weight_map' must give plain file names. Save the model again.",
+        )
     return Tensors([folder / name for name in names])
 
 

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxpriv.errors import InputError, listing, located, require, shortened
+from jaxpriv.language.hf.foreign import folders_below, refuse_mlx_quantisation
 from jaxpriv.language.hf.hub import read_settings
 
 SCORE_BY_HAND = "Score the records yourself, and give the log-probabilities to `jaxpriv attack`."
+RESTORE_CONFIG = "Restore the config.json that came with these weights."
 SAVE_AGAIN = "Load the model in transformers, and save it into a new folder with save_pretrained."
 
 # JAX runs no model that sets one of these.
@@ -57,10 +59,12 @@ def read_model_config(folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     if not path.exists():
         adapter = (folder / "adapter_config.json").exists()
-        remedy = "It is an adapter: give it as --adapter." if adapter else "Give a folder that save_pretrained wrote."
+        elsewhere = folders_below(folder, path.name) or "Give a folder that save_pretrained wrote."
+        remedy = "It is an adapter: give it as --adapter." if adapter else elsewhere
         raise InputError(f"{folder}: it has no config.json. {remedy}")
     values = read_settings(path)
     with located(path):
+        refuse_mlx_quantisation(values)
         kind = values.get("model_type")
         require(isinstance(kind, str), f"its model_type is {shortened(repr(kind))}. Save the model again.")
         require(

@@ -14,7 +14,7 @@ from jaxpriv.errors import blamed_on, listing, located, require
 from jaxpriv.language.hf.adapter_config import STARTS_THAT_LEAVE_THE_BASE, check_for_any_engine
 from jaxpriv.language.hf.adapter_file import WRONG_BASE
 from jaxpriv.language.hf.hub import file_hashes
-from jaxpriv.language.hf.tensors import open_adapter
+from jaxpriv.language.hf.tensors import DIVERGED, open_adapter
 from jaxpriv.language.hf.unsupported import SCORE_BY_HAND
 from jaxpriv.language.pytorch.containment import contained
 from jaxpriv.language.pytorch.model import TorchModel, twin_of
@@ -48,7 +48,10 @@ def read_peft_config(folder: Path) -> Any:
         config_class = peft.PEFT_TYPE_TO_CONFIG_MAPPING[kind]
         known = {field.name for field in dataclasses.fields(config_class)}
         unknown = [key for key, value in values.items() if key not in known and value]
-        require(not unknown, f"it sets {listing(unknown)}, {too_new}")
+        require(
+            not unknown,
+            f"it sets {listing(unknown)}, {too_new} If another tool only noted that there, remove it in a copy.",
+        )
         with blamed_on("PEFT cannot read it", "Restore the file that PEFT saved."):
             config = config_class.from_pretrained(str(folder))
         require(
@@ -60,6 +63,7 @@ def read_peft_config(folder: Path) -> Any:
 
 def is_for_text_alone(folder: Path) -> bool:
     """Whether its tensors have the paths of a model that has text alone, and not those of a multimodal one."""
+    check_for_any_engine(folder)  # It explains a folder that is not PEFT's.
     with located(folder):
         paths = [key for key in _stored_keys(folder) if ".layers." in key]
     return bool(paths) and all(key.startswith("base_model.model.model.layers.") for key in paths)
@@ -110,10 +114,10 @@ def adapter_weights(module: torch.nn.Module) -> list[torch.nn.Parameter]:
 
 def load_peft_module(base: torch.nn.Module, folder: Path, config: Any) -> torch.nn.Module:
     """Changes `base` into a PEFT model that holds every tensor of the folder's file. Call it under `contained`."""
-    require(_stored_keys(folder), f"{WEIGHTS_FILE} holds no tensor. Save the adapter again.")
+    open_adapter(folder)  # It names what is wrong with a file that is missing or empty.
     stored = load_file(folder / WEIGHTS_FILE)
     for key, values in stored.items():
-        require(values.isfinite().all(), f"the tensor {key} holds NaN or infinity: its training diverged.")
+        require(values.isfinite().all(), f"the tensor {key} holds NaN or infinity. {DIVERGED}")
     with blamed_on("the adapter does not fit the base, or its own config", WRONG_BASE):
         try:
             module = peft.PeftModel.from_pretrained(

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxpriv.errors import require, shortened
 from jaxpriv.language.architecture import Architecture
-from jaxpriv.language.hf.unsupported import require_supported
+from jaxpriv.language.hf.unsupported import RESTORE_CONFIG, require_supported
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 
@@ -29,12 +29,18 @@ class Config:
     def size(self, key: str, default: int | None = None) -> int:
         """A whole number above 0. Without a default, the key must be there."""
         value = self.get(key, default)
-        require(type(value) is int and value > 0, f"'{key}' must be a whole number above 0, and is {value}.")
+        require(
+            type(value) is int and value > 0,
+            f"'{key}' must be a whole number above 0, and is {value}. {RESTORE_CONFIG}",
+        )
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self.get(key, default)
-        require(type(value) in (int, float) and value > 0, f"'{key}' must be a number above 0, and is {value}.")
+        require(
+            type(value) in (int, float) and value > 0,
+            f"'{key}' must be a number above 0, and is {value}. {RESTORE_CONFIG}",
+        )
         return float(value)
 
     def with_defaults(self, **defaults: Any) -> "Config":
@@ -132,7 +138,10 @@ def layer_types(config: Config, usual: Sequence[str], *supported: str) -> list[s
     """One for each layer. `usual` applies if the config lists none."""
     check_layer_types(config, *supported)
     kinds = config.get("layer_types") or usual
-    require(len(kinds) >= len(usual), f"'layer_types' must name {len(usual)} layers, and names {len(kinds)}.")
+    require(
+        len(kinds) >= len(usual),
+        f"'layer_types' must name {len(usual)} layers, and names {len(kinds)}. {RESTORE_CONFIG}",
+    )
     return [FULL if kind == "attention" else kind for kind in kinds[: len(usual)]]
 
 

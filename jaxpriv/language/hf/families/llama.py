@@ -15,7 +15,7 @@ from jaxpriv.language.hf.families.family import (
     with_windows,
 )
 from jaxpriv.language.hf.families.rope import Rotation, read_rotation, rope_of, rope_type, with_rotations
-from jaxpriv.language.hf.unsupported import require_supported
+from jaxpriv.language.hf.unsupported import RESTORE_CONFIG, require_supported
 
 MLP = frozenset({"gate", "up", "down"})
 NAMES = {"embed": "model.embed_tokens", "final_norm": "model.norm"} | in_layers(
@@ -117,7 +117,9 @@ def _smollm3(config: Config) -> Architecture:
     interval, depth = config.size("no_rope_layer_interval", 4), architecture.depth
     # Despite its name, a 1 in this list marks a layer that has rotary positions.
     rotates = config.get("no_rope_layers", [(layer + 1) % interval for layer in range(depth)])[:depth]
-    require(len(rotates) == depth, f"'no_rope_layers' must name {depth} layers, and names {len(rotates)}.")
+    require(
+        len(rotates) == depth, f"'no_rope_layers' must name {depth} layers, and names {len(rotates)}. {RESTORE_CONFIG}"
+    )
     theta = config.number("rope_theta", 2_000_000)
     rotation = whole_rotation(config, rope_of(config), architecture.head_width, theta=theta)
     unrotated = Rotation(0 * rotation.frequencies)

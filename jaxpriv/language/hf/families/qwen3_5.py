@@ -7,7 +7,7 @@ from jaxpriv.language.architecture import Architecture, DeltaNet
 from jaxpriv.language.hf.families.family import FULL, Config, Family, in_layers, layer_types
 from jaxpriv.language.hf.families.llama import MLP, NAMES, like_llama
 from jaxpriv.language.hf.families.rope import rope_of, with_partial_rotation
-from jaxpriv.language.hf.unsupported import require_supported
+from jaxpriv.language.hf.unsupported import RESTORE_CONFIG, require_supported
 
 _LINEAR = "linear_attention"
 # The encoder of images, and the layers that draft further tokens for faster decoding.
@@ -27,7 +27,8 @@ def _architecture(config: Config) -> Architecture:
         kernel=config.size("linear_conv_kernel_dim", 4),
     )
     require(
-        sizes.value_heads % sizes.key_heads == 0, "'linear_num_value_heads' is no multiple of 'linear_num_key_heads'."
+        sizes.value_heads % sizes.key_heads == 0,
+        f"'linear_num_value_heads' is no multiple of 'linear_num_key_heads'. {RESTORE_CONFIG}",
     )
     architecture = replace(
         architecture,

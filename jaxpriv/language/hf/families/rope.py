@@ -10,7 +10,7 @@ import numpy as np
 from jaxpriv.errors import require
 from jaxpriv.language.architecture import Architecture
 from jaxpriv.language.hf.families.family import Config
-from jaxpriv.language.hf.unsupported import require_supported
+from jaxpriv.language.hf.unsupported import RESTORE_CONFIG, require_supported
 
 ORIGINAL_CONTEXT = "original_max_position_embeddings"
 
@@ -90,7 +90,7 @@ def _linear(rope: Config, plain: np.ndarray) -> Rotation:
 
 def _llama3(rope: Config, plain: np.ndarray) -> Rotation:
     low, high = rope.number("low_freq_factor"), rope.number("high_freq_factor")
-    require(low < high, "'low_freq_factor' must be below 'high_freq_factor'.")
+    require(low < high, f"'low_freq_factor' must be below 'high_freq_factor'. {RESTORE_CONFIG}")
     kept = np.clip((rope.number(ORIGINAL_CONTEXT) * plain / (2 * math.pi) - low) / (high - low), 0, 1)
     return Rotation(plain * (kept + (1 - kept) / rope.number("factor")))
 
@@ -122,7 +122,7 @@ def _longrope(rope: Config, plain: np.ndarray) -> Rotation:
     divisors = np.array(rope.get("short_factor", ()), float)
     require(
         divisors.shape == plain.shape and (divisors > 0).all(),
-        f"'short_factor' must list {len(plain)} numbers above 0.",
+        f"'short_factor' must list {len(plain)} numbers above 0. {RESTORE_CONFIG}",
     )
     original = rope.size(ORIGINAL_CONTEXT)
     scale = math.sqrt(1 + math.log(max(_stretch(rope), 1), original))
