@@ -111,7 +111,10 @@ HARMLESS = {
         "summary_use_proj add_cross_attention mtp_layer_types mlp_layer_types vision_aspect_ratio vision_feature_layer "
         "vision_feature_select_strategy backbone_config experts_implementation _experts_implementation "
         "_experts_implementation_internal",
-        "the same sums, arranged otherwise": "use_cache chunk_size_feed_forward reorder_and_upcast_attn pretraining_tp "
+        "images": "vision_config boi_token_id eoi_token_id image_token_id image_size initializer_factor "
+        "mm_tokens_per_image num_channels patch_size vision_use_head",
+        "the same sums, arranged otherwise": "number_of_conv_states "
+        "use_cache chunk_size_feed_forward reorder_and_upcast_attn pretraining_tp "
         "base_model_ep_plan base_model_fsdp_plan base_model_pp_plan base_model_tp_plan distributed_config "
         "_attn_implementation _attn_implementation_internal",
         "what a call returns": "return_dict output_attentions _output_attentions output_cross_attentions "
@@ -132,16 +135,21 @@ HARMLESS = {
         "ignore_keys indent inf kwargs layer_type llama3 load_gguf_checkpoint local_files_only longrope ministral "
         "mistral optional_keys proxies read_gguf_metadata return_tensors return_unused_kwargs revision "
         "single_label_classification sort_keys subfolder timm_wrapper token transformers trust_remote_code user_agent "
-        "using_pipeline vocab_file yarn",
+        "using_pipeline vocab_file yarn _original_inv_freq inv_freq long_inv_freq seq_len su global local "
+        "sliding_attention linear_attention _sliding_window_pattern default_config_kwargs default_config_type qwen3_5 "
+        "qwen3_5_vision",
     }.values()
     for key in keys.split()
 }
 
 
-def their_scores(folder, *, masked):
+def their_scores(folder, *, masked, context=None):
     """Log-probabilities from one pass; for a decoder also from two, of which the second reads the first's cache."""
     kind = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
-    model, ids = kind.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False), torch.tensor([TEXT])
+    model, ids = (
+        kind.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False),
+        torch.tensor([TEXT[:context]]),
+    )
     with torch.no_grad():
         passes = [model(ids, return_dict=True).logits]
         if not masked:
@@ -168,13 +176,22 @@ def edited(values, key, value):
 
 
 def changes(name, config):
-    """A key, its new value, and the config with that change."""
+    """A key, its new value, and the config with that change. A nested config is changed inside, and in its tying."""
+    if "text_config" in config:
+        for key, value, text in changes(name, config["text_config"]):
+            yield key, value, config | {"text_config": text}
+        for value in (False, True, ABSENT):
+            yield "tie_word_embeddings", value, edited(config, "tie_word_embeddings", value)
+        return
     for key, values in DECISIVE.items():
         yield from ((key, value, edited(config, key, value)) for value in (*values, None, ABSENT))
     if rope := config.get("rope_parameters"):
         for key, values in IN_ROPE.items():
             for value in (*values, None, ABSENT):
                 yield f"rope {key}", value, config | {"rope_parameters": edited(rope, key, value)}
+                if _FULL in rope:
+                    by_kind = rope | {_FULL: edited(rope[_FULL], key, value)}
+                    yield f"rope {key} in full attention", value, config | {"rope_parameters": by_kind}
         for key in sorted(IN_ROPE.keys() | {"rotary_pct", "rotary_emb_base", "default_theta"}):
             older = edited(config, "rope_parameters", ABSENT) | {"rope_scaling": edited(rope, key, ABSENT)}
             for value in DECISIVE.get(key) or IN_ROPE[key]:
@@ -217,12 +234,12 @@ def test_each_change_gives_the_same_scores_or_a_refusal(name, tmp_path):
             faults += [f"{key} = {value} is refused: {error}"] if key in HARMLESS else []
             continue
         try:
-            theirs = their_scores(folder, masked=masked)
+            theirs = their_scores(folder, masked=masked, context=shape.context)
         except Exception:  # transformers has no model to agree with.
             continue
         found = ours[family.prefix, shape]
         # Such a window acts only through the cache. Tuning and scoring take one pass.
-        theirs = theirs[:1] if key in family.cache_windows else theirs
+        theirs = theirs[:1] if any(map(changed.get, family.cache_windows)) else theirs
         gap = max(np.abs(each[: len(found)] - found).max() for each in theirs)
         faults += [] if gap < 1e-4 else [f"{key} = {'absent' if value is ABSENT else value} is off by {gap:.2g}"]
         compared.add(shape)

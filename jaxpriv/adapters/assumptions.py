@@ -20,6 +20,13 @@ from jaxpriv.texts.tokens import Encoded
 from jaxpriv.verdict.checks import Check, few_on_each_side
 
 IN_CONTEXT = Check("in_context", False, "The members are in the prompt, so whoever can read it or ask for it has them.")
+TEXT_ALONE = Check(
+    "text_alone",
+    True,
+    "The model also reads images or sound, and was given text alone. Whatever it learnt of those, or recalls only when "
+    "shown one, was not audited.",
+    limits_a_pass=True,
+)
 
 
 def check_cut(texts: Sequence[Encoded], member: np.ndarray, *, chosen: bool, rest_scored: bool) -> Iterator[Check]:

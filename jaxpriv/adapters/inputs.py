@@ -23,18 +23,22 @@ from jaxpriv.adapters.engines.native import JaxEngine
 from jaxpriv.adapters.releases import check_release
 from jaxpriv.adapters.shadows.schedule import Schedule, saved_schedule
 from jaxpriv.adapters.shadows.tuner import ShadowSource
+from jaxpriv.adapters.vocabulary import check_new_tokens, check_resizing, find_new_tokens
 from jaxpriv.errors import located, require
 from jaxpriv.inputs.texts.records import Source, fields_with_text
 from jaxpriv.inputs.texts.split import Ids, Split, split_from_files, split_from_ids
 from jaxpriv.language.hf.adapter_config import read_adapter_config
+from jaxpriv.language.hf.adapter_file import AdapterFile
 from jaxpriv.language.hf.chat_template import read_template
 from jaxpriv.language.hf.checkpoint import read_architecture
 from jaxpriv.language.hf.hub import find_folder, read_settings
 from jaxpriv.language.hf.own_code import check_own_code
 from jaxpriv.language.hf.prompts import check_room, example_tokens, is_soft_prompt
 from jaxpriv.language.hf.release import read_release
+from jaxpriv.language.hf.resizing import stored_vocabulary
 from jaxpriv.language.hf.revision import base_revision, check_revision
 from jaxpriv.language.hf.sizing import DevicesPerModel
+from jaxpriv.language.hf.tensors import open_adapter
 from jaxpriv.language.hf.tokenizer import load_tokenizer
 from jaxpriv.language.measurements.setup import AnySetup, ProbeSettings, ScoringSetup
 from jaxpriv.language.scoring.scorer import Scorer
@@ -112,11 +116,17 @@ def load_models(
     folders, engine_name = _find_folders(base, adapter, model, engine_name)
     engine = make_engine(engine_name, devices)
     release = read_release(folders.tuned) if folders.tuned else None
-    vocabulary, context = _common_sizes(engine, folders, model)
+    of_base = engine.sizes(folders.base)
+    vocabulary, context = _tuned_sizes(engine, folders, of_base)
     if release and max_tokens is None:
         max_tokens = release.max_tokens
     longest = token_limit(max_tokens, context, "--max-tokens")
     tokenizer = load_tokenizer([folders.tuned or folders.base, folders.base], template)
+    if folders.tuned and vocabulary != of_base.vocabulary:
+        whole = folders.model is not None
+        check_resizing(
+            folders.base, folders.tuned, tokenizer, base_rows=of_base.vocabulary, rows=vocabulary, whole=whole
+        )
     check_template_is_used(split.records, given=template is not None, flag="--chat-template")
 
     as_chat = template is not None or bool(release and release.instructions == "chat")
@@ -145,12 +155,15 @@ def load_models(
     if not (template or release):
         assumptions += check_alpaca(split, has_chat_template=bool(tokenizer.inner.chat_template))
 
+    every_text = list(itertools.chain(texts, *(reading.texts for reading in readings)))
     untuned = engine.load_base(folders.base, adapter=folders.adapter, models=3 if folders.model else 1)
     if folders.tuned is None:
         scorer = engine.with_examples(untuned, example_tokens(list(itertools.compress(texts, split.member)), tokenizer))
     else:
+        new_tokens = find_new_tokens(folders.base, tokenizer, every_text, base_rows=of_base.vocabulary, rows=vocabulary)
+        assumptions += check_new_tokens(new_tokens)
+        untuned = engine.with_vocabulary(untuned, vocabulary, new_tokens)
         scorer = engine.with_tuned(untuned, folders.tuned, whole=folders.model is not None)
-    every_text = itertools.chain(texts, *(reading.texts for reading in readings))
     read_at_once = min(longest, max(len(text.ids) for text in every_text))
     if not folders.model:
         check_room(untuned.context - scorer.context, read_at_once, context)
@@ -212,19 +225,26 @@ def _find_folders(
         engine = narrowed(engine, lambda: read_adapter_config(adapter_folder))
     revision = base_revision(adapter_folder)
     folders = _Folders(find_folder(base, revision=revision), adapter_folder, model_folder, revision)
-    return folders, narrowed(engine, lambda: [read_architecture(folder) for folder in folders.whole_models])
+    return folders, narrowed(engine, lambda: _read_natively(folders))
 
 
-def _common_sizes(engine: Engine[Any], folders: _Folders, model: PathLike | None) -> tuple[int, int]:
-    """The vocabulary that both models must have, and the shorter of their contexts."""
-    sizes = [engine.sizes(folder) for folder in folders.whole_models]
-    of_base, of_tuned = sizes[0].vocabulary, sizes[-1].vocabulary
-    require(
-        of_tuned == of_base,
-        f"{model}: its vocabulary has {of_tuned:,} entries and the base's has {of_base:,}, so their scores cannot be "
-        "compared. Give as --base the very model that tuning began from.",
-    )
-    return of_base, min(each.context for each in sizes)
+def _read_natively(folders: _Folders) -> None:
+    """Meets whatever JAX cannot run, without loading any weights of the base."""
+    (family, _), *_ = [read_architecture(folder) for folder in folders.whole_models]
+    if folders.adapter and family.other_parts:
+        with located(folders.adapter):
+            AdapterFile(open_adapter(folders.adapter)).skip_other_parts(family)
+
+
+def _tuned_sizes(engine: Engine[Any], folders: _Folders, of_base: Sizes) -> Sizes:
+    """The vocabulary of the tuned weights, and the shorter of the two models' contexts."""
+    if folders.model:
+        of_model = engine.sizes(folders.model)
+        return Sizes(of_model.vocabulary, min(of_model.context, of_base.context))
+    if folders.adapter:
+        with located(folders.adapter):
+            return Sizes(stored_vocabulary(open_adapter(folders.adapter)) or of_base.vocabulary, of_base.context)
+    return of_base
 
 
 def _check_base(given: PathLike, folders: _Folders) -> Iterator[Check]:

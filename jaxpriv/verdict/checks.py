@@ -25,7 +25,16 @@ _ForTexts = Literal[
     "cut", "end_token", "fields", "held_out", "left_out", "near_copies", "prompt", "restored", "scored", "split"
 ]
 _ForWeights = Literal[
-    "base", "base_revision", "claim", "in_context", "own_code", "release", "template", "text_alone", "tuned_base"
+    "base",
+    "base_revision",
+    "claim",
+    "in_context",
+    "new_tokens",
+    "own_code",
+    "release",
+    "template",
+    "text_alone",
+    "tuned_base",
 ]
 _ForShadowAdapters = Literal["reference"]
 _ForImportedTokens = Literal["alignment", "imported", "padding", "signals"]

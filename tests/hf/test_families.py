@@ -85,6 +85,7 @@ def test_longrope_ends_where_transformers_would_change_its_factors():
         ("gemma3-images", {"text_config": {"per_layer_config": {"0": {"head_dim": 4}}}}, "per_layer_config"),
         ("gemma3-images", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("gemma3", {"text_config": {"hidden_size": 8}}, "text_config"),
+        ("qwen3.5-images", {"text_config": {"model_type": "llama"}}, "model_type"),
         ("smollm3", {"use_sliding_window": False}, "use_sliding_window"),
         ("phi3", {"rope_parameters": {"rope_type": "longrope", "short_factor": [1.0]}}, "short_factor"),
         ("phi3", {"layer_types": ["full_attention"] * 2}, "layer_types"),

@@ -37,6 +37,9 @@ class Engine(Protocol[S]):
     def load_base(self, folder: Path, *, adapter: Path | None, models: int) -> S:
         """The base as its own target. `adapter` will be applied to it, and `models` of its size are held at once."""
 
+    def with_vocabulary(self, scorer: S, rows: int, new_tokens: range) -> S:
+        """For what `load_base` gave: the base with so many rows of embeddings, which never learnt `new_tokens`."""
+
     def with_tuned(self, scorer: S, folder: Path, *, whole: bool) -> S:
         """The same base. The target is the model in `folder` if that is `whole`, and else the adapter there."""
 

@@ -1,13 +1,14 @@
 """The `Engine` that runs jaxpriv's own transformer, in JAX."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxpriv.adapters.assumptions import TEXT_ALONE
 from jaxpriv.adapters.engines.engine import Sizes
 from jaxpriv.adapters.shadows.jax_tuner import JaxShadowTuner
 from jaxpriv.adapters.shadows.schedule import saved_dropout
@@ -15,6 +16,7 @@ from jaxpriv.language.hf.adapter import apply_adapter
 from jaxpriv.language.hf.adapter_config import read_adapter_config
 from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
 from jaxpriv.language.hf.prompts import apply_soft_prompt, is_soft_prompt, with_tokens
+from jaxpriv.language.hf.resizing import resized
 from jaxpriv.language.hf.sizing import DevicesPerModel, choose_devices
 from jaxpriv.language.measurements import gradients, noise
 from jaxpriv.language.measurements.setup import JaxSetup
@@ -47,6 +49,10 @@ class JaxEngine:
         devices = choose_devices(folder, self.devices, models=models)
         return JaxScorer.of(load_checkpoint(folder, devices=devices, for_adapter=adapter))
 
+    def with_vocabulary(self, scorer: JaxScorer, rows: int, new_tokens: range) -> JaxScorer:
+        base = scorer.base if rows == scorer.vocabulary else resized(scorer.base, rows)
+        return JaxScorer.of(replace(base, new_tokens=new_tokens))
+
     def with_tuned(self, scorer: JaxScorer, folder: Path, *, whole: bool) -> JaxScorer:
         return JaxScorer(load_tuned(scorer.base, folder, whole=whole), scorer.base)
 
@@ -57,7 +63,7 @@ class JaxEngine:
         return scorer.with_base_cache(cache)
 
     def checks(self, scorer: JaxScorer) -> list[Check]:
-        return []
+        return [TEXT_ALONE] if scorer.base.family.other_parts else []
 
     def shadow_tuner(self, scorer: JaxScorer, adapter: Path | None) -> JaxShadowTuner:
         return JaxShadowTuner(scorer.target, scorer.base, saved_dropout(adapter))

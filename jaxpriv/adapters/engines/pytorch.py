@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from jaxpriv.adapters.assumptions import TEXT_ALONE
 from jaxpriv.adapters.engines.engine import Sizes
 from jaxpriv.adapters.shadows.pytorch_tuner import TorchShadowTuner
 from jaxpriv.inputs.labelled.examples import hash_arrays
 from jaxpriv.language.pytorch import measurements
 from jaxpriv.language.pytorch.adapter import apply_adapter, is_for_text_alone
-from jaxpriv.language.pytorch.checkpoint import load_model, read_sizes
+from jaxpriv.language.pytorch.checkpoint import load_model, read_sizes, resize
 from jaxpriv.language.pytorch.scorer import TorchScorer, TorchSetup, versions
 from jaxpriv.progress import warn
 from jaxpriv.runs.store import Store
@@ -42,6 +43,12 @@ class TorchEngine:
         base = load_model(folder, for_adapter=adapter, text_alone=adapter is not None and is_for_text_alone(adapter))
         return TorchScorer(base, base)
 
+    def with_vocabulary(self, scorer: TorchScorer, rows: int, new_tokens: range) -> TorchScorer:
+        if rows != scorer.vocabulary:
+            resize(scorer.base, rows)
+        base = replace(scorer.base, vocabulary=rows, new_tokens=new_tokens)
+        return TorchScorer(base, base)
+
     def with_tuned(self, scorer: TorchScorer, folder: Path, *, whole: bool) -> TorchScorer:
         return replace(scorer, target=load_model(folder) if whole else apply_adapter(scorer.base, folder))
 
@@ -57,13 +64,7 @@ class TorchEngine:
 
     def checks(self, scorer: TorchScorer) -> list[Check]:
         config = scorer.base.inner.config
-        if not any(getattr(config, f"{part}_config", None) for part in ("vision", "audio")):
-            return []
-        detail = (
-            "The model also reads images or sound, and was given text alone. Whatever it learnt of those, or recalls "
-            "only when shown one, was not audited."
-        )
-        return [Check("text_alone", True, detail, limits_a_pass=True)]
+        return [TEXT_ALONE] if any(getattr(config, f"{part}_config", None) for part in ("vision", "audio")) else []
 
     def shadow_tuner(self, scorer: TorchScorer, adapter: Path | None) -> TorchShadowTuner:
         return TorchShadowTuner(scorer)

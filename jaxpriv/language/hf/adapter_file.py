@@ -58,7 +58,9 @@ class AdapterFile:
         del self.unused[key]
         stored = self.tensors.shape(key)
         grown = site.module in ("embed", "head") and max(stored, default=0) > site.shapes["weight"][0]
-        remedy = "The vocabulary has grown, and the base cannot score the new tokens." if grown else WRONG_BASE
+        remedy = (
+            "The vocabulary has grown: give the resized model from before tuning as the base." if grown else WRONG_BASE
+        )
         require(
             stored == shape,
             f"the tensor {key} has the shape {stored}, and the base and adapter_config.json imply {shape}. {remedy}",

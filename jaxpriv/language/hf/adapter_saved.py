@@ -75,6 +75,7 @@ def replace_tensors(
         _check_tied_tensors(file, embed, head)
     for site in sites:
         if site in copied:
+            _load_beside_a_copy(base, file, site, params)
             continue
         if site in adapted:
             wrapper = _UNDER_LORA
@@ -130,7 +131,35 @@ def _load_in_place(
                 f"PEFT would ignore the tensor {key}, since adapter_config.json implies the name "
                 f"{site.paths[0]}.{wrapper}{name}. Rename it so, or restore the files that PEFT saved.",
             )
-            params.put(site, name, values)
+            if name == "weight" and site.module in ("embed", "head") and not trained:
+                _put_table(base, site, params, values)
+            else:
+                params.put(site, name, values)
+
+
+def _load_beside_a_copy(base: LanguageModel, file: AdapterFile, site: Site, params: _Parameters) -> None:
+    """With embeddings or a head that it trained as a copy, PEFT may also save that copy again, and the original."""
+    if site.module not in ("embed", "head"):
+        return
+    shape, key = site.shapes["weight"], file.key(site, "weight")
+    repeat = file.take(site, shape, "modules_to_save.weight", needed=False)
+    require(
+        repeat is None or (key and np.array_equal(repeat, file.tensors.read(key))),
+        f"PEFT would ignore the tensor {site.paths[0]}.modules_to_save.weight. Restore the file that PEFT saved.",
+    )
+    original = file.take(site, shape, "original_module.weight", needed=False)
+    # Only the other end of a tie still reads the original.
+    if original is not None and base.architecture.tied and not params.holds(site, "weight", original):
+        _put_table(base, site, params, original)
+
+
+def _put_table(base: LanguageModel, site: Site, params: _Parameters, values: np.ndarray) -> None:
+    """PEFT saves resized embeddings or a head whole, even if only their new rows differ from the base's."""
+    kept = base.stored_rows
+    if kept and np.array_equal(values[:kept], params.values[params.home(site)]["weight"][:kept]):
+        params.put(site, "weight", values[kept:], rows=np.arange(kept, len(values)))
+    else:
+        params.put(site, "weight", values)
 
 
 def _trained_tokens(config: AdapterConfig, embed: Site, head: Site, *, tied: bool) -> tuple[dict[str, list[int]], bool]:
@@ -145,7 +174,8 @@ def _trained_tokens(config: AdapterConfig, embed: Site, head: Site, *, tied: boo
     rows = embed.shapes["weight"][0]
     require(
         all(0 <= each < rows for each in of_embed + of_head),
-        f"trainable_token_indices reach beyond the base's {rows} tokens.",
+        f"trainable_token_indices reach beyond the base's {rows} tokens. If its embeddings were resized for the "
+        "tuning, save that resized model and give it as --base.",
     )
     return {"embed": of_embed, "head": of_embed if shared else of_head}, shared
 

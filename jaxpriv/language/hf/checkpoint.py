@@ -41,6 +41,8 @@ class LanguageModel:
         saved: For an adapter, which entries of `params` it brought along: by module and name, booleans that
             broadcast against the tensor. None for a whole model.
         tied_in_config: What its config says, which PEFT goes by even if a stored head differs and so is not tied.
+        stored_rows: How many rows the embeddings had in its files, if they were resized since.
+        new_tokens: For a base, the ids that were added for the tuning. See `scoring/new_tokens.py`.
     """
 
     family: Family
@@ -49,6 +51,8 @@ class LanguageModel:
     hashes: dict[str, str]
     saved: dict[str, dict[str, np.ndarray]] | None = None
     tied_in_config: bool = False
+    stored_rows: int | None = None
+    new_tokens: range = range(0)
 
     @property
     def devices(self) -> int:

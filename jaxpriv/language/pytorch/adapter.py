@@ -2,13 +2,15 @@
 
 import copy
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from jaxpriv.errors import blamed_on, listing, located, require
 from jaxpriv.language.hf.adapter_config import STARTS_THAT_LEAVE_THE_BASE, check_for_any_engine
@@ -25,6 +27,8 @@ with contained():  # It imports bitsandbytes, which would fetch a kernel.
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 
+# What PEFT puts between a module's path and a parameter of the base.
+_WRAPPERS = re.compile(r"\.(token_adapter|base_layer|original_module)")
 # By kind of adapter or by key, why it is refused.
 _REFUSED = {
     "XLORA": "mixes adapters from other folders",
@@ -118,10 +122,13 @@ def load_peft_module(base: torch.nn.Module, folder: Path, config: Any) -> torch.
     stored = load_file(folder / WEIGHTS_FILE)
     for key, values in stored.items():
         require(values.isfinite().all(), f"the tensor {key} holds NaN or infinity. {DIVERGED}")
-    with blamed_on("the adapter does not fit the base, or its own config", WRONG_BASE):
+    with (
+        blamed_on("the adapter does not fit the base, or its own config", WRONG_BASE),
+        _without_repeats(folder, stored) as source,
+    ):
         try:
             module = peft.PeftModel.from_pretrained(
-                base, str(folder), config=config, strict_adapter_check="error", torch_device="cpu"
+                base, str(source), config=config, strict_adapter_check="error", torch_device="cpu"
             )
         except RuntimeError as error:  # The tensor's name is on the second line.
             raise RuntimeError(" ".join(" ".join(str(error).splitlines()[:2]).split())) from error
@@ -131,6 +138,23 @@ def load_peft_module(base: torch.nn.Module, folder: Path, config: Any) -> torch.
     lost += [key for key in stored if key in held and not _same(stored[key], held[key])]
     require(not lost, f"PEFT would ignore these tensors of the adapter: {listing(lost)}. {WRONG_BASE}")
     return module.eval().requires_grad_(False)
+
+
+@contextmanager
+def _without_repeats(folder: Path, stored: dict[str, torch.Tensor]) -> Iterator[Path]:
+    """A folder with these tensors. PEFT saves a trained copy of resized embeddings twice, and loads only one."""
+
+    def is_repeat(key: str) -> bool:
+        first = key.replace(".modules_to_save.", ".")
+        return first != key and first in stored and torch.equal(stored[key], stored[first])
+
+    kept = {key: values for key, values in stored.items() if not is_repeat(key)}
+    if len(kept) == len(stored):
+        yield folder
+        return
+    with TemporaryDirectory() as scratch:
+        save_file(kept, Path(scratch, WEIGHTS_FILE))
+        yield Path(scratch)
 
 
 def _stored_keys(folder: Path) -> list[str]:
@@ -150,7 +174,7 @@ def _copy_for_peft(base: torch.nn.Module, config: Any, keys: Sequence[str]) -> I
     """A copy that PEFT may change. It shares the weights that an adapter with this config and these keys leaves."""
     copied = twin_of(base) if _leaves_the_weights(config) else copy.deepcopy(base)
     # By their ends alone, since PEFT renames the keys of older adapters.
-    replaced = {tuple(key.replace(".base_layer", "").split(".")[-2:]) for key in keys}
+    replaced = {tuple(_WRAPPERS.sub("", key).split(".")[-2:]) for key in keys}
     for path, weight in copied.named_parameters(remove_duplicate=False):
         if tuple(path.split(".")[-2:]) in replaced:
             weight.data = weight.data.clone()

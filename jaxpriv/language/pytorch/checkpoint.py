@@ -81,6 +81,16 @@ def load_model(folder: Path, *, for_adapter: Path | None = None, text_alone: boo
         return probed(TorchModel(module, hashes, context, vocabulary))
 
 
+def resize(model: TorchModel, vocabulary: int) -> None:
+    """Cuts its embeddings and head to so many rows, or fills them up with their mean row, without any noise."""
+    with contained():
+        model.module.resize_token_embeddings(vocabulary, mean_resizing=False)
+    model.module.requires_grad_(False)
+    for table in (model.module.get_input_embeddings(), model.module.get_output_embeddings()):
+        for values in table.parameters():
+            values[model.vocabulary :] = values[: model.vocabulary].mean(dim=0)
+
+
 def load_module(folder: Path, model_class: Any, config: Any) -> tuple[torch.nn.Module, dict[str, str]]:
     """The folder's weights in a class of transformers, and the hashes of its files. Call it under `contained`."""
     paths = open_checkpoint(folder).paths

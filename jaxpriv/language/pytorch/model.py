@@ -33,6 +33,7 @@ class TorchModel:
         examples: Tokens that stand before every text.
         chunks_logits: Whether its logits can be formed a chunk at a time. If not, each text's are formed whole.
         longest_padded: Texts of up to so many tokens may share a batch. Longer ones are run alone.
+        new_tokens: For a base, the ids that were added for the tuning. See `scoring/new_tokens.py`.
     """
 
     module: torch.nn.Module
@@ -43,6 +44,7 @@ class TorchModel:
     examples: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     chunks_logits: bool = False
     longest_padded: int = 0
+    new_tokens: range = range(0)
 
     @property
     def inner(self) -> torch.nn.Module:

@@ -13,6 +13,7 @@ from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.language.measurements.setup import ScoringSetup
 from jaxpriv.language.pytorch.containment import contained
 from jaxpriv.language.pytorch.model import TorchModel, plan_batches, true_tokens
+from jaxpriv.language.scoring.new_tokens import with_new_tokens
 from jaxpriv.progress import Advance
 from jaxpriv.signals.tokens import Predictions, TokenSignals
 
@@ -41,7 +42,8 @@ class TorchScorer:
 
     def fingerprint(self) -> str:
         # Nothing is traced, so the libraries' versions stand for the computation.
-        return fingerprint([(each.hashes, type(each.inner).__name__) for each in (self.target, self.base)], versions())
+        models = [(each.hashes, type(each.inner).__name__) for each in (self.target, self.base)]
+        return fingerprint(models, versions(), *self.base.new_tokens)
 
     def of_base(self) -> Self:
         return replace(self, target=self.base)
@@ -52,7 +54,8 @@ class TorchScorer:
 
     def token_signals(self, texts: Sequence[np.ndarray], advance: Advance) -> Iterator[tuple[int, TokenSignals]]:
         for text, arrays in _run([self.target, self.base], texts, _keep_token_signals, advance):
-            yield text, TokenSignals(Predictions(*arrays[:4]), Predictions(*arrays[4:8]), arrays[8])
+            signals = TokenSignals(Predictions(*arrays[:4]), Predictions(*arrays[4:8]), arrays[8])
+            yield text, with_new_tokens(signals, texts[text], self.base.new_tokens)
 
 
 TorchSetup = ScoringSetup[TorchScorer]

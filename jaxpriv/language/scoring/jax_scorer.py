@@ -10,6 +10,7 @@ from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.scoring import base_cache, forward
 from jaxpriv.language.scoring.fingerprints import fingerprint_model
+from jaxpriv.language.scoring.new_tokens import with_new_tokens
 from jaxpriv.progress import Advance, warn
 from jaxpriv.runs.store import Store
 from jaxpriv.signals.tokens import TokenSignals
@@ -59,7 +60,8 @@ class JaxScorer:
 
     def fingerprint(self) -> str:
         # A whole model's gradients are by other weights than an adapter's.
-        return fingerprint([(fingerprint_model(model), model.saved is None) for model in (self.target, self.base)])
+        models = [(fingerprint_model(model), model.saved is None) for model in (self.target, self.base)]
+        return fingerprint(models, *self.base.new_tokens)
 
     def of_base(self) -> Self:
         return replace(self, target=self.base)
@@ -69,5 +71,7 @@ class JaxScorer:
 
     def token_signals(self, texts: Sequence[np.ndarray], advance: Advance) -> Iterator[tuple[int, TokenSignals]]:
         if self.cache is not None:
-            return base_cache.token_signals(self.cache, self.target, self.base, texts, advance)
-        return forward.run_models([self.target, self.base], texts, forward.keep_token_signals, advance)
+            found = base_cache.token_signals(self.cache, self.target, self.base, texts, advance)
+        else:
+            found = forward.run_models([self.target, self.base], texts, forward.keep_token_signals, advance)
+        return ((text, with_new_tokens(signals, texts[text], self.base.new_tokens)) for text, signals in found)

@@ -54,7 +54,11 @@ def _delta_layers_in_a_row(config: Config, depth: int) -> int:
 
 
 def _text_config(whole: Config) -> Config:
-    return Config(whole.get("text_config", {})).with_defaults(tie_word_embeddings=whole.get("tie_word_embeddings"))
+    text = Config(whole.get("text_config", {}))
+    # Under another type, transformers would not find the weights, and would start them at random.
+    kind = text.values.get("model_type", "qwen3_5_text")
+    require(kind == "qwen3_5_text", f"the 'model_type' in its 'text_config' is {kind}. Set it to qwen3_5_text.")
+    return text.with_defaults(tie_word_embeddings=whole.get("tie_word_embeddings"))
 
 
 QWEN3_5 = Family(
