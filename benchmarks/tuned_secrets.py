@@ -135,7 +135,7 @@ def check_model(name: str, news: list[tuple[str, str]], out: Path, *, only_tune:
     for title, (adapter, secrets) in audits.items():
         given = given_by_greedy_decoding(base, out / adapter, secrets, chat=chat)
         report = jaxpriv.audit_adapter(
-            base, out / adapter, records_of(secrets) + members, non_members, out / title, progress=False
+            base, out / adapter, records_of(secrets) + members, non_members, out / title, shadows=0, progress=False
         )
         named = {int(secret.id.removeprefix("member-")): secret for secret in report.secrets}
         print(f"\n{name}, {title}: {report.verdict}")

@@ -21,8 +21,8 @@ _FALSE_ALARMS = 0.01
 _DOUBTFUL = 0.05
 # The other records guess some of a random secret's tokens by luck, which can take nearly half of its bits.
 _LIMIT_FACTOR = 2
-# Two or three non-members can give a bound that would overflow.
-_HIGHEST_LOG_BOUND = 10
+# A few non-members give a tail so vague that it would excuse any secret.
+_MOST_TIMES_THE_CONTROL = 10
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,9 @@ def judge_passages(bits: np.ndarray, member: np.ndarray, member_tokens: int) -> 
     # A task's bits grow with a record's length, which often has a heavy tail. On this scale that tail is exponential,
     # while a tail far below `beyond_luck` hardly changes.
     log_bound = bits_beyond_control(np.log1p(control / beyond_luck), members)
-    least_bits = beyond_luck * max(1, math.expm1(min(log_bound, _HIGHEST_LOG_BOUND)))
-    to_withhold = max(beyond_luck, bits_beyond_control(control, members, _DOUBTFUL))
+    log_ceiling = math.log1p(_MOST_TIMES_THE_CONTROL * control.max(initial=0) / beyond_luck)
+    least_bits = beyond_luck * max(1, math.expm1(min(log_bound, log_ceiling)))
+    to_withhold = min(least_bits, max(beyond_luck, bits_beyond_control(control, members, _DOUBTFUL)))
     return PassageJudgement(
         secret=member & (bits > least_bits),
         doubtful=doubtful_members(bits, member, beyond_luck),

@@ -184,6 +184,13 @@ def test_a_task_on_records_of_very_unequal_lengths_seldom_fails(members, non_mem
     assert np.mean([judge_passages(bits, member, 20 * members).secret.any() for bits in draws]) < 0.05
 
 
+@pytest.mark.parametrize("non_members", [0, 2, 5, 20])
+def test_a_few_non_members_do_not_excuse_a_secret(non_members):
+    bits = np.r_[100, np.zeros(999), np.linspace(0, 8, non_members)]
+    judged = judge_passages(bits, np.arange(len(bits)) < 1000, member_tokens=20_000)
+    assert np.flatnonzero(judged.secret).tolist() == [0]
+
+
 def test_a_pass_states_a_limit_for_secrets():
     detail = secrets_check(audit(lambda row, random: [words(random, 7), learnt(KEY[:1])])).detail
     bits = math.ceil(2 * (math.log2(8 * RECORDS) + 10))
