@@ -171,12 +171,13 @@ def main() -> None:
     parser.add_argument("--draws", type=int, nargs="+", default=[100, 30, 1], help="of each shape, for each size")
     parser.add_argument("--tail-draws", type=int, default=500)
     parser.add_argument("--member-share", type=float, default=0.5)
+    parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=SHAPES)
     arguments = parser.parse_args()
     random = np.random.default_rng(0)
     for size, draws in zip(arguments.records, arguments.draws, strict=True):
         print(f"{size:,} records, {draws} draws")
         member = np.arange(size) < arguments.member_share * size
-        for shape in SHAPES:
+        for shape in arguments.shapes:
             run_shape(shape, member, draws, random)
         run_tails(member, arguments.tail_draws, random)
 
