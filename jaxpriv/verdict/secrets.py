@@ -22,7 +22,7 @@ _DOUBTFUL = 0.05
 # The other records guess some of a random secret's tokens by luck, which can take nearly half of its bits.
 _LIMIT_FACTOR = 2
 # A few non-members give a tail so vague that it would excuse any secret.
-_MOST_TIMES_THE_CONTROL = 10
+_MOST_TIMES_THE_CONTROL = 15
 
 
 @dataclass(frozen=True)

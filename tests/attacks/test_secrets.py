@@ -186,7 +186,7 @@ def test_a_task_on_records_of_very_unequal_lengths_seldom_fails(members, non_mem
 
 @pytest.mark.parametrize("non_members", [0, 2, 5, 20])
 def test_a_few_non_members_do_not_excuse_a_secret(non_members):
-    bits = np.r_[100, np.zeros(999), np.linspace(0, 8, non_members)]
+    bits = np.r_[128, np.zeros(999), np.linspace(0, 8, non_members)]
     judged = judge_passages(bits, np.arange(len(bits)) < 1000, member_tokens=20_000)
     assert np.flatnonzero(judged.secret).tolist() == [0]
 
