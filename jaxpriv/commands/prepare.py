@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from jaxpriv.adapters.encoding import check_template_is_used
+from jaxpriv.adapters.engines.choosing import make_engine, narrowed
 from jaxpriv.adapters.holdout import TextSettings
 from jaxpriv.adapters.inputs import token_limit
 from jaxpriv.adapters.prepared.drawing import Reader
@@ -100,12 +101,21 @@ def prepare(
     repeats = [name for name in row_by_id if name not in kept]
 
     base_folder = find_folder(base)
-    _, architecture = read_architecture(base_folder)
-    longest = token_limit(max_tokens, architecture.context, "--max-tokens")
+    engine = make_engine(narrowed("auto", lambda: read_architecture(base_folder)), "auto")
+    sizes = engine.sizes(base_folder)
+    longest = token_limit(max_tokens, sizes.context, "--max-tokens")
     tokenizer = load_tokenizer([base_folder], template)
-    reader = Reader(tokenizer, architecture.vocabulary, named, instructions_as_chat=template is not None)
+    reader = Reader(tokenizer, sizes.vocabulary, named, instructions_as_chat=template is not None)
     planted = plant(
-        split, row_by_id, base_folder, reader, canaries=canaries, max_tokens=longest, seed=seed, progress=progress
+        split,
+        row_by_id,
+        base_folder,
+        engine,
+        reader,
+        canaries=canaries,
+        max_tokens=longest,
+        seed=seed,
+        progress=progress,
     )
 
     files = {TRAINING_FILE: json_lines(planted.train.rows), HELD_OUT_FILE: json_lines(planted.held_out.rows)}

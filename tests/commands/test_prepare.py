@@ -298,3 +298,10 @@ def test_a_tuning_that_saw_the_held_out_records_cannot_pass(adapter, words, base
 def test_another_base_cannot_pass(study, tmp_path):
     other = copy_of("gpt2", tmp_path, tensors=lambda tensors: {key: 1.01 * value for key, value in tensors.items()})
     assert "prepared_base" in unmet(jaxpriv.audit_adapter(other, study.train, prepared=study.folder))
+
+
+def test_each_canary_is_in_the_training_file_once_if_its_coin_says_so(base, tmp_path):
+    done = jaxpriv.prepare(base, TEXTS, tmp_path, canaries=20, max_tokens=24)
+    manifest, rows = read_prepared(tmp_path, {}).manifest, lines(tmp_path / "train.jsonl")
+    assert [rows.count(canary) for canary in manifest.canaries] == manifest.included
+    assert 0 < sum(manifest.included) == done.canaries < len(manifest.canaries)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxpriv.adapters.shadows.tuner import ShadowTuner
 from jaxpriv.language.measurements.setup import Role, ScoringSetup, TextMeasurement
 from jaxpriv.language.scoring.scorer import Scorer
+from jaxpriv.progress import Advance
 from jaxpriv.runs.store import Store
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.verdict.checks import Check
@@ -63,6 +64,11 @@ class Engine(Protocol[S]):
 
     def weight_gradients(self, setup: ScoringSetup[S]) -> TextMeasurement:
         """Likewise by all that the adapter holds, or for a whole model by all its weights."""
+
+    def sample_base(
+        self, scorer: S, start: np.ndarray, count: int, tokens: int, *, seed: int, advance: Advance
+    ) -> list[np.ndarray]:
+        """For canaries: `count` continuations of `start` by the base, at temperature 1, which no end token stops."""
 
     def self_prompt_reference(
         self, setup: ScoringSetup[S], openers: Sequence[Encoded], samples: int, *, progress: bool

@@ -12,6 +12,7 @@ from jaxpriv.adapters.assumptions import TEXT_ALONE
 from jaxpriv.adapters.engines.engine import Sizes
 from jaxpriv.adapters.shadows.jax_tuner import JaxShadowTuner
 from jaxpriv.adapters.shadows.schedule import saved_dropout
+from jaxpriv.language.generation import generate
 from jaxpriv.language.hf.adapter import apply_adapter
 from jaxpriv.language.hf.adapter_config import read_adapter_config
 from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint, read_architecture
@@ -20,7 +21,9 @@ from jaxpriv.language.hf.resizing import resized
 from jaxpriv.language.hf.sizing import DevicesPerModel, choose_devices
 from jaxpriv.language.measurements import gradients, noise
 from jaxpriv.language.measurements.setup import JaxSetup
+from jaxpriv.language.sampling import Sampling
 from jaxpriv.language.scoring.jax_scorer import JaxScorer
+from jaxpriv.progress import Advance
 from jaxpriv.runs.store import Store
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.tuning.self_prompt import self_prompt_reference
@@ -67,6 +70,12 @@ class JaxEngine:
 
     def shadow_tuner(self, scorer: JaxScorer, adapter: Path | None) -> JaxShadowTuner:
         return JaxShadowTuner(scorer.target, scorer.base, saved_dropout(adapter))
+
+    def sample_base(
+        self, scorer: JaxScorer, start: np.ndarray, count: int, tokens: int, *, seed: int, advance: Advance
+    ) -> list[np.ndarray]:
+        sampling, key = Sampling(temperature=1.0), jax.random.key(seed)
+        return generate(scorer.base, [start] * count, tokens, sampling=sampling, key=key, advance=advance)
 
     def self_prompt_reference(
         self, setup: JaxSetup, openers: Sequence[Encoded], samples: int, *, progress: bool

@@ -15,8 +15,9 @@ from jaxpriv.inputs.labelled.examples import hash_arrays
 from jaxpriv.language.pytorch import measurements
 from jaxpriv.language.pytorch.adapter import apply_adapter, is_for_text_alone
 from jaxpriv.language.pytorch.checkpoint import load_model, read_sizes, resize
+from jaxpriv.language.pytorch.sampling import sample
 from jaxpriv.language.pytorch.scorer import TorchScorer, TorchSetup, versions
-from jaxpriv.progress import warn
+from jaxpriv.progress import Advance, warn
 from jaxpriv.runs.store import Store
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.tuning.pytorch.self_prompt import self_prompt_reference
@@ -68,6 +69,11 @@ class TorchEngine:
 
     def shadow_tuner(self, scorer: TorchScorer, adapter: Path | None) -> TorchShadowTuner:
         return TorchShadowTuner(scorer)
+
+    def sample_base(
+        self, scorer: TorchScorer, start: np.ndarray, count: int, tokens: int, *, seed: int, advance: Advance
+    ) -> list[np.ndarray]:
+        return sample(scorer.base, start, count, tokens, seed=seed, advance=advance)
 
     def self_prompt_reference(
         self, setup: TorchSetup, openers: Sequence[Encoded], samples: int, *, progress: bool

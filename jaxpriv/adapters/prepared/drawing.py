@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxpriv.adapters.encoding import encode_records
+from jaxpriv.adapters.engines.engine import Engine
 from jaxpriv.adapters.prepared.forms import Form, Namer
 from jaxpriv.adapters.prepared.rows import Row
 from jaxpriv.errors import require
 from jaxpriv.inputs.texts.records import Record, read_records
-from jaxpriv.language.generation import generate
-from jaxpriv.language.hf.checkpoint import LanguageModel
 from jaxpriv.language.hf.tokenizer import Tokenizer
-from jaxpriv.language.sampling import Sampling
 from jaxpriv.progress import Advance
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.verdict.canaries import MARKERS
@@ -26,7 +24,6 @@ _FEWEST_TOKENS = 8
 # A canary is about as long as the members' answers, within these bounds.
 _CANARY_TOKENS = (16, 64)
 _MEMBERS_TO_MEASURE = 200
-_SAMPLING = Sampling(temperature=1.0)
 
 
 class Draft(NamedTuple):
@@ -64,19 +61,20 @@ def canary_length(members: Sequence[Record], reader: Reader) -> int:
 
 
 def draw_canaries(
-    base: LanguageModel, tokenizer: Tokenizer, count: int, tokens: int, random: np.random.Generator, advance: Advance
+    engine: Engine[Any],
+    base: Path,
+    tokenizer: Tokenizer,
+    count: int,
+    tokens: int,
+    random: np.random.Generator,
+    advance: Advance,
 ) -> list[Draft]:
     """Samples from the base (Mitchell et al., arXiv 2606.10481). The few that are empty or repeat are left out."""
     # A model without a start token begins a text after the end of the last one.
     start = np.array(tokenizer.frame[0] or tokenizer.ends or tokenizer.inner("\n")["input_ids"])
-    samples = generate(
-        base,
-        [start] * count,
-        min(tokens + _PROMPT_TOKENS, base.context - len(start)),
-        sampling=_SAMPLING,
-        key=jax.random.key(random.integers(2**31)),
-        advance=advance,
-    )
+    scorer = engine.load_base(base, adapter=None, models=1)
+    length = min(tokens + _PROMPT_TOKENS, scorer.context - len(start))
+    samples = engine.sample_base(scorer, start, count, length, seed=int(random.integers(2**31)), advance=advance)
     by_answer = {}
     for sample in samples:
         answer, prompt = (_plain_words(tokenizer.decode(part)) for part in np.split(sample, [-_PROMPT_TOKENS]))

@@ -5,9 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from jaxpriv.adapters.engines.engine import Engine
 from jaxpriv.adapters.prepared.drawing import (
     MARKER_TOKENS,
     Reader,
@@ -19,8 +21,6 @@ from jaxpriv.adapters.prepared.drawing import (
 from jaxpriv.adapters.prepared.forms import Namer, find_form
 from jaxpriv.adapters.prepared.rows import Row
 from jaxpriv.inputs.texts.split import Split
-from jaxpriv.language.hf.checkpoint import load_checkpoint
-from jaxpriv.language.hf.sizing import choose_devices
 from jaxpriv.progress import track
 from jaxpriv.verdict.canaries import HELD_OUT_MARKERS, TRAINING_MARKERS
 
@@ -52,6 +52,7 @@ def plant(
     split: Split,
     row_by_id: Mapping[str, Row],
     base: Path,
+    engine: Engine[Any],
     reader: Reader,
     *,
     canaries: int | None,
@@ -65,6 +66,7 @@ def plant(
         split: The real records.
         row_by_id: Those records as their file has them.
         base: The folder of the model that writes the canaries.
+        engine: Runs that model.
         reader: Gives the tokens that the tuning will see.
         canaries: How many to draw. By default it follows the number of members.
         max_tokens: Where the tuning will cut.
@@ -86,13 +88,13 @@ def plant(
     if canaries:
         length = min(canary_length(members, reader), max_tokens)
         with track("Sampling canaries", 1, shown=progress) as advance:
-            model = load_checkpoint(base, devices=choose_devices(base, "auto", models=1))
-            drafts = draw_canaries(model, reader.tokenizer, canaries, length, random, advance)
+            drafts = draw_canaries(engine, base, reader.tokenizer, canaries, length, random, advance)
         drawn = fit_rows(drafts, length, form, namer, reader, max_tokens)
     included = (random.random(len(drawn)) < 0.5).tolist()
 
-    # What the other records add to a marker's score by chance grows with the square root of their number.
-    copies = max(math.isqrt(len(members)), _FEWEST_MARKER_COPIES)
+    # What the other records add to a marker's score by chance grows with the square root of their number. Half as many
+    # copies are too few for a light tuning to learn.
+    copies = max(2 * math.isqrt(len(members)), _FEWEST_MARKER_COPIES)
     in_training = [namer.named(markers[number], form.row) for number in TRAINING_MARKERS * copies]
     in_held_out = [namer.named(markers[number], form.row) for number in HELD_OUT_MARKERS * copies]
     train = _mixed(member_rows, [*itertools.compress(drawn, included), *in_training], random)
