@@ -10,6 +10,7 @@ from .commands.demo import demo as demo
 from .commands.distributed import distributed as distributed
 from .commands.estimate import estimate as estimate
 from .commands.gate import gate as gate
+from .commands.gate_callback import GateCallback as GateCallback
 from .commands.init import init as init
 from .commands.plan import plan as plan
 from .commands.prepare import prepare as prepare

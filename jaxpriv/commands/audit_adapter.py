@@ -26,6 +26,7 @@ from jaxpriv.language.hf.sizing import DevicesPerModel
 from jaxpriv.language.measurements.setup import TextAttackSettings
 from jaxpriv.progress import track
 from jaxpriv.report.report import Report, report_without_attacks
+from jaxpriv.runs.checkpoints import add_to_tally
 from jaxpriv.runs.folder import open_run
 from jaxpriv.runs.store import FolderStore
 from jaxpriv.storage import PathLike, as_path
@@ -196,7 +197,7 @@ def audit_adapter(
         show_text=show_text,
         progress=progress,
     )
-    return run.finish(report)
+    return run.finish(add_to_tally(report, run.path))
 
 
 def _unjudged(reasons: list[str]) -> Report:

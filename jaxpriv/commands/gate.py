@@ -14,6 +14,7 @@ from jaxpriv.report.outline import ONLY_THE_BASE
 from jaxpriv.report.report import Report
 from jaxpriv.report.sections.at_risk import AT_RISK_FILE
 from jaxpriv.report.sections.comparison import Row
+from jaxpriv.runs.checkpoints import tallied_candidates
 from jaxpriv.runs.folder import is_superseded
 from jaxpriv.runs.report_files import read_report
 from jaxpriv.storage import PathLike, as_path
@@ -61,6 +62,7 @@ def gate(run: PathLike | Report, *, max_auc: float | None = None, max_tpr: str |
         return _judge_again(run, None, max_auc, max_tpr)
     folder = as_path(run)
     stored = read_report(folder)
+    stored = replace(stored, candidates=max(stored.candidates, tallied_candidates(folder)))
     report = _judge_again(stored, folder, max_auc, max_tpr)
     if report.standing_out != stored.standing_out and (folder / AT_RISK_FILE).exists():
         report = replace(report, notes=[*report.notes, _OTHER_RECORDS])

@@ -50,6 +50,8 @@ _REMEDIES: dict[CheckName, str] = {
     "epochs=3,learning_rate=2e-4,batch_size=8. Or tune an adapter in the same way on other records, and give it as "
     "--reference.",
     "reference": "Give as --reference only adapters that were tuned on none of the audited records.",
+    "checkpoint": "To release this checkpoint, audit it in full: call the GateCallback's `audit` on it, or run "
+    "audit-adapter with this folder as --out.",
     "in_context": "Keep the prompt private, or use examples that may be published.",
 }
 # For log-probabilities given to `attack`, which has none of the flags that the remedies above name.

@@ -17,7 +17,7 @@ TOLERATED_SHARE = 0.05
 _SATURATION_TO_MENTION = 0.01
 
 # Reports store these names, so none may change.
-_ForAnyModel = Literal["attacks", "epsilon", "learning", "saturation", "shadows"]
+_ForAnyModel = Literal["attacks", "checkpoint", "epsilon", "learning", "saturation", "shadows"]
 _ForClassifiers = Literal[
     "canaries", "class_mix", "classes", "copies", "groups", "output_step", "start", "target", "useful"
 ]
