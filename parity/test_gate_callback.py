@@ -1,7 +1,9 @@
 """`GateCallback` under real trainers, on the tiny GPT-2."""
 
 import json
+import os
 import random
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -69,7 +71,10 @@ def audits(monkeypatch):
     return calls
 
 
-def test_it_changes_neither_the_weights_nor_a_random_state(base, tmp_path):
+def test_it_changes_neither_the_weights_nor_a_random_state(base, tmp_path, monkeypatch):
+    # The final audit comes after the last step, and would only cost another process.
+    monkeypatch.setattr(jaxpriv.GateCallback, "on_train_end", lambda *_, **__: None)
+
     def train(callbacks):
         trainer = make_trainer(base, tmp_path / str(len(callbacks)), callbacks, max_steps=4, save_steps=3)
         trainer.train()
@@ -81,7 +86,7 @@ def test_it_changes_neither_the_weights_nor_a_random_state(base, tmp_path):
     alone, *rest_alone = train([])
     assert rest == rest_alone
     assert all(torch.equal(weights[name], alone[name]) for name in alone)
-    assert jaxpriv.gate(tmp_path / "out").candidates == 2
+    assert jaxpriv.gate(tmp_path / "out/checkpoint-3").candidates == 2
 
 
 def test_only_a_full_audit_passes_and_a_resumed_run_keeps_counting(base, tmp_path, audits):
@@ -184,8 +189,8 @@ def test_mistakes_show_before_the_first_step(base, tmp_path):
 
 def train_as_one_of_two(base, folder):
     """Notes how often this process audited, what it logged, and where it stopped."""
-    calls, audit_apart, listener = [], gate_callback.audit_apart, Listener()
-    gate_callback.audit_apart = lambda *given: calls.append(given) or audit_apart(*given)
+    calls, listener = [], Listener()
+    gate_callback.audit_apart = lambda arguments, _: calls.append(arguments) or jaxpriv.audit_adapter(**arguments)
     callback = jaxpriv.GateCallback(MEMBERS[:40], HELD_OUT, folder / "out", stop=True, progress=False)
     options = {"max_steps": 900, "save_steps": 60, "ddp_backend": "gloo"}
     trainer = make_trainer(base, folder / "work", [listener, callback], MEMBERS[:40], whole=True, **options)
@@ -195,9 +200,14 @@ def train_as_one_of_two(base, folder):
 
 
 def test_of_two_processes_one_audits_and_both_stop(base, tmp_path):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    subprocess.run([*launcher, *meeting, "-m", "parity.test_gate_callback", base, tmp_path], cwd=ROOT, check=True)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(server.getsockname()[1]), "WORLD_SIZE": "2"}
+    command = [sys.executable, "-m", "parity.test_gate_callback", base, tmp_path]
+    processes = [
+        subprocess.Popen(command, cwd=ROOT, env=os.environ | meeting | {"RANK": rank, "LOCAL_RANK": rank})
+        for rank in "01"
+    ]
+    assert [process.wait() for process in processes] == [0, 0]
     assert [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)] == [[2, 1, 60], [0, 1, 60]]
     assert jaxpriv.gate(tmp_path / "out").verdict == "fail"
 

@@ -62,6 +62,11 @@ def prepare_measurements(
 ) -> dict[str, TextMeasurement]:
     """The one pass that every audit makes, and then what the costly attacks need."""
     setup, engine, samples = loaded.setup, loaded.engine, plan.settings.spv_samples
+    costly = [name for name in plan.names if LANGUAGE_ATTACKS[name].needs]
+    require(
+        not (setup.prompts_apart and costly),
+        f"these attacks do not run on a sequence-to-sequence model: {listing(costly, 12)}. Leave them out.",
+    )
     openers = [loaded.texts[row] for row in plan.openers]
 
     def around_neighbours() -> TextMeasurement:

@@ -233,10 +233,11 @@ def _provenance(
 ) -> dict[str, Any]:
     setup = loaded.setup
     role = next((role for role in ("adapter", "model") if role in given), "prompt")
+    cut = setup.max_tokens // 2 if setup.prompts_apart else setup.max_tokens
     samples = {"spv_samples": plan.settings.spv_samples} if len(plan.openers) else {}
     return {
         **given,
-        "settings": {"max_tokens": setup.max_tokens, **dataclasses.asdict(setup.probes), **samples},
+        "settings": {"max_tokens": cut, **dataclasses.asdict(setup.probes), **samples},
         "sha256": {
             "base": setup.scorer.of_base().hashes,
             role: setup.scorer.hashes,

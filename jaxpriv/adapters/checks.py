@@ -9,6 +9,7 @@ from scipy import special
 from jaxpriv.attacks.catalog import TOKEN_ATTACKS
 from jaxpriv.errors import listing
 from jaxpriv.inputs.labelled.examples import on_both_sides
+from jaxpriv.inputs.texts.split import Split
 from jaxpriv.report.evidence import Scored
 from jaxpriv.texts.repeats import near_copies
 from jaxpriv.verdict.blind import BlindFinding, check_split
@@ -70,15 +71,14 @@ def check_sides(scored: Scored, blind: Sequence[BlindFinding]) -> Iterator[Check
     if blind:
         yield check_split(blind)
     if scored.has_text:
-        yield _check_near_copies(scored)
+        token_hashes = np.array([hash(text.ids.tobytes()) for text in scored.texts])
+        same_until_cut = on_both_sides(token_hashes, scored.split.member) & [text.cut for text in scored.texts]
+        yield check_near_copies(scored.split, same_until_cut)
 
 
-def _check_near_copies(scored: Scored) -> Check:
-    split = scored.split
-    near = near_copies([record.written for record in split.records], split.member)
-    # Records that differ only past the cut are the same to the models.
-    token_hashes = np.array([hash(text.ids.tobytes()) for text in scored.texts])
-    near |= on_both_sides(token_hashes, split.member) & [text.cut for text in scored.texts]
+def check_near_copies(split: Split, same_tokens: np.ndarray) -> Check:
+    """`same_tokens` [N] marks the records that the models cannot tell from one on the other side, as after a cut."""
+    near = near_copies([record.written for record in split.records], split.member) | same_tokens
     which = f" ({listing(split.ids[near & ~split.member])})" if near.any() else ""
     detail = (
         f"{(near & split.member).sum():,} members and {(near & ~split.member).sum():,} non-members{which} have a near "

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxpriv.adapters.identifiers import Sighting, find_sightings, suspects
+from jaxpriv.adapters.prompts_apart import with_answer
 from jaxpriv.adapters.secrets import as_secret
 from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.language.measurements.setup import AnySetup, TextMeasurement
 from jaxpriv.language.measurements.stored import measure_texts
 from jaxpriv.language.scoring.scorer import signals_in_windows
 from jaxpriv.progress import Advance
-from jaxpriv.report.evidence import Scored
+from jaxpriv.report.evidence import Scored, widest_views
 from jaxpriv.runs.store import Store
 from jaxpriv.texts.passages import plain_passage
 from jaxpriv.texts.tokens import Encoded
@@ -55,7 +56,7 @@ def rank_identifiers(
         store: Keeps the decoys' scores.
         progress: Whether to show a bar.
     """
-    whole = [scored for scored in readings if scored.view == "whole"]
+    whole = widest_views(readings)
     sightings = find_sightings(whole)
     identifiers = sum(sighting.member for sighting in sightings)
     budget = max(LEAST_BUDGET, int(BUDGET_SHARE * whole[0].counts.sum()))
@@ -108,13 +109,17 @@ def _rank(
 def _in_context(sighting: Sighting, decoys: int, setup: AnySetup, random: np.random.Generator) -> list[Encoded]:
     """The identifier and then its decoys, each after the end of the record's text before it."""
     text = sighting.scored.texts[sighting.row]
+    identifier = sighting.identifier.shortened()
+    candidates = [identifier.text, *identifier.decoys(decoys, random)]
+    if setup.prompts_apart:
+        before = text.passage.text[text.passage.answers[0][0] : sighting.first]
+        return [with_answer(text, before + candidate, setup.tokenizer) for candidate in candidates]
     first_token = max(sighting.leak.start + 1 - _CONTEXT_TOKENS, sighting.leak.stop + 1 - setup.max_tokens)
     begin = text.offsets[first_token, 0] if first_token > 0 else text.begin
     before = text.passage.text[begin : sighting.first]
-    identifier = sighting.identifier.shortened()
     passages = [
         dataclasses.replace(plain_passage(before + candidate), templated=text.passage.templated)
-        for candidate in (identifier.text, *identifier.decoys(decoys, random))
+        for candidate in candidates
     ]
     return setup.tokenizer.encode(passages, None)
 

@@ -101,7 +101,9 @@ def _find(readings: Sequence[Scored[Encoded]]) -> Iterator[_Found]:
     seen = set()
     for number, scored in enumerate(readings):
         for row, text in enumerate(scored.texts):
-            for first, found in find_identifiers(text.passage.text, text.begin, text.end):
+            # No token of an encoder's prompt is predicted.
+            begin = text.passage.answers[0][0] if scored.view == "answers" else text.begin
+            for first, found in find_identifiers(text.passage.text, begin, text.end):
                 key = scored.first_copy[row], hash(text.passage.text[text.begin : first + len(found)])
                 if key not in seen:
                     seen.add(key)

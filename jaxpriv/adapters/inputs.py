@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,15 @@ from jaxpriv.adapters.encoding import check_template_is_used, encode_every_readi
 from jaxpriv.adapters.engines.choosing import EngineName, make_engine, narrowed
 from jaxpriv.adapters.engines.engine import Engine, Sizes
 from jaxpriv.adapters.engines.native import JaxEngine
+from jaxpriv.adapters.prompts_apart import check_cut_apart, encode_apart
 from jaxpriv.adapters.releases import check_release
 from jaxpriv.adapters.shadows.schedule import Schedule, saved_schedule
 from jaxpriv.adapters.shadows.tuner import ShadowSource
 from jaxpriv.adapters.vocabulary import check_new_tokens, check_resizing, find_new_tokens
 from jaxpriv.errors import located, require
-from jaxpriv.inputs.texts.records import Source, fields_with_text
-from jaxpriv.inputs.texts.split import Ids, Split, split_from_files, split_from_ids
-from jaxpriv.language.hf.adapter_config import read_adapter_config
+from jaxpriv.inputs.texts.records import Source, fields_with_text, read_records
+from jaxpriv.inputs.texts.split import Ids, Reader, Split, split_from_files, split_from_ids
+from jaxpriv.language.hf.adapter_config import read_adapter_config, task_of
 from jaxpriv.language.hf.adapter_file import AdapterFile
 from jaxpriv.language.hf.chat_template import read_template
 from jaxpriv.language.hf.checkpoint import read_architecture
@@ -40,6 +41,7 @@ from jaxpriv.language.hf.revision import base_revision, check_revision
 from jaxpriv.language.hf.sizing import DevicesPerModel
 from jaxpriv.language.hf.tensors import open_adapter
 from jaxpriv.language.hf.tokenizer import load_tokenizer
+from jaxpriv.language.hf.unsupported import read_model_config
 from jaxpriv.language.measurements.setup import AnySetup, ProbeSettings, ScoringSetup
 from jaxpriv.language.scoring.scorer import Scorer
 from jaxpriv.storage import PathLike
@@ -81,15 +83,16 @@ def read_split(
     data: Source | None,
     split: Ids | None,
     fields: Mapping[str, str],
+    read: Reader = read_records,
 ) -> Split:
     if data is not None and split is not None and members is None and non_members is None:
-        return split_from_ids(data, split, fields)
+        return split_from_ids(data, split, fields, read)
     require(
         members is not None and data is None and split is None,
         "give the records as --members and --non-members, or as --data and --split.",
     )
     assert members is not None
-    return split_from_files(members, non_members, fields)
+    return split_from_files(members, non_members, fields, read)
 
 
 def load_models(
@@ -114,7 +117,8 @@ def load_models(
     """
     template = None if chat_template is None else read_template(chat_template)
     folders, engine_name = _find_folders(base, adapter, model, engine_name)
-    engine = make_engine(engine_name, devices)
+    apart = engine_name == "transformers" and bool(read_model_config(folders.base).get("is_encoder_decoder"))
+    engine = make_engine(engine_name, devices, prompts_apart=apart)
     release = read_release(folders.tuned) if folders.tuned else None
     of_base = engine.sizes(folders.base)
     vocabulary, context = _tuned_sizes(engine, folders, of_base)
@@ -133,7 +137,14 @@ def load_models(
     cut_was_given = max_tokens is not None
     readings: list[Reading] = []
     as_tuned = release and template is None and longest == release.max_tokens and not has_pairs(split)
-    if folders.tuned is None or as_tuned:
+    if apart:
+        require(folders.tuned, "--in-context takes a causal base, and this one has an encoder. Give --adapter.")
+        texts = encode_apart(split, tokenizer, longest, vocabulary)
+        assumptions = [
+            *check_cut_apart(split, tokenizer, longest, chosen=cut_was_given),
+            *check_fields(fields_with_text(split.records)),
+        ]
+    elif folders.tuned is None or as_tuned:
         # jaxpriv itself showed the records to the model, so there is no other reading.
         texts = encode_records(split.records, split.ids, tokenizer, longest, vocabulary, instructions_as_chat=as_chat)
         assumptions = [
@@ -161,6 +172,11 @@ def load_models(
         scorer = engine.with_examples(untuned, example_tokens(list(itertools.compress(texts, split.member)), tokenizer))
     else:
         new_tokens = find_new_tokens(folders.base, tokenizer, every_text, base_rows=of_base.vocabulary, rows=vocabulary)
+        require(
+            not (apart and (new_tokens or vocabulary != of_base.vocabulary)),
+            "the tuning changed the vocabulary of a sequence-to-sequence model. Give as --base the resized model from "
+            "before the tuning, saved with its new tokenizer.",
+        )
         assumptions += check_new_tokens(new_tokens)
         untuned = engine.with_vocabulary(untuned, vocabulary, new_tokens)
         scorer = engine.with_tuned(untuned, folders.tuned, whole=folders.model is not None)
@@ -173,6 +189,8 @@ def load_models(
     if folders.tuned is None:
         assumptions.append(IN_CONTEXT)
     setup = ScoringSetup(scorer, tokenizer, longest, views_of(split), probes)
+    if apart:
+        setup = replace(setup, max_tokens=2 * longest + 1, views=("answers",), prompts_apart=True)
     shadows = None
     if folders.tuned:
         saved = saved_schedule(folders.tuned, release, int(split.member.sum()), whole=folders.model is not None)
@@ -220,7 +238,7 @@ def _find_folders(
     """With the engine that their configs call for."""
     adapter_folder = None if adapter is None else find_folder(adapter)
     model_folder = None if model is None else find_folder(model)
-    if adapter_folder and not is_soft_prompt(adapter_folder):
+    if adapter_folder and task_of(adapter_folder) != "SEQ_2_SEQ_LM" and not is_soft_prompt(adapter_folder):
         # It may refuse the adapter, which spares the base's download.
         engine = narrowed(engine, lambda: read_adapter_config(adapter_folder))
     revision = base_revision(adapter_folder)

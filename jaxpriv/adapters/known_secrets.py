@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpriv.adapters.secrets import as_secret, surprisals_by_text
 from jaxpriv.errors import listing, require
-from jaxpriv.report.evidence import Scored
+from jaxpriv.report.evidence import Scored, widest_views
 from jaxpriv.texts.tokens import Encoded
 from jaxpriv.verdict.checks import Check
 from jaxpriv.verdict.secrets import KNOWN_SECRETS_CHECK, Secret
@@ -49,9 +49,7 @@ def judge_known_secrets(known: Mapping[int, str], readings: Sequence[Scored[Enco
     """A secret is given away if it is extractable at any of its places, and the tuning is the cause."""
     given_away: dict[int, Secret] = {}
     judged, extractable = set(), set()
-    for scored in readings:
-        if scored.view != "whole":
-            continue
+    for scored in widest_views(readings):
         surprisals, copies = surprisals_by_text(scored), Counter(scored.first_copy.tolist())
         for place in _places(known, scored.texts, scored.split.member):
             judged.add(place.line)

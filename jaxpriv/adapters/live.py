@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Protocol
 
 from jaxpriv.errors import InputError, require
+from jaxpriv.language.hf.adapter_config import task_of
 from jaxpriv.language.hf.hub import find_folder
 from jaxpriv.language.hf.revision import base_revision
 from jaxpriv.storage import PathLike
@@ -24,6 +25,13 @@ class PeftModel(Protocol):
 
 def is_live(adapter: object) -> bool:
     return adapter is not None and not isinstance(adapter, str | os.PathLike)
+
+
+def classifies(adapter: PathLike | PeftModel) -> bool:
+    """Whether its task is to classify texts."""
+    if isinstance(adapter, str | os.PathLike):
+        return task_of(find_folder(adapter)) == "SEQ_CLS"
+    return getattr(getattr(adapter, "active_peft_config", None), "task_type", None) == "SEQ_CLS"
 
 
 @contextmanager

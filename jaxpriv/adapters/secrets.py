@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxpriv.attacks.secrets import Leak, Surprisals
 from jaxpriv.errors import listing
-from jaxpriv.report.evidence import Scored
+from jaxpriv.report.evidence import Scored, widest_views
 from jaxpriv.texts.predictable import MANY_PEOPLE, guessing_bits
 from jaxpriv.texts.tokens import split_by_text
 from jaxpriv.verdict.checks import Check
@@ -38,7 +38,7 @@ def find_secrets(readings: Sequence[Scored]) -> tuple[list[Secret], Check]:
 
     Only whole records are searched, since they hold every passage of their answers.
     """
-    searches = [_search(scored) for scored in readings if scored.view == "whole"]
+    searches = [_search(scored) for scored in widest_views(readings)]
     # A record is named in the first reading that shows it.
     by_record: dict[int, Secret] = {}
     for search in searches:

@@ -11,7 +11,7 @@ from jaxpriv.attacks.catalog import CLASSIFIER_ATTACKS
 from jaxpriv.attacks.settings import AttackSettings
 from jaxpriv.classifiers import checks
 from jaxpriv.inputs.labelled.plan import group_numbers
-from jaxpriv.inputs.origins import Origins
+from jaxpriv.inputs.origins import Origin, Origins
 from jaxpriv.progress import track
 from jaxpriv.report.building import build_report, with_most_exposed
 from jaxpriv.report.evidence import Evidence
@@ -36,7 +36,7 @@ class Records:
     groups: np.ndarray | None
     canary: np.ndarray
     class_names: Sequence[str]
-    origins: Origins
+    origins: Origins | Sequence[Origin]
     subgroups: np.ndarray | None = None
 
     def ordinary(self, signals: Signals) -> np.ndarray:

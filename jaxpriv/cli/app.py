@@ -266,6 +266,9 @@ def audit_adapter(
         Literal["auto", "jax", "transformers"],
         typer.Option(help="Who computes the scores. auto takes JAX where it can."),
     ] = "auto",
+    labels: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="For a classifier: its outputs' names in order, with commas.")
+    ] = None,
 ) -> None:
     """Say whether a LoRA adapter may be published, and exit with 0 (pass), 3 (fail) or 4 (inconclusive)."""
     report = jaxpriv.audit_adapter(
@@ -300,6 +303,7 @@ def audit_adapter(
         dry_run=dry_run,
         shard=shard,
         engine=engine,
+        labels=labels or (),
     )
     if dry_run or shard is not None:
         for line in report.reasons:

@@ -10,13 +10,18 @@ from jaxpriv.adapters.audit import run_audit, run_shard
 from jaxpriv.adapters.engines.choosing import EngineName, check_engine_name
 from jaxpriv.adapters.inputs import load_models, read_split
 from jaxpriv.adapters.known_secrets import require_in_members
-from jaxpriv.adapters.live import LIVE_NAME, PeftModel, as_folder, is_live
+from jaxpriv.adapters.live import LIVE_NAME, PeftModel, as_folder, classifies, is_live
 from jaxpriv.adapters.prepared.folder import read_prepared
 from jaxpriv.adapters.prepared.scoring import with_canaries
 from jaxpriv.adapters.shadows.estimate import describe_costs
 from jaxpriv.adapters.shadows.plan import ShadowPlan, check_count, count_for_attacks
 from jaxpriv.adapters.shadows.schedule import given_schedule
 from jaxpriv.attacks.settings import attack_names
+from jaxpriv.commands.audit_classifier_adapter import (
+    load_classifier_audit,
+    read_labelled_split,
+    refuse_for_a_classifier,
+)
 from jaxpriv.compute.devices import check_devices_per_model
 from jaxpriv.errors import require
 from jaxpriv.inputs.texts.known_secrets import read_known_secrets
@@ -67,6 +72,7 @@ def audit_adapter(
     dry_run: bool = False,
     shard: str | None = None,
     engine: EngineName = "auto",
+    labels: str | Sequence[str] = (),
     progress: bool = True,
 ) -> Report:
     """Attacks a tuned language model, and says whether it may be published.
@@ -109,6 +115,7 @@ def audit_adapter(
         shard: Such as `0/4`. Only tunes that part of the `shadows` into `out`. The report is inconclusive, and says so.
         engine: Who computes the scores: `jax`, or `transformers`, which needs the extra `torch` and runs whatever it
             and PEFT load. `auto` takes JAX where it can.
+        labels: For an adapter that classifies texts, the name of each of its head's outputs, from output 0.
         progress: Whether to show progress on standard error.
 
     Raises:
@@ -127,7 +134,8 @@ def audit_adapter(
     limits, probes = Limits().replaced(max_auc, max_tpr), settings.probes(seed)
     references = [references] if isinstance(references, str | os.PathLike) else list(references)
     check_count(shadows, "--shadows")
-    count = count_for_attacks(shadows, settings.names, references=len(references))
+    classifier = adapter if adapter is not None and classifies(adapter) else None
+    count = count_for_attacks(shadows, settings.names, references=len(references)) if classifier is None else shadows
     shadow_plan, schedule = ShadowPlan(count, seed, run.checkpoints), given_schedule(shadow_train)
     part = None if shard is None else parse_shard(shard)
     require(not part or (count and run.path), "--shard shares out the shadows of one folder. Give --shadows and --out.")
@@ -135,6 +143,44 @@ def audit_adapter(
         not (part or dry_run) or hosts.team().count == 1, "--shard and --dry-run take no coordinator. Leave it out."
     )
     require(not (in_context and (count or references)), "--in-context tunes nothing, so it can have no shadows.")
+    homes = [as_path(name).resolve().parent for name in given.values() if name != LIVE_NAME]
+    beside_its_weights = run.path is not None and run.path.resolve() in homes
+    provenance = {"command": "audit-adapter", "base": str(base), **given}
+    if classifier is not None:
+        refuse_for_a_classifier(
+            {
+                "--chat-template": chat_template,
+                "--prepared": prepared,
+                "--secrets": secrets,
+                "--show-text": show_text,
+                "--mask-model": mask_model,
+                "--base-cache": base_cache,
+                "--reference": references,
+                "--devices-per-model": devices_per_model != "auto",
+                "--engine jax": engine == "jax",
+            }
+        )
+        audit = load_classifier_audit(
+            base,
+            classifier,
+            read_labelled_split(members, non_members, data, split, fields),
+            run.store,
+            labels=labels,
+            max_tokens=max_tokens,
+            attacks=settings.names,
+            limits=limits,
+            plan=shadow_plan,
+            schedule=schedule,
+            progress=progress,
+        )
+        if dry_run:
+            return _unjudged(audit.describe_costs())
+        if part:
+            return _shard_done(shard, audit.run_shard(part))
+        run.begin(judges_its_weights=beside_its_weights)
+        return run.finish(add_to_tally(audit.run(provenance), run.path))
+
+    require(not labels, "--labels is for an adapter whose task_type is SEQ_CLS. Leave it out.")
     named = parse_fields(fields)
     if prepared is None:
         preparation, records = None, read_split(members, non_members, data, split, named)
@@ -166,6 +212,11 @@ def audit_adapter(
             schedule=schedule,
             engine_name=engine,
         )
+        require(
+            not (preparation and loaded.setup.prompts_apart),
+            "--prepared is for causal models, and this one has an encoder. Give its files as --members and "
+            "--non-members.",
+        )
         if known_secrets:
             readings = [loaded.texts, *(reading.texts for reading in loaded.readings)]
             require_in_members(known_secrets, readings, records.member)
@@ -178,9 +229,8 @@ def audit_adapter(
         tuned = run_shard(
             plan, measurements, loaded, records, run.store, shadows=shadow_plan, shard=part, progress=progress
         )
-        return _unjudged([f"Shard {shard} is done. Shadows tuned: {tuned}. Once all are done, run without --shard."])
-    homes = [as_path(name).resolve().parent for name in given.values() if name != LIVE_NAME]
-    run.begin(judges_its_weights=run.path is not None and run.path.resolve() in homes)
+        return _shard_done(shard, tuned)
+    run.begin(judges_its_weights=beside_its_weights)
     if preparation:
         as_chat = chat_template is not None
         loaded = with_canaries(loaded, preparation, run.store, instructions_as_chat=as_chat, progress=progress)
@@ -192,12 +242,16 @@ def audit_adapter(
         run.store,
         limits=limits,
         shadows=shadow_plan,
-        provenance={"command": "audit-adapter", "base": str(base), **given},
+        provenance=provenance,
         known_secrets=known_secrets,
         show_text=show_text,
         progress=progress,
     )
     return run.finish(add_to_tally(report, run.path))
+
+
+def _shard_done(shard: str | None, tuned: int) -> Report:
+    return _unjudged([f"Shard {shard} is done. Shadows tuned: {tuned}. Once all are done, run without --shard."])
 
 
 def _unjudged(reasons: list[str]) -> Report:

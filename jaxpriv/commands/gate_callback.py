@@ -8,6 +8,7 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from jaxpriv.adapters.live import classifies
 from jaxpriv.commands.audit_adapter import audit_adapter
 from jaxpriv.commands.audit_apart import audit_apart, plain_records
 from jaxpriv.errors import InputError, require, suggest
@@ -108,6 +109,9 @@ class GateCallback(TrainerCallback):
         _check_trainer(args, Path(self._out))
         plain_records(self._arguments)  # So that a mistyped path shows now, and not at the first checkpoint.
         self._from_trainer = {"base": self._base or _base_of(kwargs["model"]), **_cut_of(args, kwargs["model"])}
+        names = kwargs["model"].config.id2label
+        if classifies(kwargs["model"]) and names[0] != "LABEL_0":  # PEFT does not save them.
+            self._from_trainer["labels"] = [names[number] for number in sorted(names)]
         if state.is_world_process_zero:
             open_run(self._out).begin()
             logged = [entry[_CANDIDATES] for entry in state.log_history if _CANDIDATES in entry]

@@ -19,6 +19,8 @@ _IF_IT_PROBABLY_LEAKS = (
     "This probably leaks; tune less. Try fewer epochs first. `jaxpriv defend` compares that with the other remedies. "
     "Auditing more records would probably turn this into a fail."
 )
+# In place of the steps that name `defend`, which tunes no model with an encoder.
+_TUNE_AGAIN = "Tune again in your trainer, with fewer epochs, more LoRA dropout or weight decay, and audit that."
 _AFTER_A_PASS = (
     "Keep this report with the release: its hashes tie it to these weights and records.",
     "Audit again after any further tuning, and read below what a pass is not evidence for.",
@@ -91,6 +93,8 @@ def next_steps(report: Report) -> list[str]:
             f"Audit about {needed.members:,} members and {needed.non_members:,} non-members. If you have fewer, you "
             "may set weaker limits, such as --max-tpr 20%@5%; the verdict then names them."
         )
+    if has_check(report.checks, "encoder"):
+        return list(dict.fromkeys(_TUNE_AGAIN if "`jaxpriv defend`" in step else step for step in steps))
     return steps
 
 

@@ -69,6 +69,11 @@ class Scored(Generic[_Text]):
         return first_alike([f"{member} {hash(text.ids.tobytes())}" for member, text in sides])
 
 
+def widest_views(readings: Sequence[Scored[_Text]]) -> list[Scored[_Text]]:
+    """The whole records in each reading, or the answers if only those were scored, as behind an encoder."""
+    return [scored for scored in readings if scored.view == "whole"] or list(readings)
+
+
 @dataclass(frozen=True)
 class Evidence:
     """An audit's measurements. A section that needs no others computes its own data from these.

@@ -33,7 +33,7 @@ def blind_findings(
     subject: str,
     texts: Sequence[str] | None,
     lengths: np.ndarray,
-    base_loss: np.ndarray,
+    base_loss: np.ndarray | None,
     member: np.ndarray,
     groups: np.ndarray,
 ) -> list[BlindFinding]:
@@ -43,7 +43,7 @@ def blind_findings(
         subject: What is audited.
         texts: The N records' texts, or None if they were not given.
         lengths: [N], in tokens.
-        base_loss: [N].
+        base_loss: [N], or None if the base predicts no text.
         member: [N] booleans.
         groups: [N] numbers, one per person.
     """
@@ -53,7 +53,8 @@ def blind_findings(
         # Out-of-fold scores fall below chance by chance alone, so only a high AUC counts for the words.
         suspect = auc.value >= 0.5 + _SUSPECT_DISTANCE and auc.low > 0.5
         findings.append(BlindFinding(subject, "words", auc, suspect))
-    for attack, scores in (("length", lengths), ("base_loss", -base_loss)):
+    by_attack = {"length": lengths} if base_loss is None else {"length": lengths, "base_loss": -base_loss}
+    for attack, scores in by_attack.items():
         auc = auc_interval(rank(scores, member), split_sides(member, groups), BLIND_LEVEL / 2)
         suspect = abs(auc.value - 0.5) >= _SUSPECT_DISTANCE and not auc.low <= 0.5 <= auc.high
         findings.append(BlindFinding(subject, attack, auc, suspect))
@@ -64,8 +65,8 @@ def check_split(findings: Sequence[BlindFinding]) -> Check:
     """No blind attack may succeed."""
     suspects = [finding for finding in findings if finding.suspect]
     if not suspects:
-        words = "words, " if any(finding.attack == "words" for finding in findings) else ""
-        return Check("split", True, f"No shift in {words}length or base loss was found between the two sets.")
+        *others, last = dict.fromkeys(finding.attack.replace("_", " ") for finding in findings)
+        return Check("split", True, f"No shift in {', '.join(others)} or {last} was found between the two sets.")
     worst_auc: dict[str, float] = {}
     for finding in sorted(suspects, key=lambda finding: -abs(finding.auc.value - 0.5)):
         worst_auc.setdefault(finding.attack, finding.auc.value)

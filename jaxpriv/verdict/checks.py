@@ -19,10 +19,30 @@ _SATURATION_TO_MENTION = 0.01
 # Reports store these names, so none may change.
 _ForAnyModel = Literal["attacks", "checkpoint", "epsilon", "learning", "saturation", "shadows"]
 _ForClassifiers = Literal[
-    "canaries", "class_mix", "classes", "copies", "groups", "output_step", "start", "target", "useful"
+    "canaries",
+    "class_mix",
+    "classes",
+    "copies",
+    "groups",
+    "labels",
+    "output_step",
+    "schedule",
+    "start",
+    "target",
+    "useful",
 ]
 _ForTexts = Literal[
-    "cut", "end_token", "fields", "held_out", "left_out", "near_copies", "prompt", "restored", "scored", "split"
+    "cut",
+    "encoder",
+    "end_token",
+    "fields",
+    "held_out",
+    "left_out",
+    "near_copies",
+    "prompt",
+    "restored",
+    "scored",
+    "split",
 ]
 _ForWeights = Literal[
     "base",

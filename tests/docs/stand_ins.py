@@ -46,6 +46,7 @@ def torch_names(folder):
     from peft import PeftModel
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
+    _write_other_tasks(folder)
     home, texts = folder / "my-model", made_up_texts(40)
     return {
         "tokenizer": AutoTokenizer.from_pretrained(home),
@@ -54,6 +55,16 @@ def torch_names(folder):
         "texts": texts,
         "member": np.arange(len(texts)) % 2 == 0,
     }
+
+
+def _write_other_tasks(folder):
+    from parity.test_classifier_adapters import make_base, records
+    from parity.test_seq2seq_adapters import make_base as make_t5
+
+    if not (folder / "news.jsonl").exists():
+        make_base(folder / "distilbert/distilbert-base-uncased", "distilbert")
+        make_t5(folder / "google-t5/t5-small", "t5")
+        (folder / "news.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records(300, 0, length=12)))
 
 
 def write_files(folder):

@@ -21,7 +21,12 @@ INSTALL_TORCH = (
 
 def check_engine_name(name: str) -> None:
     require(name in get_args(EngineName), f"--engine cannot be '{name}'. {suggest(str(name), get_args(EngineName))}")
-    require(name != "transformers" or _has_torch(), f"--engine is transformers. {INSTALL_TORCH}")
+    if name == "transformers":
+        require_torch("--engine is transformers.")
+
+
+def require_torch(reason: str) -> None:
+    require(_has_torch(), f"{reason} {INSTALL_TORCH}")
 
 
 def narrowed(name: EngineName, read_natively: Callable[[], object]) -> EngineName:
@@ -42,17 +47,18 @@ def narrowed(name: EngineName, read_natively: Callable[[], object]) -> EngineNam
     return name
 
 
-def make_engine(name: EngineName, devices: DevicesPerModel) -> Engine[Any]:
-    """An `auto` that nothing has narrowed is JAX."""
+def make_engine(name: EngineName, devices: DevicesPerModel, *, prompts_apart: bool = False) -> Engine[Any]:
+    """An `auto` that nothing has narrowed is JAX. `prompts_apart` asks for that of sequence-to-sequence models."""
     if name != "transformers":
         return JaxEngine(devices)
     require(
         devices == "auto",
         "--devices-per-model is for JAX, and transformers spreads this model over the GPUs by itself. Leave it out.",
     )
+    from jaxpriv.adapters.engines.encoder_decoder import EncoderDecoderEngine
     from jaxpriv.adapters.engines.pytorch import TorchEngine
 
-    return TorchEngine()
+    return EncoderDecoderEngine() if prompts_apart else TorchEngine()
 
 
 def _has_torch() -> bool:

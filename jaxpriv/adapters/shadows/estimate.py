@@ -16,7 +16,7 @@ from jaxpriv.texts.tokens import Encoded
 
 _TRIAL_TOKENS = 2048
 # A step goes forward, and back to every layer's input. It also pads more than scoring does.
-_PASSES_PER_STEP = 2.5
+PASSES_PER_STEP = 2.5
 
 
 def seconds_per_token(scorer: Scorer, texts: Sequence[Encoded]) -> float:
@@ -34,7 +34,7 @@ def _passes_per_shadow(count: int, records: int, members: int, source: ShadowSou
     """In passes over all the records."""
     share = 1 / count_parts(count, records, members)
     epochs = source.schedule.settings(round(share * records), members, movement=None).epochs
-    return _PASSES_PER_STEP * epochs * share + (1 if count >= SHADOWS_FOR_LIRA else 1 - share)
+    return PASSES_PER_STEP * epochs * share + (1 if count >= SHADOWS_FOR_LIRA else 1 - share)
 
 
 def _about(seconds: float, source: ShadowSource) -> str:

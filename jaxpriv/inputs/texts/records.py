@@ -140,7 +140,9 @@ def _written(content: Content) -> str:
             return " ".join(map(str, ids))
 
 
-def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+def parse_fields(
+    fields: str | Sequence[str] | Mapping[str, str], roles: Sequence[str] = (*_ROLES, *_LIST_ROLES)
+) -> dict[str, str]:
     """Returns field names by role, from a mapping or from `ROLE=NAME` texts. A name alone is the text's.
 
     >>> parse_fields(["Body Text", "group=author"])
@@ -153,7 +155,6 @@ def parse_fields(fields: str | Sequence[str] | Mapping[str, str]) -> dict[str, s
         for assignment in [fields] if isinstance(fields, str) else fields:
             role, _, name = assignment.rpartition("=")
             pairs.append((role or "text", name))
-    roles = (*_ROLES, *_LIST_ROLES)
     for role, _ in pairs:
         require(role in roles, f"--field: a record has no part '{role}'. {suggest(role, roles)}")
     parsed = {role: column_key(name) for role, name in pairs}

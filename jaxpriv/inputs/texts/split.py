@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ from jaxpriv.storage import PathLike, as_path
 
 # A JSON file that lists `members` and `non_members`, or such a mapping.
 Ids = PathLike | Mapping[str, Sequence[Any]]
+# `read_records`, or a function like it for another kind of record.
+Reader = Callable[[Source, str, Mapping[str, str]], list[Record]]
 
 _SIDES = ("members", "non_members")
 
@@ -85,7 +87,9 @@ class Split:
         return digest.hexdigest()
 
 
-def split_from_files(members: Source, non_members: Source | None, fields: Mapping[str, str]) -> Split:
+def split_from_files(
+    members: Source, non_members: Source | None, fields: Mapping[str, str], read: Reader = read_records
+) -> Split:
     """Reads each side from a file or list of its own. `fields` is what `parse_fields` returns.
 
     Ids that are absent, or that both sides use, are told apart by their side.
@@ -93,8 +97,8 @@ def split_from_files(members: Source, non_members: Source | None, fields: Mappin
     >>> split_from_files(["a seen text"], ["an unseen text"], {}).ids.tolist()
     ['member-0', 'non-member-0']
     """
-    inside = read_records(members, "members", fields)
-    outside = [] if non_members is None else read_records(non_members, "non_members", fields)
+    inside = read(members, "members", fields)
+    outside = [] if non_members is None else read(non_members, "non_members", fields)
     ids = [record.id for record in inside + outside]
     if None in ids or len(set(ids)) < len(ids):
         ids = [f"member-{record.id or row}" for row, record in enumerate(inside)]
@@ -102,7 +106,7 @@ def split_from_files(members: Source, non_members: Source | None, fields: Mappin
     return join_sides(inside, outside, ids)
 
 
-def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str]) -> Split:
+def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str], read: Reader = read_records) -> Split:
     """Reads all the records from `data`, and who is on which side from `split`.
 
     Records without ids go by their number from 0.
@@ -110,7 +114,7 @@ def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str]) -> Split
     >>> split_from_ids(["a", "b", "c"], {"members": [2], "non_members": [0]}, {}).ids.tolist()
     ['2', '0']
     """
-    by_id = {record.id or str(row): record for row, record in enumerate(read_records(data, "data", fields))}
+    by_id = {record.id or str(row): record for row, record in enumerate(read(data, "data", fields))}
     with located("split" if isinstance(split, Mapping) else split):
         content = split if isinstance(split, Mapping) else read_json(as_path(split))
         members, non_members = _listed_sides(content, by_id)

@@ -116,7 +116,13 @@ class AdapterConfig:
         return [given] if isinstance(given, str) else given
 
 
-def check_for_any_engine(folder: Path) -> dict[str, Any]:
+def task_of(folder: Path) -> object:
+    """The `task_type` of the adapter there, or None."""
+    path = folder / "adapter_config.json"
+    return read_settings(path).get("task_type") if path.exists() else None
+
+
+def check_for_any_engine(folder: Path, wanted_task: str = "CAUSAL_LM") -> dict[str, Any]:
     """The values of an adapter's config, unless they rule out both engines."""
     path = folder / "adapter_config.json"
     if not path.exists():
@@ -129,7 +135,11 @@ def check_for_any_engine(folder: Path) -> dict[str, Any]:
         refuse_mlx_adapter(values)
         kind, task, start = (values.get(key) for key in ("peft_type", "task_type", "init_lora_weights"))
         require(kind and isinstance(kind, str), f"it gives no peft_type. {_RESTORE}")
-        require(task in (None, "CAUSAL_LM"), f"its task_type is {task}, and only CAUSAL_LM is supported.")
+        require(
+            task in (None, wanted_task),
+            f"its task_type is {task}, and {wanted_task} is needed here. audit-adapter takes CAUSAL_LM, SEQ_CLS and "
+            "SEQ_2_SEQ_LM, each on a base of its kind. For another task, give the model's outputs to `jaxpriv attack`.",
+        )
         require(
             start in (*STARTS_THAT_LEAVE_THE_BASE, *_STARTS_THAT_PEFT_REPEATS),
             f"its init_lora_weights is '{start}', so it belongs on a base that tuning changed, and loading it again "

@@ -5,7 +5,7 @@ from pathlib import Path
 from jaxpriv.language.hf.hub import read_settings
 from jaxpriv.verdict.checks import Check
 
-_LOADERS = ("AutoConfig", "AutoModelForCausalLM")
+_LOADERS = ("AutoConfig", "AutoModelForCausalLM", "AutoModelForSeq2SeqLM", "AutoModelForSequenceClassification")
 
 
 def own_classes(folder: Path) -> dict[str, object]:

@@ -66,6 +66,7 @@ class ScoringSetup(Generic[AnyScorer]):
         max_tokens: The most tokens that are read at once.
         views: The parts of a text that are each scored by themselves.
         probes: The attacks' constants.
+        prompts_apart: Whether an encoder reads the prompts. `max_tokens` then has room for a prompt and an answer.
     """
 
     scorer: AnyScorer
@@ -73,6 +74,7 @@ class ScoringSetup(Generic[AnyScorer]):
     max_tokens: int
     views: tuple[View, ...]
     probes: ProbeSettings
+    prompts_apart: bool = False
 
     def scorer_of(self, role: Role) -> AnyScorer:
         """The scorer whose target is that model."""

@@ -40,9 +40,9 @@ _REFUSED = {
 }
 
 
-def read_peft_config(folder: Path) -> Any:
-    """PEFT's config of a causal model's adapter. An option that PEFT would ignore is refused."""
-    values = check_for_any_engine(folder)
+def read_peft_config(folder: Path, task: str) -> Any:
+    """PEFT's config of an adapter for that `task`. An option that PEFT would ignore is refused."""
+    values = check_for_any_engine(folder, task)
     kind = values["peft_type"]
     with located(folder / CONFIG_FILE), contained():
         for name, reason in _REFUSED.items():
@@ -60,7 +60,7 @@ def read_peft_config(folder: Path) -> Any:
             config = config_class.from_pretrained(str(folder))
         require(
             config.task_type or not config.is_prompt_learning,
-            "it gives no task_type, so PEFT would leave its prompt out. Set that to CAUSAL_LM.",
+            f"it gives no task_type, so PEFT would leave its prompt out. Set that to {task}.",
         )
     return config
 
@@ -79,7 +79,7 @@ def apply_adapter(base: TorchModel, folder: Path) -> TorchModel:
     Raises:
         InputError: If a tensor is missing, left over or of another shape.
     """
-    config = read_peft_config(folder)
+    config = read_peft_config(folder, base.task)
     with located(folder), contained():
         with _copy_for_peft(base.module, config, _stored_keys(folder)) as copied:
             module = load_peft_module(copied, folder, config)
@@ -90,6 +90,7 @@ def fresh_adapter(base: TorchModel, config: Any, seed: int) -> TorchModel:
     """The base with an untuned adapter of PEFT's `config`. Only weights of its own require gradients."""
     config = copy.deepcopy(config)
     config.inference_mode = False
+    config.task_type = config.task_type and base.task
     with contained(seed):
         remedy = "The attack spv and the shadows need one."
         with _copy_for_peft(base.module, config, []) as copied, blamed_on("PEFT cannot make a fresh adapter", remedy):
@@ -166,7 +167,7 @@ def _as_adapted(base: TorchModel, module: torch.nn.Module, hashes: dict[str, str
     config = module.active_peft_config
     prompt_tokens = config.num_virtual_tokens if config.is_prompt_learning else 0
     require(prompt_tokens < base.context, f"its prompt of {prompt_tokens:,} tokens fills the context. {WRONG_BASE}")
-    return TorchModel(module, hashes, base.context - prompt_tokens, base.vocabulary, adapter=config)
+    return dataclasses.replace(base, module=module, hashes=hashes, context=base.context - prompt_tokens, adapter=config)
 
 
 @contextmanager

@@ -45,9 +45,14 @@ def read_sizes(folder: Path) -> tuple[int, int]:
     config = read_config(folder)
     with located(folder / "config.json"):
         causal_class(config, text_alone=False)
-        text = config.get_text_config(decoder=True)
-        vocabulary = getattr(text, "vocab_size", None)
-        require(isinstance(vocabulary, int) and vocabulary > 1, f"it gives no vocab_size for text. {SCORE_BY_HAND}")
+        return text_sizes(config)
+
+
+def text_sizes(config: Any) -> tuple[int, int]:
+    """Any model's vocabulary and context."""
+    text = config.get_text_config(decoder=True)
+    vocabulary = getattr(text, "vocab_size", None)
+    require(isinstance(vocabulary, int) and vocabulary > 1, f"it gives no vocab_size for text. {SCORE_BY_HAND}")
     contexts = (getattr(text, key, None) for key in _CONTEXT_KEYS)
     return text.vocab_size, next((each for each in contexts if isinstance(each, int) and each > 0), _ENDLESS_CONTEXT)
 
@@ -93,28 +98,39 @@ def resize(model: TorchModel, vocabulary: int) -> None:
 
 def load_module(folder: Path, model_class: Any, config: Any) -> tuple[torch.nn.Module, dict[str, str]]:
     """The folder's weights in a class of transformers, and the hashes of its files. Call it under `contained`."""
+    module, hashes, loading = load_leniently(folder, model_class, config)
+    faults = []
+    if loading["missing_keys"]:
+        faults.append(f"these tensors are missing: {listing(sorted(loading['missing_keys']))}")
+    if loading["mismatched_keys"]:
+        faults.append(f"these have another shape: {listing(sorted(key for key, *_ in loading['mismatched_keys']))}")
+    if loading["unexpected_keys"] and not _is_text_part(model_class, config):
+        faults.append(f"these have no place in the model: {listing(sorted(loading['unexpected_keys']))}")
+    require(not faults, f"its weights do not match its config.json: {'; '.join(faults)}. Save the model again.")
+    return module, hashes
+
+
+def load_leniently(
+    folder: Path, model_class: Any, config: Any
+) -> tuple[torch.nn.Module, dict[str, str], dict[str, Any]]:
+    """As `load_module`, but the tensors that are missing, left over or of another shape are only listed."""
     paths = open_checkpoint(folder).paths
     require(
         all(path.suffix == ".safetensors" for path in paths),
         f"its index names files that do not end in .safetensors, which transformers would unpickle. {SAVE_AGAIN}",
     )
-    is_part = model_class.config_class is config.sub_configs.get("text_config")
-    if is_part:
+    if _is_text_part(model_class, config):
         quantisation = getattr(config, "quantization_config", None)
         config = config.get_text_config()
         if quantisation:
             config.quantization_config = quantisation
     with _alone(folder, paths) as alone:
         module, loading = _from_pretrained(model_class, alone, config)
-    faults = []
-    if loading["missing_keys"]:
-        faults.append(f"these tensors are missing: {listing(sorted(loading['missing_keys']))}")
-    if loading["mismatched_keys"]:
-        faults.append(f"these have another shape: {listing(sorted(key for key, *_ in loading['mismatched_keys']))}")
-    if loading["unexpected_keys"] and not is_part:
-        faults.append(f"these have no place in the model: {listing(sorted(loading['unexpected_keys']))}")
-    require(not faults, f"its weights do not match its config.json: {'; '.join(faults)}. Save the model again.")
-    return module.requires_grad_(False), file_hashes([folder / "config.json", *paths])
+    return module.requires_grad_(False), file_hashes([folder / "config.json", *paths]), loading
+
+
+def _is_text_part(model_class: Any, config: Any) -> bool:
+    return model_class.config_class is config.sub_configs.get("text_config")
 
 
 def _from_pretrained(model_class: Any, folder: Path, config: Any) -> tuple[torch.nn.Module, dict[str, Any]]:

@@ -8,7 +8,7 @@ token's. `probing.py` checks for each model that this gives what its plain forwa
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -45,6 +45,8 @@ class TorchModel:
     chunks_logits: bool = False
     longest_padded: int = 0
     new_tokens: range = range(0)
+    # PEFT's name for what it does. Each other task has a class of its own, which lays out its texts in its own way.
+    task: ClassVar[str] = "CAUSAL_LM"
 
     @property
     def inner(self) -> torch.nn.Module:
@@ -60,6 +62,10 @@ class TorchModel:
     @property
     def quantised(self) -> bool:
         return bool(getattr(self.inner, "is_quantized", False))
+
+    def dropout_layers(self) -> list[torch.nn.Module]:
+        """Those whose dropout acts in a tuning. The base's own stays off, as it does in JAX."""
+        return [layer for path, layer in self.module.named_modules() if path.endswith("lora_dropout")]
 
     def states(self, texts: Sequence[np.ndarray]) -> torch.Tensor:
         """[predictions, width] for `logits`, with the texts end to end. Each text has two tokens or more."""

@@ -24,6 +24,8 @@ def probed(model: TorchModel) -> TorchModel:
     Raises:
         InputError: If it is not causal, or gives no numbers.
     """
+    if model.task != "CAUSAL_LM":  # Its own loader probes it.
+        return model
     plain = replace(model, chunks_logits=False, longest_padded=0)
     random = np.random.default_rng(0)
     texts = [_made_up_text(plain, length, random) for length in _LENGTHS]

@@ -109,7 +109,7 @@ class _Run:
             raise SystemExit(128 + signal.SIGTERM)
         tuning, settings = self._tuning, self._tuning.settings
         dropout_seed = int(generator(tuning.seed, Purpose.MODEL, self._step).integers(2**32))
-        with contained(dropout_seed), torch.enable_grad(), _with_adapter_dropout(tuning.model):
+        with contained(dropout_seed), torch.enable_grad(), _with_dropout(tuning.model):
             loss = _add_gradients(tuning.model, tuning.examples_at(self._step), settings)
         if settings.max_grad_norm:
             torch.nn.utils.clip_grad_norm_(self._weights, settings.max_grad_norm)
@@ -170,9 +170,8 @@ def _add_gradients(model: TorchModel, examples: Sequence[Example], settings: Tun
 
 
 @contextmanager
-def _with_adapter_dropout(model: TorchModel) -> Iterator[None]:
-    """The base's own dropout stays off, as it does in JAX."""
-    layers = [layer for path, layer in model.module.named_modules() if path.endswith("lora_dropout")]
+def _with_dropout(model: TorchModel) -> Iterator[None]:
+    layers = model.dropout_layers()
     for layer in layers:
         layer.train()
     try:
