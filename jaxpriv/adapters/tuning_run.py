@@ -1,7 +1,6 @@
 """Tuning, exporting and auditing each entry of `tune` or `defend`."""
 
 import itertools
-import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -29,7 +28,7 @@ from jaxpriv.compute.fingerprint import fingerprint
 from jaxpriv.errors import located, require
 from jaxpriv.inputs.config.entries import CONTROLS_OFFER, check_names
 from jaxpriv.inputs.texts.records import Source
-from jaxpriv.inputs.texts.split import Split
+from jaxpriv.inputs.texts.split import Split, split_file
 from jaxpriv.language.hf.checkpoint import LanguageModel, load_checkpoint
 from jaxpriv.language.hf.export import model_files
 from jaxpriv.language.hf.own_code import check_own_code
@@ -44,8 +43,6 @@ from jaxpriv.runs.names import MODELS, WEIGHT_FOLDERS
 from jaxpriv.storage import downloaded, remove_folder
 from jaxpriv.tuning.traps import prepare_trap
 from jaxpriv.verdict.exposure import Exposure, measure_exposure
-
-SPLIT_FORMAT = 1
 
 _NO_EPSILON = "CWRF starts from weights that were tuned without noise, so its DP-SGD gives no ε."
 
@@ -121,7 +118,7 @@ class _Tunings:
             report = compare_tunings([entry.row for entry in audited], reports, released=released)
         if any(entry.lacks_controls for entry in self.entries):
             report = replace(report, notes=[*report.notes, CONTROLS_OFFER])
-        return self.run.finish(report, _split_file(audited[0].split))
+        return self.run.finish(report, split_file(audited[0].split))
 
     @property
     def _shadow_states(self) -> epath.Path:
@@ -203,7 +200,7 @@ class _Tunings:
             progress=self.progress,
         )
         if home != _TOP:
-            entry_run.finish(report, _split_file(split))
+            entry_run.finish(report, split_file(split))
         publishable = config.method != "in_context" and not config.precurious
         row = Remedy(entry.name, tuned.seconds, home if self.keeps_weights else None, publishable, list(entry.controls))
         return _Audited(row, report, split)
@@ -254,8 +251,3 @@ def _notes(config: TuneConfig, inputs: TuningInputs, tuned: TunedEntry) -> Itera
         yield _NO_EPSILON
     if config.precurious:
         yield "Its base was prepared as a trap. That base is beside its weights, and is the attacks' reference."
-
-
-def _split_file(split: Split) -> dict[str, bytes]:
-    sides = {"members": split.ids[split.member].tolist(), "non_members": split.ids[~split.member].tolist()}
-    return {"split.json": json.dumps({"jaxpriv_split_format": SPLIT_FORMAT} | sides, indent=1).encode()}

@@ -21,6 +21,7 @@ from jaxpriv.adapters.prepared.rows import json_lines, read_rows
 from jaxpriv.adapters.prepared.splitting import split_without_repeats, with_ids
 from jaxpriv.errors import require
 from jaxpriv.inputs.texts.records import Source, parse_fields, read_records
+from jaxpriv.inputs.texts.split import split_file
 from jaxpriv.language.hf.chat_template import read_template
 from jaxpriv.language.hf.checkpoint import read_architecture
 from jaxpriv.language.hf.hub import file_hashes, find_folder
@@ -119,6 +120,7 @@ def prepare(
     )
 
     files = {TRAINING_FILE: json_lines(planted.train.rows), HELD_OUT_FILE: json_lines(planted.held_out.rows)}
+    files |= split_file(split)
     if template is not None:
         files[TEMPLATE_FILE] = template.encode()
     manifest = Manifest(

@@ -295,6 +295,18 @@ def test_a_tuning_that_saw_the_held_out_records_cannot_pass(adapter, words, base
 
 
 @pytest.mark.slow
+def test_a_tuning_that_generalised_passes_with_shadows_by_the_folder_and_by_its_split(base, tmp_path):
+    original, folder = made_up_texts(2000, seed=6), tmp_path / "prepared"
+    jaxpriv.prepare(base, original, folder, canaries=100)
+    texts = load_tokenizer([base]).encode([plain_passage(row["text"]) for row in lines(folder / "train.jsonl")], None)
+    adapter, loose = tune(load(base)[1], texts, tmp_path / "adapter", steps=60), {"max_auc": 0.7, "max_tpr": "40%@10%"}
+    report = jaxpriv.audit_adapter(base, adapter, prepared=folder, **loose)
+    assert (report.verdict, report.subjects[0].shadows) == ("pass", 2), report.reasons
+    by_split = jaxpriv.audit_adapter(base, adapter, data=original, split=folder / "split.json", shadows=0, **loose)
+    assert by_split.findings[0].auc.value == pytest.approx(report.findings[0].auc.value, abs=1e-3)
+
+
+@pytest.mark.slow
 def test_another_base_cannot_pass(study, tmp_path):
     other = copy_of("gpt2", tmp_path, tensors=lambda tensors: {key: 1.01 * value for key, value in tensors.items()})
     assert "prepared_base" in unmet(jaxpriv.audit_adapter(other, study.train, prepared=study.folder))

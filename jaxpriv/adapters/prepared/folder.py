@@ -71,7 +71,7 @@ class Prepared:
 def check_unused(folder: epath.Path) -> None:
     """An earlier folder is never replaced, since weights that were tuned on it cannot be audited without it."""
     require(not folder.exists() or folder.is_dir(), f"{folder}: this is a file. Give a folder as --out.")
-    names = (TRAINING_FILE, HELD_OUT_FILE, TEMPLATE_FILE, _MANIFEST_FILE)
+    names = (TRAINING_FILE, HELD_OUT_FILE, TEMPLATE_FILE, _MANIFEST_FILE, "split.json")
     present = [name for name in names if (folder / name).exists()]
     require(not present, f"{folder}: it already has {listing(present)}. Choose another --out.")
 

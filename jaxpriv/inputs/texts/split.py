@@ -25,6 +25,8 @@ Ids = PathLike | Mapping[str, Sequence[Any]]
 # `read_records`, or a function like it for another kind of record.
 Reader = Callable[[Source, str, Mapping[str, str]], list[Record]]
 
+SPLIT_FORMAT = 1
+
 _SIDES = ("members", "non_members")
 
 
@@ -119,6 +121,12 @@ def split_from_ids(data: Source, split: Ids, fields: Mapping[str, str], read: Re
         content = split if isinstance(split, Mapping) else read_json(as_path(split))
         members, non_members = _listed_sides(content, by_id)
     return join_sides([by_id[name] for name in members], [by_id[name] for name in non_members], members + non_members)
+
+
+def split_file(split: Split) -> dict[str, bytes]:
+    """The file that `split_from_ids` reads, by its name."""
+    sides = {"members": split.ids[split.member].tolist(), "non_members": split.ids[~split.member].tolist()}
+    return {"split.json": json.dumps({"jaxpriv_split_format": SPLIT_FORMAT} | sides, indent=1).encode()}
 
 
 def _listed_sides(content: Any, known: Mapping[str, Record]) -> tuple[list[str], list[str]]:

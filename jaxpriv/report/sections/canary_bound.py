@@ -20,7 +20,8 @@ _ADVICE: dict[CheckName, str] = {
     CANARY_BOUND_CHECK: "The canaries stand out. Tune less, or with DP-SGD. If this was DP-SGD, look for a fault in "
     "its clipping, noise or accounting.",
     MARKERS_CHECK: "Tune from the base on this folder's train.jsonl alone, with all its lines and their repeats. If "
-    "you did, check the template and --max-tokens, or else the tuning was too light to learn the markers.",
+    "you did, check the template and --max-tokens. A very light tuning, or DP-SGD, may not learn the markers. If "
+    "you are sure that it saw no other file, audit with --data and this folder's split.json as --split.",
     PREPARED_BASE_CHECK: "Give `prepare`, your trainer and the audit the same base.",
 }
 
