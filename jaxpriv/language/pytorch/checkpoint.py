@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.quantizers import AutoHfQuantizer
 
 from jaxpriv.errors import InputError, blamed_on, listing, located, require
 from jaxpriv.language.hf.hub import file_hashes
@@ -119,8 +120,16 @@ def load_leniently(
         all(path.suffix == ".safetensors" for path in paths),
         f"its index names files that do not end in .safetensors, which transformers would unpickle. {SAVE_AGAIN}",
     )
+    quantisation = getattr(config, "quantization_config", None)
+    if quantisation:
+        # transformers would load the stored numbers as if they were not quantised.
+        with blamed_on("its quantization_config is malformed", "Save the model again."):
+            require(
+                AutoHfQuantizer.supports_quant_method(quantisation),
+                f"transformers does not know the quant_method {quantisation.get('quant_method')}. Give unquantised "
+                "weights.",
+            )
     if _is_text_part(model_class, config):
-        quantisation = getattr(config, "quantization_config", None)
         config = config.get_text_config()
         if quantisation:
             config.quantization_config = quantisation
