@@ -96,7 +96,7 @@ def _write_language_models(folder):
     base = copy_of("gpt2", folder)
     settings = base / "tokenizer_config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"eos_token": "<s>", "chat_template": _CHAT}))
-    for name in ("distilbert/distilgpt2", "my-model", "their-copy"):
+    for name in ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "my-model", "their-copy"):
         shutil.copytree(base, folder / name)
     shutil.copytree(FIXTURES / "gpt2-lora", folder / "my-adapter")
 
