@@ -20,6 +20,7 @@ from jaxpriv.compute.placement import local_copies
 from jaxpriv.compute.trees import from_paths
 from jaxpriv.inputs.texts.split import split_from_ids
 from jaxpriv.language.hf.release import read_release
+from jaxpriv.runs.checkpoints import tallied_candidates
 from jaxpriv.runs.store import FolderStore
 from jaxpriv.sweep.export import check_replaceable
 from jaxpriv.training import loop_recipe
@@ -44,6 +45,7 @@ FORMATS = {
     "SCORES_FORMAT": ("format-1-weights/weight_scores.npz", "format_version"),
     "SPLIT_FORMAT": ("format-1-remedies/models/b-dp/split.json", "jaxpriv_split_format"),
     "STATE_FORMAT": ("format-1-tuning/checkpoints/*/*.json", "format"),
+    "TALLY_FORMAT": ("format-1-checkpoints/checkpoints.json", "jaxpriv_checkpoints_format"),
     "TEXTS_FORMAT": ("format-1-texts/texts.json", "jaxpriv_texts_format"),
 }
 # What the samples `sweep` and `stopped` were made with, on `blobs(40)`.
@@ -93,6 +95,7 @@ def test_every_format_has_a_sample_and_a_place_in_the_manual():
         ("RUN_FORMAT", jaxpriv.gate),
         ("CHECKPOINT_FORMAT", check_replaceable),
         ("RELEASE_FORMAT", read_release),
+        ("TALLY_FORMAT", tallied_candidates),
         ("STATE_FORMAT", lambda folder: Checkpoints(folder).latest(9, None, None)),
     ],
 )
@@ -108,6 +111,10 @@ def test_a_plan_is_drawn_again_as_it_was_and_may_be_replaced(tmp_path):
     stored, longer = dict(np.load(path)), jaxpriv.plan(12, 6, path, population=0.25)
     np.testing.assert_array_equal(longer["shadow_member"][:4], stored["shadow_member"])
     np.testing.assert_array_equal(longer["population"], stored["population"])
+
+
+def test_a_tally_of_checkpoints_is_counted():
+    assert tallied_candidates(epath.Path(SAMPLES / "format-1-checkpoints")) == 3
 
 
 def test_outputs_that_a_user_saved_are_attacked():

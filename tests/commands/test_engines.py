@@ -29,10 +29,10 @@ class HandedOnError(Exception):
 def audit(tmp_path, monkeypatch):
     """As if the extra were installed. It raises `HandedOnError` where the transformers engine would start."""
 
-    def make_engine(name, devices):
+    def make_engine(name, devices, **options):
         if name == "transformers":
             raise HandedOnError
-        return choosing.make_engine(name, devices)
+        return choosing.make_engine(name, devices, **options)
 
     monkeypatch.setattr(choosing, "find_spec", lambda name: True)
     monkeypatch.setattr("jaxpriv.adapters.inputs.make_engine", make_engine)
