@@ -22,7 +22,11 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers, and the commands that te
     atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 gc.set_threshold(50_000)
 # They need the extra `torch`, so parity/ tests them.
-collect_ignore_glob = ["jaxpriv/*/pytorch*"]
+collect_ignore_glob = [
+    "jaxpriv/*/pytorch*",
+    "jaxpriv/*/engines/encoder_decoder.py",
+    *(f"jaxpriv/text_classifiers/{name}.py" for name in ("audit", "inputs", "measuring")),
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

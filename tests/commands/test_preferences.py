@@ -1,13 +1,12 @@
 """The margin of a pair, and KTO's label, show leaks that no single answer's score does."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from jaxpriv.adapters.checks import check_learning
 from jaxpriv.adapters.preferences import check_preference_learning, is_preference_tuned, margin_scores, scores_by_label
 from jaxpriv.inputs.texts.records import Prompt, Record
+from jaxpriv.inputs.texts.split import Split
 from jaxpriv.metrics.roc import rank
 from jaxpriv.report.evidence import Scored
 
@@ -19,7 +18,7 @@ COMMON, NOISE, OTHER_NOISE = np.random.default_rng(0).normal(size=(3, COUNT))
 def answers(gain, reading="", *, labelled=False, tokens=4):
     """Answers whose tokens each became likelier by their `gain`."""
     records = [Record(None, None, Prompt("", ""), desirable=bool(each) if labelled else None) for each in DESIRABLE]
-    split = SimpleNamespace(records=records, member=MEMBER, ids=np.arange(COUNT).astype(str), groups=np.arange(COUNT))
+    split = Split(records, np.arange(COUNT).astype(str), MEMBER, np.arange(COUNT), copies=0)
     counts = np.broadcast_to(tokens, COUNT)
     measured = {"ref": gain, "base_loss": 0 * gain + 20, "target_loss": 20 - gain, "scored_tokens": counts}
     return Scored("answers", split, [], measured, reading=reading)

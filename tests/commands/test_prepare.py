@@ -23,7 +23,7 @@ from jaxpriv.texts.passages import plain_passage
 from jaxpriv.texts.repeats import near_copies
 from tests.adapters import tune
 from tests.cases import ROOT
-from tests.language import copy_of, load, made_up_texts
+from tests.language import FIXTURES, copy_of, load, made_up_texts
 
 pytestmark = pytest.mark.usefixtures("one_device")
 
@@ -227,7 +227,7 @@ def test_an_edited_folder_is_refused(name, old, new, message, base, folder, tmp_
     copy = shutil.copytree(folder, tmp_path / "copy")
     (copy / name).write_text((copy / name).read_text().replace(old, new, 1))
     with pytest.raises(InputError, match=message):
-        jaxpriv.audit_adapter(base, "adapter", prepared=copy)
+        jaxpriv.audit_adapter(base, FIXTURES / "gpt2-lora", prepared=copy)
 
 
 def test_other_line_ends_are_no_edit(folder, tmp_path):
@@ -238,9 +238,9 @@ def test_other_line_ends_are_no_edit(folder, tmp_path):
 
 def test_prepared_takes_no_other_records_and_no_other_folder(base, folder):
     with pytest.raises(InputError, match="Leave out --members"):
-        jaxpriv.audit_adapter(base, "adapter", TEXTS, prepared=folder)
+        jaxpriv.audit_adapter(base, FIXTURES / "gpt2-lora", TEXTS, prepared=folder)
     with pytest.raises(InputError, match=r"it has no prepared\.json"):
-        jaxpriv.audit_adapter(base, "adapter", prepared=base)
+        jaxpriv.audit_adapter(base, FIXTURES / "gpt2-lora", prepared=base)
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import jaxpriv
+from jaxpriv.inputs.origins import Origin
 from jaxpriv.report.building import build_report
 from jaxpriv.report.evidence import Evidence
+from jaxpriv.report.record_index import RecordIndex
 from jaxpriv.report.subject import Subject
 from jaxpriv.verdict.canaries import MARKERS, check_canary_bound, check_markers, measure_canary_bound
 from jaxpriv.verdict.limits import Limits, ReportSettings
@@ -24,7 +26,7 @@ def report_with(bound, dp=None):
     return build_report(
         "language_model",
         [Subject("whole", scope="weights", shadows=0, utility={}, dp=dp)],
-        Evidence({"whole": records}),
+        Evidence({"whole": records}, RecordIndex(records.ids, records.member[0], [Origin()] * 20_000)),
         [],
         limits=Limits(),
         settings=ReportSettings(),
