@@ -206,6 +206,17 @@ def test_a_leak_that_the_base_misses_fails_against_a_shadow():
     assert (report.verdict, finding(report, "ref_shadow").auc.value > 0.85) == ("fail", True)
 
 
+def test_a_light_tuning_needs_a_shadow_that_learnt_something_too():
+    arrays, random = token_arrays(), np.random.default_rng(2)
+    wrong = ~arrays["base_correct"] & (arrays["base_logprobs"] < -1)
+    gain = 0.015 * wrong * random.uniform(0, 2, len(wrong))
+    arrays |= {"target_logprobs": arrays["base_logprobs"] + gain, "target_correct": arrays["base_correct"]}
+    del arrays["target_mean"]
+    for share, weak in ((0.1, True), (0.8, False)):
+        report = jaxpriv.attack(arrays | {"shadow_logprobs": arrays["base_logprobs"] + share * gain}, **LOOSE)
+        assert ("shadows" in unmet(report)) == weak
+
+
 def test_a_reference_that_saw_the_members_earns_no_pass():
     arrays = token_arrays(1200, leak=0.1)
     assert jaxpriv.attack(arrays, **LOOSE).verdict == "pass"

@@ -16,6 +16,7 @@ from jaxpriv.verdict.subject_names import SUBJECTS
 _MOST_LACKING, _MOST_EXTRA = 0.25, 1.0
 # In nats a token. Two runs of one recipe differ by about this much.
 _SMALL_DIFFERENCE = 0.02
+_NO_DIFFERENCE = 0.002
 _FALSE_DOUBTS = 0.01
 
 
@@ -36,7 +37,9 @@ def check_strength(trained_views: Sequence[Tally], described: str) -> Check:
 
     for tally in trained_views:
         target, shadows = tally.held_out_gains()
-        if target - shadows > max(_MOST_LACKING * abs(target), _SMALL_DIFFERENCE):
+        # A light tuning has a small leak too, so however little it gained, its shadows need half of that.
+        noise = min(_SMALL_DIFFERENCE, max(abs(target) / 2, _NO_DIFFERENCE))
+        if target - shadows > max(_MOST_LACKING * abs(target), noise):
             return Check("shadows", False, f"{compared(tally)} Shadows that learnt so much less are a weak reference.")
     # Only here: the prompts of a tuning on answers alone may have been taken for trained ones.
     target, shadows = trained_views[0].held_out_gains()

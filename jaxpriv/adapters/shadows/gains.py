@@ -10,6 +10,8 @@ from jaxpriv.texts.tokens import View
 
 # In nats a token. A tuning on answers alone seldom makes the prompts this much likelier.
 _GAIN_OF_TRAINED_PROMPTS = 0.02
+# In a light tuning, less is enough.
+_SHARE_OF_ANSWERS_GAIN = 0.25
 
 
 def gains(scored: Scored) -> np.ndarray:
@@ -30,10 +32,11 @@ def likeliest_reading(readings: Sequence[Sequence[Scored]]) -> Sequence[Scored]:
 def trained_views(views: Sequence[Scored], loss_on: View | None) -> Sequence[Scored]:
     """Any answers, and the whole records if the loss counted the prompts too. `loss_on` says so, if it is known."""
     (on_answers, answer_tokens), (on_whole, tokens) = _total_gain(views[0]), _total_gain(views[-1])
-    if loss_on is None:
-        loss_on = "whole" if on_whole - on_answers >= _GAIN_OF_TRAINED_PROMPTS * (tokens - answer_tokens) else "answers"
     if not answer_tokens:
         return views[-1:]
+    if loss_on is None:
+        least = min(_GAIN_OF_TRAINED_PROMPTS, _SHARE_OF_ANSWERS_GAIN * abs(on_answers) / answer_tokens)
+        loss_on = "whole" if on_whole - on_answers >= least * (tokens - answer_tokens) else "answers"
     return views if loss_on == "whole" else views[:1]
 
 
