@@ -136,7 +136,7 @@ def test_a_dry_run_gives_the_time_and_writes_nothing(models, tmp_path):
 
 @pytest.mark.slow
 def test_shards_share_out_enough_shadows_for_lira(models, tmp_path, request):
-    members, held_out = MEMBERS[:40], HELD_OUT[:40]
+    members, held_out = MEMBERS[40:80], HELD_OUT[40:80]
     leaky = models.tuned("leaky", members, steps=150)
     files = []
     for name, texts in (("members", members), ("non-members", held_out)):
