@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from jaxpriv import hosts
 from jaxpriv.adapters.shadows.plan import ShadowPlan, assign_records
 from jaxpriv.adapters.shadows.pytorch_tuner import TorchShadowTuner
 from jaxpriv.adapters.shadows.schedule import Schedule
@@ -21,7 +20,6 @@ from jaxpriv.language.pytorch.scorer import TorchScorer, versions
 from jaxpriv.progress import track
 from jaxpriv.runs.store import Store
 from jaxpriv.seeds import Purpose, generator
-from jaxpriv.storage import remove_folder
 from jaxpriv.text_classifiers.inputs import ClassifierInputs
 from jaxpriv.tuning.examples import Example
 from jaxpriv.tuning.settings import TuneSettings
@@ -95,15 +93,13 @@ class Shadows:
         """[N, K]. The shadow is tuned unless the store has them, and a stopped tuning goes on where it was."""
         task, title = self._task(number), f"shadow {number + 1} of {self.count}"
         name = self._name(task)
-        folder = self.plan.checkpoints and self.plan.checkpoints / f"shadow-{name}"
+        folder = self.plan.folder_of(name)
 
         def tune() -> TorchModel:
             return self._tuner.tune(task, folder, f"Tuning {title}" if progress else None).target
 
         logits = _stored_logits(name, tune, self.records, self.store, f"Classifying with {title}" if progress else None)
-        # Its weights leak the records as any adapter's may, and no audit covers them.
-        if folder and hosts.team().index == 0:
-            remove_folder(folder)
+        self.plan.remove_weights(name)
         return logits
 
     @cached_property

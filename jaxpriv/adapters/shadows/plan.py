@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from etils import epath
 
+from jaxpriv import hosts
 from jaxpriv.attacks.catalog import SHADOW_ATTACKS
 from jaxpriv.attacks.shadowed import SHADOWS_FOR_LIRA
 from jaxpriv.errors import require
 from jaxpriv.seeds import Purpose, generator
+from jaxpriv.storage import remove_folder
 
 USUAL_COUNT = 2
 _MOST_SHADOWS = 1024
@@ -45,6 +47,16 @@ class ShadowPlan:
     count: int | None
     seed: int
     checkpoints: epath.Path | None
+
+    def folder_of(self, name: str) -> epath.Path | None:
+        """Where the shadow with that fingerprint keeps its checkpoints."""
+        return self.checkpoints and self.checkpoints / f"shadow-{name}"
+
+    def remove_weights(self, name: str) -> None:
+        """A shadow's weights leak the records as any adapter's may, and no audit covers them."""
+        folder = self.folder_of(name)
+        if folder and hosts.team().index == 0:
+            remove_folder(folder)
 
 
 def count_for_attacks(count: int | None, attacks: Sequence[str], *, references: int) -> int | None:

@@ -6,7 +6,6 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from jaxpriv import hosts
 from jaxpriv.adapters.shadows.evidence import LogProbs
 from jaxpriv.adapters.shadows.plan import ShadowPlan, assign_records
 from jaxpriv.adapters.shadows.tasks import ShadowTasks
@@ -19,7 +18,6 @@ from jaxpriv.language.scoring.scorer import Scorer, log_probs_in_windows
 from jaxpriv.progress import Advance
 from jaxpriv.report.evidence import Scored
 from jaxpriv.runs.store import MemoryStore, Store
-from jaxpriv.storage import remove_folder
 from jaxpriv.sweep.executor import Executor, Shard
 from jaxpriv.sweep.settings import ShadowSettings
 from jaxpriv.texts.tokens import Encoded, split_by_text
@@ -107,11 +105,10 @@ class ShadowSweep:
         name = fingerprint(tuner.fingerprint(task), task.settings.epochs, task.goal and task.goal.name)
 
         def tune() -> Scorer:
-            folder = self.plan.checkpoints and self.plan.checkpoints / f"shadow-{name}"
             # Made again, since the examples of hundreds of shadows would not fit in memory together.
             task = self.tasks.task(self.trained[number], self.count)
             try:
-                return tuner.tune(task, folder, f"Tuning {title}" if self.progress else None)
+                return tuner.tune(task, self.plan.folder_of(name), f"Tuning {title}" if self.progress else None)
             except DivergedError:
                 raise
             except InputError as error:
@@ -174,7 +171,7 @@ class ShadowSweep:
         chosen = [texts[place] for place in wanted]
         measurement = self._measurement(shadow)
         measured = measure_texts(_PIECE, measurement, self._base_setup, chosen, self.store, progress=self.progress)
-        self._remove_weights(shadow)
+        self.plan.remove_weights(shadow.name)
         by_text = [np.full(text.predicted, np.nan, np.float32) for text in texts]
         for place, values in zip(wanted, split_by_text(measured[_LOG_PROBS].view("<f4"), chosen), strict=True):
             if not np.isfinite(values).all():
@@ -185,8 +182,3 @@ class ShadowSweep:
             pairs = zip(places[scored.subject], scored.texts, strict=True)
             log_probs[scored.subject] = np.concatenate([by_text[place][: text.predicted] for place, text in pairs])
         return log_probs
-
-    def _remove_weights(self, shadow: _Shadow) -> None:
-        """They leak the records as any adapter may, and no audit covers them."""
-        if self.plan.checkpoints and hosts.team().index == 0:
-            remove_folder(self.plan.checkpoints / f"shadow-{shadow.name}")
